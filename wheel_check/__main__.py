@@ -1,0 +1,3 @@
+from wheel_check.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,43 @@
+"""The families of shared libraries that a wheel must leave to torch, a GPU runtime or the driver."""
+
+import re
+from fnmatch import translate
+from functools import cache
+
+_FAMILIES = {
+    "driver": "libcuda libnvidia-* libnvcuvid libnvoptix libcudadebugger libdrm libdrm_amdgpu libze_loader",
+    "torch": "libtorch libtorch_cpu libtorch_cuda libtorch_cuda_* libtorch_hip libtorch_xpu libtorch_python "
+    "libtorch_global_deps libtorch_nvshmem libc10 libc10_cuda libc10_hip libc10_xpu libshm libcaffe2_nvrtc",
+    "cuda": "libcudart libcublas libcublasLt libcudnn libcudnn_* libcufft libcufftw libcurand libcusolver "
+    "libcusolverMg libcusparse libcusparseLt libnccl libnvrtc libnvrtc-builtins libnvJitLink libnvToolsExt "
+    "libnvtx3interop libcupti libcufile libcufile_rdma libnvshmem_host libnvjpeg libnpp* libnvvm libnvfatbin "
+    "libcutensor libcudss libnvperf_* libnvblas",
+    "rocm": "libamdhip64 libhsa-runtime64 libamd_comgr libhiprtc* libhipblas* libhipfft* libhiprand "
+    "libhipsolver libhipsparse* librocblas librocfft librocrand librocsolver librocsparse librccl libMIOpen "
+    "librocm_smi64 librocm-core libamd_smi libroctx64 libroctracer64 librocprofiler* libaotriton*",
+    "openmp": "libgomp libiomp5 libomp",
+    "python": "libpython[0-9]*",
+}
+_HASH = re.compile(r"([.-][0-9a-f]{8})+$")
+
+
+def stem(library: str) -> str:
+    """libcudart for libcudart.so.13, and for the copies that repair tools rename with a hash."""
+    return _HASH.sub("", library.rpartition("/")[2].partition(".so")[0])
+
+
+def is_renamed(library: str) -> bool:
+    return not library.rpartition("/")[2].startswith(f"{stem(library)}.so")
+
+
+def family_of(library: str) -> str:
+    return next((family for family in _FAMILIES if _expression(family).match(stem(library))), "")
+
+
+def patterns(family: str) -> list[str]:
+    return [f"{name}.so*" for name in _FAMILIES[family].split()]
+
+
+@cache
+def _expression(family: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, _FAMILIES[family].split())))

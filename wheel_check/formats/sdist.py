@@ -1,0 +1,80 @@
+"""Reads and rewrites source distributions."""
+
+import gzip
+import io
+import posixpath
+import tarfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheel_check.errors import FormatError, LimitError
+from wheel_check.formats import zip as limits
+from wheel_check.text import size
+
+
+@dataclass
+class Sdist:
+    path: Path
+    size: int
+    names: list[str] = field(default_factory=list)
+    sparse: list[str] = field(default_factory=list)
+    texts: dict[str, bytes] = field(default_factory=dict)  # PKG-INFO and pyproject.toml, by member name
+
+    @property
+    def top(self) -> str:
+        """The folder that all members share; empty if there is none."""
+        tops = {posixpath.normpath(name).partition("/")[0] for name in self.names}
+        return tops.pop() if len(tops) == 1 else ""
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tarfile.TarFile]:
+    try:
+        with gzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+            yield archive
+            while stream.read(1 << 20):  # only the end of the stream has its checksum
+                pass
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError) as error:
+        raise FormatError(f"it is no readable gzip tar: {error}") from None
+
+
+def read_sdist(path: Path) -> Sdist:
+    sdist = Sdist(path, path.stat().st_size)
+    most = min(limits.MOST_UNPACKED, max(limits.FREE_EXPANSION, limits.MOST_EXPANSION * sdist.size))
+    with _opened(path) as archive:
+        for member in archive:
+            name = posixpath.normpath(member.name)
+            sdist.names.append(name)
+            if len(sdist.names) > limits.MOST_MEMBERS or member.offset_data + member.size > most:
+                raise LimitError(f"it is past the limit of {limits.MOST_MEMBERS} members or {size(most)} unpacked")
+            if member.issparse():
+                sdist.sparse.append(name)
+            is_text = name.partition("/")[2] in ("PKG-INFO", "pyproject.toml") and member.isfile()
+            if is_text and (file := archive.extractfile(member)):
+                sdist.texts[name] = file.read(limits.LARGEST_TEXT)
+    return sdist
+
+
+def repack_sdist(source: Path, target: Path, *, epoch: int, changes: Mapping[str, bytes]) -> None:
+    """Sorted, with no owner, clock or umask in it, under the top folder that `target` is named after."""
+    top = target.name.removesuffix(".tar.gz")
+    with (
+        _opened(source) as archive,
+        target.open("wb") as file,
+        gzip.GzipFile("", "wb", 6, file, mtime=0) as stream,
+        tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT) as output,
+    ):
+        for member in sorted(archive, key=lambda member: member.name):
+            inner = posixpath.normpath(member.name).partition("/")[2]
+            clean = tarfile.TarInfo(posixpath.join(top, inner).rstrip("/"))
+            clean.mtime, clean.mode = epoch, 0o755 if member.mode & 0o100 else 0o644
+            if member.isdir() or member.issym():
+                clean.type, clean.linkname = member.type, member.linkname
+                output.addfile(clean)
+            elif content := archive.extractfile(member):
+                data = changes[inner] if inner in changes else content.read()
+                clean.size = len(data)
+                output.addfile(clean, io.BytesIO(data))

@@ -1,0 +1,1 @@
+"""The machine that runs the pipeline: its sources, Pythons, compilers and GPUs."""

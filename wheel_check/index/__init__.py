@@ -1,0 +1,1 @@
+"""The destination: reading it, rehearsing the upload, and uploading."""

@@ -1,0 +1,54 @@
+"""GitHub Actions: annotations on the run, and a job summary in Markdown."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TextIO
+
+from wheel_check.record import Record
+from wheel_check.reports.terminal import by_urgency, closing, label
+from wheel_check.text import printable, size
+
+_MOST_ROWS = 50
+
+
+def publish(record: Record, stream: TextIO) -> None:
+    for finding in by_urgency(record.findings)[:_MOST_ROWS]:
+        if finding.severity != "note":
+            title = _command_text(finding.rule).replace(":", "%3A").replace(",", "%2C")
+            text = _command_text(f"{finding.where}: {finding.message}\n{finding.hint}")
+            print(f"::{finding.severity} title={title}::{text}", file=stream, flush=True)
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(summary).open("a", encoding="utf-8") as file:
+            file.write(markdown(record))
+
+
+def markdown(record: Record) -> str:
+    parts = [f"## wheel-check {_text(record.variant)}: {record.verdict}", _text(closing(record))]
+    stages = [(stage.name, stage.status, f"{stage.seconds:.1f} s", stage.summary) for stage in record.stages]
+    findings = [(label(f), f.rule, f.where, f.message, f.waived or f.hint) for f in by_urgency(record.findings)]
+    files = [(file.name, size(file.size), file.sha256) for file in record.files]
+    for head, rows in (
+        (("Stage", "Status", "Time", "Result"), stages),
+        (("Severity", "Rule", "Where", "What", "Remedy or waiver"), findings),
+        (("File", "Size", "sha256"), files),
+    ):
+        if rows:
+            parts.append("\n".join([_row(head), "|---" * len(head) + "|", *map(_row, rows[:_MOST_ROWS])]))
+        if len(rows) > _MOST_ROWS:
+            parts.append(f"{len(rows) - _MOST_ROWS} more are in report.json.")
+    return "\n\n".join(parts) + "\n\n"
+
+
+def _row(cells: Iterable[str]) -> str:
+    return "| " + " | ".join(map(_text, cells)) + " |"
+
+
+def _text(text: str) -> str:
+    one_line = " ".join(printable(text).split())[:1000]
+    return re.sub(r"[\\`*_\[\]<>|&!#~$@:]", lambda found: f"&#{ord(found[0])};", one_line)
+
+
+def _command_text(text: str) -> str:
+    return printable(text).replace("%", "%25").replace("\n", "%0A").replace("##[", "## [")

@@ -1,0 +1,139 @@
+"""report.html: one file, with no scripts and no network."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from wheel_check.findings import Finding
+from wheel_check.record import FAILURES, UNEXECUTED, Artifact, Record, TestResult, tally
+from wheel_check.reports.markup import Markup, element
+from wheel_check.reports.terminal import by_urgency, closing, label
+from wheel_check.text import size
+
+_MOST_ROWS = 200
+_STYLE = Path(__file__).with_name("report.css")
+_HEAD = (
+    '<!doctype html><html lang="en"><meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">'
+    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
+
+
+def render(record: Record) -> str:
+    subject = ", ".join(file.name for file in record.files) or record.project or "no wheel"
+    header = element(
+        "header",
+        element("h1", record.verdict.upper()),
+        element("p", element("strong", subject), f" ({record.variant})"),
+        element("p", closing(record)),
+        class_=record.verdict,
+    )
+    findings = by_urgency(record.findings)
+    errors = [finding for finding in findings if finding.severity == "error"]
+    body = [
+        *_section("Fix first", _findings(errors)),
+        *_section("Stages", [_timeline(record)]),
+        *_section("Warnings, waivers and notes", _findings(findings[len(errors) :])),
+        *_section("GPU architectures", [_grid(file) for file in record.wheels if file.gpu_support]),
+        *_section("Tests", _tests(record.tests)),
+        *_section("Where the bytes go", [_contents(file) for file in record.wheels if file.contents]),
+        *_section("Provenance", [_provenance(record)]),
+    ]
+    head = element("title", f"{record.verdict}: {subject}") + element("style", Markup(_STYLE.read_text()))
+    return f"{_HEAD}{head}{element('main', header, *body)}</html>\n"
+
+
+def _section(title: str, parts: Iterable[Markup]) -> list[Markup]:
+    content = list(parts)
+    return [element("section", element("h2", title), *content)] if content else []
+
+
+def _table(rows: Iterable[Iterable[str]], caption: str = "", kind: str = "") -> Markup:
+    lines = [element("tr", *(element("td", cell) for cell in row)) for row in rows]
+    rest = [element("tr", element("td", f"{len(lines) - _MOST_ROWS} more are in report.json", colspan=9))]
+    title = [element("caption", caption)] if caption else []
+    return element("table", *title, *lines[:_MOST_ROWS], *(rest if len(lines) > _MOST_ROWS else []), class_=kind)
+
+
+def _badge(word: str) -> Markup:
+    return element("span", word, class_=f"badge {word.replace(' ', '-')}")
+
+
+def _bar(start: float, length: float, total: float, kind: str = "") -> Markup:
+    place = f"margin-left:{100 * start / (total or 1):.1f}%;width:{100 * length / (total or 1):.1f}%"
+    return element("div", element("div", class_=f"bar {kind}", style=place), class_="track")
+
+
+def _folded(title: str, detail: str, *, is_open: bool = False) -> list[Markup]:
+    state = {"open": ""} if is_open else {}
+    return [element("details", element("summary", title), element("pre", detail), **state)] if detail else []
+
+
+def _findings(findings: list[Finding]) -> Iterator[Markup]:
+    for number, finding in enumerate(findings[:_MOST_ROWS]):
+        rule = element("small", finding.rule)
+        yield element(
+            "article",
+            element("h3", _badge(label(finding)), " ", element("code", finding.where), " ", rule),
+            element("p", finding.message),
+            *_folded("Output", finding.detail, is_open=number == 0 and finding.severity == "error"),
+            element("p", f"Waived: {finding.waived}" if finding.waived else finding.hint, class_="hint"),
+        )
+    if len(findings) > _MOST_ROWS:
+        yield element("p", f"{len(findings) - _MOST_ROWS} more are in report.json.")
+
+
+def _timeline(record: Record) -> Markup:
+    total, start, rows = sum(stage.seconds for stage in record.stages), 0.0, []
+    for stage in record.stages:
+        bar = _bar(start, stage.seconds, total, stage.status)
+        rows.append([stage.name, _badge(stage.status), f"{stage.seconds:.1f} s", bar, stage.summary])
+        start += stage.seconds
+    return _table(rows, kind="timeline")
+
+
+def _grid(file: Artifact) -> Markup:
+    archs = list(dict.fromkeys(arch for row in file.gpu_support.values() for arch in row))
+    rows = [
+        [element("code", library), *(_badge(row[arch]) if arch in row else "" for arch in archs)]
+        for library, row in file.gpu_support.items()
+    ]
+    return element("div", _table([["", *archs], *rows], file.name), class_="scroll")
+
+
+def _contents(file: Artifact) -> Markup:
+    largest = max(file.contents.values())
+    rows = ([element("code", name), size(packed), _bar(0, packed, largest)] for name, packed in file.contents.items())
+    return _table(rows, f"{file.name}: {size(file.size)} packed")
+
+
+def _tests(tests: list[TestResult]) -> Iterator[Markup]:
+    if not tests:
+        return
+    yield element("p", tally(tests))
+    for caption, outcomes in (("Failed", FAILURES), ("Flaky", ("flaky",)), ("Never run", UNEXECUTED)):
+        chosen = [test for test in tests if test.outcome in outcomes]
+        rows = [[_badge(t.outcome), element("code", t.id), t.message] for t in chosen]
+        if rows:
+            yield _table(rows, f"{caption} ({len(chosen)})")
+    if reasons := Counter(test.message for test in tests if test.outcome == "skipped"):
+        yield _table(([str(number), reason] for reason, number in reasons.most_common()), "Skips by reason")
+    slowest = [test for test in sorted(tests, key=lambda test: -test.seconds)[:10] if test.seconds >= 0.01]
+    if slowest:
+        most = slowest[0].seconds
+        yield _table(([element("code", t.id), f"{t.seconds:.2f} s", _bar(0, t.seconds, most)] for t in slowest), "Slowest")
+
+
+def _provenance(record: Record) -> Markup:
+    facts = {
+        "commit": record.source.commit,
+        "uncommitted": ", ".join(record.source.dirty),
+        "channel": record.channel,
+        "Python": record.python,
+        "torch": record.torch,
+        "hash seed": record.hash_seed,
+        **record.tools,
+        **{f"GPU {n}": ", ".join([g.model, g.architecture, g.driver, *g.shared]) for n, g in enumerate(record.gpus)},
+        **{file.name: f"sha256 {file.sha256}" for file in record.files},
+    }
+    return _table([name, value] for name, value in facts.items() if value)

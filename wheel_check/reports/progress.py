@@ -1,0 +1,86 @@
+"""Says what is going on, on standard error: a live line on a screen, a heartbeat in a log."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+from wheel_check.record import Stage
+from wheel_check.reports import terminal
+from wheel_check.secrets import redact
+from wheel_check.text import printable
+
+HEARTBEAT = 30.0
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._is_live = sys.stderr.isatty()
+        self._folds = os.environ.get("GITHUB_ACTIONS") == "true"
+        self._stage = self._activity = ""
+        self._since = self._spoke = time.monotonic()
+        self._ended = threading.Event()
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._heart.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._heart.join()
+
+    @contextmanager
+    def stage(self, stage: Stage) -> Iterator[None]:
+        self._stage = stage.name
+        with ExitStack() as stack:
+            if self._folds:
+                print(f"::group::{stage.name}", file=sys.stderr, flush=True)
+                stack.callback(print, "::endgroup::", file=sys.stderr, flush=True)
+            if self._is_live:
+                stack.enter_context(self._spinner())
+            self.doing("started")
+            yield
+        self._say(f"{stage.status} in {stage.seconds:.1f} s")
+
+    def doing(self, activity: str) -> None:
+        """A step that is worth a line in a log."""
+        self.at(activity)
+        if not self._is_live:
+            self._say(activity)
+
+    def at(self, activity: str) -> None:
+        """One of many small steps, which a log shows only in the heartbeat."""
+        self._activity, self._since = activity, time.monotonic()
+
+    def _status(self) -> str:
+        return f"{self._activity} ({time.monotonic() - self._since:.0f} s)"
+
+    def _say(self, text: str) -> None:
+        self._spoke = time.monotonic()
+        terminal.write([("", f"[{self._stage}] {text}" if self._stage else text)], sys.stderr)
+
+    def _beat(self) -> None:
+        while not self._is_live and not self._ended.wait(self._spoke + HEARTBEAT - time.monotonic()):
+            if time.monotonic() >= self._spoke + HEARTBEAT:
+                self._say(f"still at {self._status()}")
+
+    @contextmanager
+    def _spinner(self) -> Iterator[None]:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.spinner import Spinner
+        from rich.text import Text
+
+        spinner = Spinner("dots")
+
+        def frame() -> Spinner:
+            spinner.update(text=Text(f"{self._stage}: {printable(redact(self._status()))}"))
+            return spinner
+
+        console = Console(stderr=True)
+        with Live(console=console, get_renderable=frame, transient=True, redirect_stdout=False):
+            yield

@@ -1,0 +1,112 @@
+"""The summary on the terminal: coloured on a screen, plain when piped."""
+
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+from wheel_check.findings import Finding
+from wheel_check.record import Record, Stage
+from wheel_check.secrets import redact
+from wheel_check.text import count, last_lines, printable, size
+
+Line = tuple[str, str]  # a word to stress, which has a style, and the rest
+STYLES = {
+    **dict.fromkeys(("passed", "PASSED"), "bold green"),
+    **dict.fromkeys(("failed", "FAILED", "error", "error:"), "bold red"),
+    **dict.fromkeys(("warning", "INCOMPLETE", "waived"), "bold yellow"),
+    **dict.fromkeys(("note", "not-run"), "dim"),
+}
+_SHOWN_PER_RULE = 10
+
+
+def write(lines: Iterable[Line], stream: TextIO) -> None:
+    for word, rest in lines:
+        rest = _inert(printable(redact(rest)))
+        if word and stream.isatty():
+            from rich.console import Console
+            from rich.text import Text
+
+            Console(file=stream, soft_wrap=True).print(Text.assemble((word, STYLES.get(word, "bold")), rest))
+        else:
+            print((word + rest).encode(stream.encoding or "utf-8", "replace").decode(stream.encoding or "utf-8"), file=stream)
+    stream.flush()
+
+
+def _inert(text: str) -> str:
+    """CI runners obey lines that start with :: or hold ##[, whoever printed them."""
+    return re.sub(r"(?m)^(\s*)::", r"\1| ::", text).replace("##[", "## [").replace("##vso[", "## vso[")
+
+
+def complain(message: str, hint: str = "") -> None:
+    write([("error:", f" {message}"), *([("", f"  {hint}")] if hint else [])], sys.stderr)
+
+
+def stage_line(stage: Stage) -> Line:
+    seconds = f"{stage.seconds:6.1f} s" if stage.status != "not-run" else ""
+    return stage.status, f"{'':{8 - len(stage.status)}}{stage.name:8}{seconds}  {stage.summary}".rstrip()
+
+
+def by_urgency(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: ("error", "warning", "note").index(finding.severity))
+
+
+def label(finding: Finding) -> str:
+    return "waived" if finding.waived else finding.severity
+
+
+def closing(record: Record) -> str:
+    """What follows the verdict."""
+    errors = sum(finding.severity == "error" for finding in record.findings)
+    reasons = count(errors, "error") if record.verdict == "failed" else "; ".join(record.gaps())
+    upload = f"Uploaded {', '.join(record.uploaded)}." if record.uploaded else "Nothing was uploaded."
+    return f"{reasons or 'all six stages'}. {upload}"
+
+
+def show(record: Record, folder: Path | None, stream: TextIO) -> None:
+    write(_summary(record, folder), stream)
+
+
+def _summary(record: Record, folder: Path | None) -> Iterator[Line]:
+    yield from finding_lines(record.findings, name_wheels=len(record.files) > 1)
+    yield "", ""
+    yield from (stage_line(stage) for stage in record.stages)
+    yield "", ""
+    for gpu in record.gpus:
+        shared = f", shared: {', '.join(gpu.shared)}" if gpu.shared else ""
+        yield "", f"GPU     {gpu.model}, {gpu.architecture}, driver {gpu.driver}, {size(gpu.free_memory)} free{shared}"
+    for file in record.files:
+        yield "", f"file    {file.name}, {size(file.size)}, sha256 {file.sha256}"
+        for library, support in file.gpu_support.items():
+            yield "", f"        {library}: " + ", ".join(f"{arch} {level}" for arch, level in support.items())
+    if folder:
+        yield "", f"report  {shown(folder / 'report.html')}"
+    yield record.verdict.upper(), f" ({record.variant}): {closing(record)}"
+
+
+def shown(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def finding_lines(findings: list[Finding], *, name_wheels: bool) -> Iterator[Line]:
+    seen: Counter[tuple[str, str]] = Counter()
+    for finding in by_urgency(findings):
+        seen[label(finding), finding.rule] += 1
+        if seen[label(finding), finding.rule] > _SHOWN_PER_RULE:
+            continue
+        wheel = f" in {finding.wheel}" if name_wheels and finding.wheel not in ("", finding.where) else ""
+        yield "", ""
+        yield label(finding), f" [{finding.rule}] {finding.where}{wheel}"
+        yield "", f"  {finding.message}"
+        if finding.severity != "note":
+            yield from (("", f"  | {line}") for line in last_lines(finding.detail, 45).splitlines())
+            yield "", f"  fix: {finding.hint}"
+        elif finding.waived:
+            yield "", f"  reason: {finding.waived}"
+    for (word, rule), number in seen.items():
+        if number > _SHOWN_PER_RULE:
+            yield "", ""
+            yield word, f" [{rule}] {number - _SHOWN_PER_RULE} more are in report.json"

@@ -1,0 +1,55 @@
+"""Findings of the build and repair stages, and of `reproduce`."""
+
+from wheel_check.findings import Rule
+
+FAILED = Rule(
+    "build-failed",
+    "error",
+    "The build backend, `build.before` or `build.command` failed.",
+    "Mend the first error; the log has the whole output.",
+    waivable=False,
+)
+NO_WHEEL = Rule(
+    "build-no-wheel",
+    "error",
+    "The build ended well but left no wheel.",
+    "`build.command` must write its wheels into $WHEEL_CHECK_OUT.",
+    waivable=False,
+)
+DIRTY = Rule(
+    "build-dirty",
+    "warning",
+    "The source differs from its commit. The run is valid, but cannot be uploaded.",
+    "Commit or ignore these files before a release.",
+)
+SDIST_LEFT_OUT = Rule(
+    "build-sdist-left-out",
+    "warning",
+    "An sdist under the nightly's name and version would build a wheel under another, so there is none.",
+    "Give name and version as plain values under [project], or publish sdists with --channel stable.",
+)
+NO_COMPILER_CACHE = Rule(
+    "build-no-compiler-cache",
+    "note",
+    "Every build compiles everything again, since neither ccache nor sccache is installed.",
+    "Install ccache; it is used with no further set-up.",
+)
+REPLAY_DIFFERS = Rule(
+    "build-replay-differs",
+    "warning",
+    "A replay has the recorded Python packages, but another commit, compiler or tool.",
+    "Check out the recorded commit, or use the same image, if the failure does not repeat.",
+)
+REPAIR_FAILED = Rule(
+    "repair-failed",
+    "error",
+    "auditwheel or patchelf could not repair the wheel, or no platform tag fits its binaries.",
+    "Install the missing library where the loader finds it, list it in `repair.exclude`, or use an older toolchain.",
+    waivable=False,
+)
+GRAFTED = Rule(
+    "repair-grafted",
+    "note",
+    "A library from the build machine was copied into the wheel.",
+    "Make sure that its licence allows this.",
+)

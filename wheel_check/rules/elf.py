@@ -1,0 +1,221 @@
+"""Whether each binary keeps the promises of the wheel's tags."""
+
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from wheel_check.config import Audit
+from wheel_check.findings import Finding, Rule
+from wheel_check.formats.elf import CPU_NAMES, Elf
+from wheel_check.formats.policy import Platform, known_platforms, libc_family, numbers, parse_platform
+from wheel_check.formats.wheel import Wheel
+from wheel_check.text import size, some
+
+ANY_TAG = Rule(
+    "elf-any-tag",
+    "error",
+    "A wheel tagged `any` holds a Linux binary. With binaries for several systems or CPUs, among which "
+    "the package evidently chooses, it is a warning.",
+    "Make the backend build a platform wheel.",
+)
+WRONG_CPU = Rule(
+    "elf-wrong-cpu",
+    "error",
+    "A binary is for another CPU or C library than the tag says. A spare helper beside native binaries is a warning.",
+    "Correct the cross-compilation, or leave the file out.",
+)
+WRONG_PYTHON = Rule(
+    "elf-wrong-python",
+    "error",
+    "An extension module is named for another Python than the tag says, so that Python cannot import it.",
+    "Clear out stale build output, and build with the Python that the tag names.",
+)
+TOO_NEW = Rule(
+    "elf-too-new",
+    "error",
+    "A binary needs a GLIBC, GLIBCXX, CXXABI or other symbol version, or a symbol, that systems with its tag lack.",
+    "Build in a manylinux image of the tag's age, or raise `repair.platform`.",
+)
+ABI3 = Rule(
+    "elf-abi3",
+    "error",
+    "An abi3 wheel uses a symbol outside the stable ABI, or one that joined it after the tagged Python.",
+    "Define Py_LIMITED_API as the oldest supported Python, or raise or drop the abi3 tag.",
+)
+EXECUTABLE_STACK = Rule(
+    "elf-executable-stack",
+    "error",
+    "A library asks for an executable stack. glibc 2.41 and later refuse to load it, as SELinux does.",
+    "Link with -Wl,-z,noexecstack, and give assembly files a .note.GNU-stack section.",
+)
+DAMAGED = Rule(
+    "elf-damaged",
+    "error",
+    "The loader would refuse a binary or crash on it, as happens after stripping a patched file.",
+    "Strip before patching, never after, and use a current patchelf.",
+)
+DEBUG_INFO = Rule(
+    "elf-debug-info",
+    "warning",
+    "A binary carries debug information.",
+    "Compile with -g0 or link with -s, unless you ship it on purpose.",
+)
+REQUIRED_SYMBOL = Rule(
+    "elf-required-symbol",
+    "error",
+    "No binary exports a symbol that `audit.require-symbols` asks for.",
+    "Find out why its source was not compiled, or why it is hidden.",
+)
+FORBIDDEN_SYMBOL = Rule(
+    "elf-forbidden-symbol",
+    "error",
+    "A binary exports or needs a symbol that `audit.forbid-symbols` names.",
+    "Hide it with a version script, or remove its use.",
+)
+
+
+def linux_platforms(wheel: Wheel) -> list[Platform]:
+    """Oldest first. Each is a promise, so the oldest is the one to keep."""
+    parsed = {platform for tag in wheel.platforms if (platform := parse_platform(tag))}
+    return sorted(parsed, key=lambda platform: (not platform.version, platform))
+
+
+def native_binaries(wheel: Wheel) -> dict[str, Elf]:
+    """Those that a machine with the wheel's tag would load."""
+    platforms = linux_platforms(wheel)
+    return {
+        name: elf
+        for name, elf in wheel.binaries.items()
+        if elf.is_loadable and any(_suits(elf, platform) for platform in platforms)
+    }
+
+
+def _suits(elf: Elf, platform: Platform) -> bool:
+    same_cpu = elf.cpu == platform.cpu.replace("armv6l", "armv7l")
+    return same_cpu and (platform.family == "linux" or libc_family(elf) in ("", platform.family))
+
+
+def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
+    native = native_binaries(wheel)
+    yield from _foreign(wheel, native)
+    for name, elf in wheel.binaries.items():
+        if name in native or ".so" in name.rpartition("/")[2]:
+            yield from (DAMAGED.at(name, damage) for damage in elf.damage)
+    for name, elf in native.items():
+        if elf.executable_stack and elf.is_library:
+            yield EXECUTABLE_STACK.at(name, elf.executable_stack)
+    if debug := sorted(((elf.debug_bytes, name) for name, elf in native.items() if elf.debug_bytes), reverse=True):
+        listed = some(f"{name} ({size(amount)})" for amount, name in debug)
+        yield DEBUG_INFO.at(debug[0][1], f"{size(sum(amount for amount, _ in debug))} of debug information: {listed}")
+    for family in ("manylinux", "musllinux"):
+        if oldest := next((p for p in linux_platforms(wheel) if p.family == family), None):
+            yield from too_new(native, oldest)
+    yield from _wrong_python(wheel)
+    if "abi3" in wheel.abis:
+        yield from _abi3(wheel, native)
+    yield from _symbols(wheel, config)
+
+
+def _foreign(wheel: Wheel, native: dict[str, Elf]) -> Iterator[Finding]:
+    foreign = {n: elf for n, elf in wheel.binaries.items() if elf.is_loadable and n not in native}
+    is_any = "any" in wheel.platforms
+    has_choice = wheel.has_other_systems or len({elf.cpu for elf in foreign.values()}) > 1
+    needed = {library for elf in native.values() for library in elf.needed}
+    supplied = {name.rpartition("/")[2] for name in native}
+    for name, elf in foreign.items():
+        kind = f"{elf.cpu} {'musl' if libc_family(elf) == 'musllinux' else 'Linux'}"
+        if is_any:
+            finding, is_spare = ANY_TAG.at(name, f"it is a binary for {kind}, but the tag is 'any'"), has_choice
+        else:
+            finding = WRONG_CPU.at(name, f"it is built for {kind}, but the tag is {wheel.name_parts[4]}")
+            file = name.rpartition("/")[2]
+            is_used = (name in wheel.extensions or file in needed) and file not in supplied
+            is_spare = bool(native) and not is_used
+        if is_spare or (elf.cpu not in CPU_NAMES and name not in wheel.extensions):  # firmware, test data
+            finding.severity = "warning"
+        yield finding
+
+
+def too_new(binaries: dict[str, Elf], platform: Platform) -> Iterator[Finding]:
+    shipped = {name.rpartition("/")[2] for name in binaries}
+    for name, elf in binaries.items():
+        if not _suits(elf, platform):
+            continue
+        newest: dict[str, str] = {}
+        for library, versions in elf.versions.items():
+            for version in sorted(versions, key=numbers) if library not in shipped else ():
+                if not platform.allows(version):
+                    newest[version.partition("_")[0]] = version
+        forbidden = {s for library in elf.needed for s in platform.forbidden_symbols(library)}
+        if needs := [*newest.values(), *sorted(forbidden.intersection(elf.imports) if forbidden else ())]:
+            yield TOO_NEW.at(name, f"it needs {', '.join(needs)}, which {platform} does not promise")
+
+
+def best_platform(binaries: dict[str, Elf], family: str, cpu: str) -> Platform | None:
+    """The oldest tag whose promises the binaries keep."""
+    known = known_platforms(family, cpu)
+    if family == "musllinux":
+        return known[-1] if known else None  # musl has no symbol versions to earn an older tag by
+    system = {library for elf in binaries.values() for library in elf.needed if known and known[-1].provides(library)}
+    return next((p for p in known if all(map(p.provides, system)) and not any(too_new(binaries, p))), None)
+
+
+def _wrong_python(wheel: Wheel) -> Iterator[Finding]:
+    by_module: dict[str, dict[str, str]] = {}
+    for name, suffix in wheel.extensions.items():
+        by_module.setdefault(name.removesuffix(".so").removesuffix(suffix).rstrip("."), {})[name] = suffix
+    for builds in by_module.values():
+        if not any(_can_import(wheel, suffix) for suffix in builds.values()):
+            name, suffix = min(builds.items())
+            yield WRONG_PYTHON.at(name, f"it is built for {suffix}, but the tag is {'-'.join(wheel.name_parts[2:4])}")
+
+
+def _can_import(wheel: Wheel, suffix: str) -> bool:
+    built = re.match(r"cpython-(\d+[a-z]*)", suffix)
+    if not built:
+        return suffix != "abi3" or not all(abi.endswith("t") for abi in wheel.abis)
+    return f"cp{built[1]}" in wheel.abis or (wheel.abis == ["none"] and wheel.pythons == [f"cp{built[1]}"])
+
+
+def _abi3(wheel: Wheel, native: dict[str, Elf]) -> Iterator[Finding]:
+    import abi3info
+
+    oldest = min((int(found[1]) for tag in wheel.pythons if (found := re.fullmatch(r"cp3(\d+)", tag))), default=2)
+    since = {symbol.name: item.added.minor for symbol, item in (*abi3info.FUNCTIONS.items(), *abi3info.DATAS.items())}
+    own = {symbol for elf in native.values() for symbol in elf.exports}
+    for name, elf in native.items():
+        used = sorted({symbol for symbol in elf.imports if re.match(r"_?Py[A-Z_]", symbol)} - own)
+        faults = [
+            f"{symbol} (since 3.{since[symbol]})" if symbol in since else f"{symbol} (not in the stable ABI)"
+            for symbol in used
+            if since.get(symbol, 99) > oldest
+        ]
+        if faults and not wheel.extensions.get(name, "").startswith("cpython-"):
+            yield ABI3.at(name, f"it is tagged abi3 from Python 3.{oldest} on, but needs {some(faults)}")
+
+
+def _symbols(wheel: Wheel, config: Audit) -> Iterator[Finding]:
+    for files, patterns in _by_file(config.require_symbols):
+        exports = [s for name, elf in wheel.binaries.items() if fnmatchcase(name, files) for s in elf.exports]
+        for pattern in patterns:
+            if not _matching(exports, pattern):
+                yield REQUIRED_SYMBOL.at(wheel.path.name if files == "*" else files, f"nothing exports {pattern}")
+    for files, patterns in _by_file(config.forbid_symbols):
+        for name, elf in wheel.binaries.items():
+            for pattern in patterns if fnmatchcase(name, files) else ():
+                if found := _matching(elf.exports + elf.imports, pattern):
+                    yield FORBIDDEN_SYMBOL.at(name, f"it has {some(found)}, which '{pattern}' forbids")
+
+
+def _by_file(setting: tuple[str, ...] | dict[str, tuple[str, ...]]) -> list[tuple[str, tuple[str, ...]]]:
+    return list(setting.items()) if isinstance(setting, dict) else [("*", setting)] if setting else []
+
+
+def _matching(symbols: Sequence[str], pattern: str) -> list[str]:
+    """A pattern with `::` is a C++ name, and matches it with any arguments or members."""
+    if "::" not in pattern:
+        return [symbol for symbol in symbols if fnmatchcase(symbol, pattern)]
+    parts = pattern.partition("(")[0].split("::")
+    mangled = "".join(f"*{part}" if "*" in part else f"{len(part)}{part}" for part in parts if part)
+    mangled = "St" + mangled.removeprefix("3std") if parts[0] == "std" else mangled
+    return [symbol for symbol in symbols if fnmatchcase(symbol, f"_Z*{mangled}*")]

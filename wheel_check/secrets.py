@@ -1,0 +1,58 @@
+"""Keeps secrets out of logs and reports, and upload credentials out of child processes."""
+
+import os
+import re
+from collections.abc import Mapping
+from urllib.parse import quote, unquote
+
+MASK = "****"
+_SHORTEST = 6  # masking shorter values, such as "1" or "true", would garble ordinary text
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|(^|_)(KEY|PASS|PAT|AUTH|JWT))(_|$)",
+    re.IGNORECASE,
+)
+_UPLOAD_NAME = re.compile(
+    r"TWINE_.*|UV_PUBLISH_.*|ACTIONS_ID_TOKEN_REQUEST_.*|.*_ID_TOKEN|CI_JOB_JWT.*|.*OIDC_TOKEN.*"
+    r"|(FLIT|PDM_PUBLISH|MATURIN)_(USERNAME|PASSWORD)|HATCH_INDEX_(USER|AUTH)|.*PYPI.*(TOKEN|PASSWORD).*"
+)
+_USER_INFO = re.compile(r"://([^/\s'\"]{1,4000})@")
+_SIGNED_QUERY = re.compile(r"([?&][\w-]{0,40}(?:token|key|signature|sig|secret|password)=)[^&\s'\"]+", re.I)
+_known: set[str] = set()
+
+
+def learn(*values: str) -> None:
+    for value in values:
+        # Logs are masked line by line, so each line of a long key is a secret too.
+        forms = (value, quote(value, safe="", errors="replace"), *value.splitlines())
+        _known.update(form for form in forms if len(form) >= _SHORTEST)
+
+
+def learn_urls(text: str) -> None:
+    for user_info in _USER_INFO.findall(text):
+        secret = user_info.split(":", 1)[-1]
+        learn(secret, unquote(secret))
+
+
+def learn_variables(variables: Mapping[str, str]) -> None:
+    for name, value in variables.items():
+        learn_urls(value)
+        names_a_file = value.startswith("/") and os.access(value, os.F_OK)
+        if _SECRET_NAME.search(name) and not names_a_file:
+            learn(value)
+
+
+def redact(text: str) -> str:
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    if "://" in text:
+        text = _SIGNED_QUERY.sub(rf"\1{MASK}", _USER_INFO.sub(f"://{MASK}@", text))
+    return text
+
+
+def without_upload_credentials(variables: Mapping[str, str]) -> dict[str, str]:
+    password = variables.get("TWINE_PASSWORD", "")
+    return {
+        name: value
+        for name, value in variables.items()
+        if not _UPLOAD_NAME.fullmatch(name) and not (len(password) >= _SHORTEST and value == password)
+    }

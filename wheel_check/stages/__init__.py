@@ -1,0 +1,1 @@
+"""One module a stage. Each has `execute(run)`, which yields findings."""

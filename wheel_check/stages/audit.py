@@ -1,0 +1,97 @@
+"""Audit: everything that can be told from the files, without running them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheel_check.config import Config, parse_size
+from wheel_check.errors import FormatError
+from wheel_check.findings import Finding, about
+from wheel_check.formats.wheel import Wheel
+from wheel_check.record import Artifact
+from wheel_check.run import Run
+from wheel_check.text import count
+
+_LISTED_MEMBERS = 12
+
+
+def execute(run: Run) -> Iterator[Finding]:
+    from wheel_check.rules import archive
+
+    follows_pypi = _follows_pypi(run.config)
+    wheels = []
+    for file in run.record.files:
+        run.progress.doing(file.name)
+        try:
+            if file in run.record.wheels:
+                wheels.append(run.wheel(file, meanwhile=lambda wheel: _warm_up(wheel, follows_pypi)))
+                yield from about(file.name, _audit_wheel(run, wheels[-1], follows_pypi))
+                _describe(file, wheels[-1], run.config)
+            else:
+                yield from about(file.name, _audit_sdist(run.path(file), run.config, follows_pypi))
+        except FormatError as error:
+            yield from about(file.name, [archive.unreadable(file.name, error)])
+
+    from wheel_check.rules import metadata, pypi
+
+    yield from metadata.check_siblings(wheels)
+    if follows_pypi:
+        yield from pypi.check_set([file.name for file in run.record.sdists])
+    members, binaries = sum(len(w.names) for w in wheels), sum(len(w.binaries) for w in wheels)
+    run.stage.summary = f"{count(members, 'member')}, {binaries} binary" if wheels else "no wheel"
+    run.stage.summary += f"; PyPI's rules of {pypi.RULES_DATE}" if follows_pypi else ""
+
+
+def _follows_pypi(config: Config) -> bool:
+    if config.publish.rules or not config.publish.repository_url:
+        return config.publish.rules != "none"
+    from wheel_check.index.destination import is_pypi
+
+    return is_pypi(config.publish.repository_url)
+
+
+def _warm_up(wheel: Wheel, follows_pypi: bool) -> None:
+    """Imports and rendering take as long as inflating a mid-sized wheel, so they overlap with it."""
+    from wheel_check.rules import gpu, link, metadata, pypi, pypi_metadata  # noqa: F401
+
+    if follows_pypi:
+        pypi_metadata.check(wheel.metadata, f"{wheel.dist_info}/METADATA")
+
+
+def _audit_wheel(run: Run, wheel: Wheel, follows_pypi: bool) -> Iterator[Finding]:
+    from wheel_check.rules import archive, elf, gpu, link, metadata, pypi
+
+    yield from archive.check(wheel, run.config.audit)
+    if run.project.is_source_of(wheel.metadata.name, run.record.project):
+        from wheel_check.host.layout import missing_sources
+
+        yield from archive.check_sources(missing_sources(run.project.path, wheel))
+    yield from metadata.check(wheel)
+    yield from elf.check(wheel, run.config.audit)
+    yield from link.check(wheel, run.config)
+    yield from gpu.check(wheel, run.config)
+    if follows_pypi:
+        yield from pypi.check_wheel(wheel, parse_size(run.config.publish.size_limit))
+
+
+def _audit_sdist(path: Path, config: Config, follows_pypi: bool) -> Iterator[Finding]:
+    import zipfile
+
+    from wheel_check.formats.sdist import read_sdist
+    from wheel_check.rules import pypi
+
+    if path.name.endswith(".tar.gz"):
+        sdist = read_sdist(path)
+        if follows_pypi:
+            limit = parse_size(config.publish.size_limit)
+            yield from pypi.check_sdist(sdist, limit, is_also_zip=zipfile.is_zipfile(path))
+    elif follows_pypi:
+        yield pypi.FILE_NAME.at(path.name, "PyPI takes an sdist only as .tar.gz")
+
+
+def _describe(file: Artifact, wheel: Wheel, config: Config) -> None:
+    from wheel_check.rules import gpu
+
+    largest = sorted(wheel.members, key=lambda member: -member.packed)[:_LISTED_MEMBERS]
+    file.contents = {member.name: member.packed for member in largest}
+    file.contents["(the rest)"] = wheel.size - sum(file.contents.values())
+    file.gpu_support = gpu.grid(wheel, config.audit.targets)

@@ -1,0 +1,1 @@
+"""Schedules and watches pytest processes from outside."""
