@@ -4,6 +4,7 @@ import datetime
 import hashlib
 import re
 import string
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import msgspec
@@ -51,7 +52,9 @@ class Build(Table, frozen=True):
 
 class Repair(Table, frozen=True):
     strategy: Literal["auditwheel", "retag", "none"] = "auditwheel"
-    platform: Annotated[str, Meta(pattern=r"^((many|musl)linux_\d+_\d+|manylinux(1|2010|2014))(_\w+)?$|^$")] = ""
+    platform: Annotated[
+        str, Meta(pattern=r"^((many|musl)linux_\d+_\d+|manylinux(1|2010|2014))(_\w+)?$|^$")
+    ] = ""
     exclude: tuple[str, ...] = ()
 
 
@@ -71,7 +74,9 @@ class Audit(Table, frozen=True):
 
     @property
     def targets(self) -> list[Target]:
-        return parse_targets([self.gpu_archs] if isinstance(self.gpu_archs, str) else map(str, self.gpu_archs))
+        return parse_targets(
+            [self.gpu_archs] if isinstance(self.gpu_archs, str) else map(str, self.gpu_archs)
+        )
 
 
 class Smoke(Table, frozen=True):
@@ -175,8 +180,14 @@ class Config(Table, frozen=True):
     def digest(self) -> str:
         return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
 
-    def waiver(self, finding: Finding) -> str:
-        return next((allow.reason for allow in self.allow if allow.covers(finding)), "")
+
+def waiver(allows: Iterable[Allow], finding: Finding) -> str:
+    return next((allow.reason for allow in allows if allow.covers(finding)), "")
+
+
+def waive(allows: Iterable[Allow], finding: Finding) -> None:
+    if reason := waiver(allows, finding):
+        finding.severity, finding.waived = "note", reason
 
 
 def parse_size(value: str | int) -> int:

@@ -1,5 +1,6 @@
 """Runs a parsed command. The one place where an exception becomes a message and an exit status."""
 
+import logging
 import os
 import signal
 import threading
@@ -20,7 +21,7 @@ _OWN_MODULE = ("upload", "reproduce", "diff", "report", "init")
 def dispatch(name: str, given: dict[str, Any]) -> int:
     secrets.learn_variables(os.environ)
     try:
-        with _interruptible():
+        with _interruptible(), _libraries_silenced():
             if name == "explain":
                 return int(import_module("wheel_check.actions.explain").main(given["arguments"]))
             options = Options.parse(given)
@@ -34,6 +35,17 @@ def dispatch(name: str, given: dict[str, Any]) -> int:
         error = blame_runner(problem) if isinstance(problem, OSError) else problem
         terminal.complain(str(error), error.hint)
         return error.status
+
+
+@contextmanager
+def _libraries_silenced() -> Iterator[None]:
+    """nox shows every library's debug log, URLs and all."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 @contextmanager

@@ -6,13 +6,13 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from wheel_check.errors import Error, UsageError
 from wheel_check.options import Options
-from wheel_check.record import Artifact, Record
+from wheel_check.record import Artifact, Record, load
 from wheel_check.reports import html, junit
 from wheel_check.secrets import redact
 
@@ -45,16 +45,22 @@ class Folder:
         (self.path / "logs").mkdir(exist_ok=True)
         return self.path / "logs" / f"{name}.log"
 
-    def clear(self) -> None:
-        for name in _FOLDERS:
-            shutil.rmtree(self.path / name, ignore_errors=True)
+    def reset(self, record: Record, keep: Collection[Path] = ()) -> None:
+        """Start over. Only what an earlier run put here is removed, and none of the files in `keep`."""
+        earlier = load(self.path).files if self.has_record else []
+        self.save(record)
+        for file in {self.path / artifact.path for artifact in earlier} - set(map(Path.resolve, keep)):
+            file.unlink(missing_ok=True)
+        for file in (*self.path.glob("logs/*.log"), *self.graft.glob("*")):
+            file.unlink()
 
     def take(self, file: Path) -> Artifact:
         """Copy a file into dist/, where it is known by its hash from now on."""
         self.dist.mkdir(exist_ok=True)
         target = self.dist / file.name
-        target.unlink(missing_ok=True)
-        shutil.copyfile(file, target)
+        if file.resolve() != target:
+            target.unlink(missing_ok=True)
+            shutil.copyfile(file, target)
         return self.admit(target)
 
     def admit(self, target: Path) -> Artifact:
@@ -102,13 +108,17 @@ def claim(path: Path, *, or_sibling: bool = False) -> Iterator[Folder]:
             if try_lock(descriptor):
                 break
             if not or_sibling:
-                raise UsageError(f"another run is using {path}", "Wait for it, or give this run its own --out.")
+                raise UsageError(
+                    f"another run is using {path}", "Wait for it, or give this run its own --out."
+                )
         folder = Folder(candidate)
         theirs = [name for name in _FOLDERS + _FILES if (candidate / name).exists()]
         if theirs and not folder.has_record:
             raise UsageError(f"{candidate} holds {theirs[0]} but is no run folder", "Choose an empty --out.")
         if not any(candidate.iterdir()):
-            ((candidate.parent if candidate.parent.name == HOME else candidate) / ".gitignore").write_text("*\n")
+            ((candidate.parent if candidate.parent.name == HOME else candidate) / ".gitignore").write_text(
+                "*\n"
+            )
         yield folder
 
 

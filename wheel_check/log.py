@@ -1,5 +1,6 @@
 """Log files of bounded size, with secrets masked."""
 
+import os
 import re
 from pathlib import Path
 from typing import Self
@@ -57,3 +58,15 @@ def decode_tail(data: bytes | bytearray, *, cut: bool) -> str:
     text = data.decode(errors="replace")
     # Half a secret would no longer be recognised, so the word that the cut went through goes too.
     return redact(re.sub(r"^\S{1,4000}", "", text) if cut else text)
+
+
+def tail_of(descriptor: int, length: int = 16 << 10) -> str:
+    start = max(0, os.fstat(descriptor).st_size - length)
+    return decode_tail(os.pread(descriptor, length, start), cut=start > 0)
+
+
+def read_tail(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        return tail_of(file.fileno())

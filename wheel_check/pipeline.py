@@ -9,13 +9,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wheel_check import record as records
-from wheel_check.config import Config
+from wheel_check.config import waive
 from wheel_check.config_file import choose_variant, load_variants
 from wheel_check.errors import Error, FormatError, Interrupted, UsageError, blame_runner
 from wheel_check.findings import Finding, has_errors
 from wheel_check.folder import Folder, claim, default_path, sha256
 from wheel_check.options import Options
 from wheel_check.process import cancelling
+from wheel_check.project import Project
 from wheel_check.record import STAGES, Record
 from wheel_check.reports import present
 from wheel_check.reports.progress import Progress
@@ -41,7 +42,7 @@ def main(command: str, options: Options) -> int:
                 break
         if command == "release" and not status:
             with _recorded(run, "upload") as ending:
-                run.record.findings += upload.send([(run.folder, run.record)], options, run.progress)
+                upload.send([(run.folder, run.record)], options)
             status = ending[0]
         run.folder.save_with_views(run.record)
     present(run.record, run.folder.path, as_json=options.json)
@@ -87,8 +88,7 @@ def _recorded(run: Run, name: str) -> Iterator[list[int]]:
 
 def _add(run: Run, stage: str, finding: Finding) -> None:
     finding.stage = stage
-    if reason := run.config.waiver(finding):
-        finding.severity, finding.waived = "note", reason
+    waive(run.config.allow, finding)
     for part in ("where", "message", "hint", "detail", "wheel"):
         setattr(finding, part, printable(redact(getattr(finding, part))))
     run.record.findings.append(finding)
@@ -100,30 +100,33 @@ def _open(options: Options, stages: tuple[str, ...]) -> Iterator[Run]:
     replay = records.load(options.replay) if options.replay else None
     continues = stages[0] != "build" and not options.arguments
     # A run folder that has travelled knows its own variant.
-    earlier = records.load(options.out) if continues and options.out and Folder(options.out).has_record else replay
+    earlier = (
+        records.load(options.out) if continues and options.out and Folder(options.out).has_record else replay
+    )
     variant = choose_variant(variants, options.variant or (earlier.variant if earlier else None))
     path = options.out or default_path(options, variant)
     if continues and not Folder(path).has_record:
         raise UsageError(f"there is no wheel in {path}", "Run `wheel-check build` first, or name a wheel.")
-    if stages[0] == "build" and not any((options.project / n).exists() for n in ("pyproject.toml", "setup.py")):
+    if stages[0] == "build" and not Project(options.project).is_buildable:
         raise UsageError(f"{options.project} has no pyproject.toml or setup.py", "Name the project with -C.")
     _check_files(options.arguments, stages)
     if path == options.replay and not continues:
         raise UsageError(f"the replay would overwrite {path}", "Give it another --out.")
     with ExitStack() as stack:
         folder = stack.enter_context(claim(path, or_sibling=not options.out and not continues))
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="wheel-check-", ignore_cleanup_errors=True)))
+        scratch = Path(
+            stack.enter_context(TemporaryDirectory(prefix="wheel-check-", ignore_cleanup_errors=True))
+        )
         fresh = Record(
             variant=variant,
             channel=options.channel or (replay.channel if replay else "nightly"),
             config=variants[variant].digest,
             date=replay.date if replay else datetime.datetime.now(datetime.UTC).date().isoformat(),
         )
-        record = _record_for(folder, fresh, options, stages, scratch)
+        record = _record_for(folder, fresh, options, stages)
         progress = stack.enter_context(Progress())
         background = stack.enter_context(pool(2))
-        config: Config = variants[variant]
-        yield Run(options, config, folder, record, replay, stages, progress, scratch, background)
+        yield Run(options, variants[variant], folder, record, replay, stages, progress, scratch, background)
         with cancelling():
             background.shutdown(cancel_futures=True)
 
@@ -136,11 +139,15 @@ def _check_files(files: tuple[Path, ...], stages: tuple[str, ...]) -> None:
             raise UsageError(f"{file.name} is neither a wheel nor an sdist")
     if len({file.name for file in files}) < len(set(files)):
         raise UsageError("two of the files have the same name")
-    if files and not any(file.suffix == ".whl" for file in files) and stages not in (("audit",), ("publish",)):
+    if (
+        files
+        and not any(file.suffix == ".whl" for file in files)
+        and stages not in (("audit",), ("publish",))
+    ):
         raise UsageError("an sdist alone can only be audited or rehearsed", "Name a wheel too.")
 
 
-def _record_for(folder: Folder, fresh: Record, options: Options, stages: tuple[str, ...], scratch: Path) -> Record:
+def _record_for(folder: Folder, fresh: Record, options: Options, stages: tuple[str, ...]) -> Record:
     """The folder's record if this run is about its files, or else a fresh one in a cleared folder."""
     earlier = records.load(folder.path) if folder.has_record else None
     given = list(dict.fromkeys(options.arguments))
@@ -156,13 +163,8 @@ def _record_for(folder: Folder, fresh: Record, options: Options, stages: tuple[s
             for file in earlier.files:
                 folder.verified(file)
             return earlier
-    inside = [file for file in given if file.resolve().is_relative_to(folder.dist)]
-    folder.save(fresh)
-    if inside:  # clearing the folder would lose the very files that were named
-        files = [folder.admit(file) if file in inside else folder.take(file) for file in given]
-    else:
-        folder.clear()
-        files = [folder.take(file) for file in given]
+    folder.reset(fresh, keep=given)
+    files = [folder.take(file) for file in given]
     fresh.wheels = [file for file in files if file.name.lower().endswith(".whl")]
     fresh.sdists = [file for file in files if file not in fresh.wheels]
     return fresh

@@ -29,6 +29,7 @@ _CALLERS_OWN = {
     *("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONINSPECT", "PYTHONOPTIMIZE", "PYTHONSAFEPATH"),
     *("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "VIRTUAL_ENV", "PYTEST_ADDOPTS", "PYTEST_PLUGINS"),
     *("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID"),
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"),  # in a git hook, these lead to the user's repository
 }
 
 
@@ -186,7 +187,9 @@ def run(
     assert process.status is not None
     output = log.tail().removeprefix(f"$ {shlex.join(map(str, command))}\n")
     if process.status and ("No space left on device" in output or "Disk quota exceeded" in output):
-        raise RunnerError(f"the disk is full:\n{last_lines(output, 3)}", "Free some space, or use a larger disk.")
+        raise RunnerError(
+            f"the disk is full:\n{last_lines(output, 3)}", "Free some space, or use a larger disk."
+        )
     return Result(process.status, output, stalled)
 
 

@@ -24,12 +24,16 @@ class Project:
     def name(self) -> str:
         return str(self.setting("project", "name") or "")
 
+    @property
+    def is_buildable(self) -> bool:
+        return any((self.path / name).exists() for name in ("pyproject.toml", "setup.py"))
+
     def is_source_of(self, *names: str) -> bool:
         """Whether a wheel under one of these names can have come from this folder."""
         from packaging.utils import canonicalize_name
 
         if not self.name:
-            return bool(self._document) or (self.path / "setup.py").exists()
+            return self.is_buildable
         return canonicalize_name(self.name) in map(canonicalize_name, names)
 
     @property

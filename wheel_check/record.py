@@ -8,15 +8,16 @@ import msgspec
 from msgspec import Struct, field
 
 from wheel_check import __version__
+from wheel_check.config import Allow
 from wheel_check.errors import UsageError
 from wheel_check.findings import Finding, has_errors
 
 FORMAT = 1
+NO_COMMIT_TIME = 946684800  # 2000-01-01, for sources outside git
 STAGES = ("build", "repair", "audit", "smoke", "test", "publish")
 Verdict = Literal["passed", "failed", "incomplete"]
 Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "flaky", "crashed", "timeout", "not-run"]
 FAILURES: tuple[Outcome, ...] = ("failed", "error", "crashed", "timeout")
-UNEXECUTED: tuple[Outcome, ...] = ("skipped", "not-run")
 
 
 class Artifact(Struct):
@@ -47,6 +48,10 @@ class TestResult(Struct, omit_defaults=True):
     detail: str = ""
     wheel: str = ""  # set where a run tests several
 
+    @property
+    def was_executed(self) -> bool:
+        return self.outcome not in ("skipped", "not-run") and not self.message.startswith("[NOTRUN]")
+
 
 class Suite(Struct):
     """What it takes to judge one wheel's tests, possibly after its shards have been merged."""
@@ -57,6 +62,7 @@ class Suite(Struct):
     used_gpu: bool = False
     min_passed: int = 0
     require_run: list[str] = []
+    allow: list[Allow] = []
 
 
 class Source(Struct):
@@ -132,7 +138,9 @@ class Record(Struct):
 
 
 def tally(tests: list[TestResult]) -> str:
-    return ", ".join(f"{number} {outcome}" for outcome, number in Counter(t.outcome for t in tests).most_common())
+    return ", ".join(
+        f"{number} {outcome}" for outcome, number in Counter(t.outcome for t in tests).most_common()
+    )
 
 
 def load(folder: Path) -> Record:
@@ -143,12 +151,16 @@ def load(folder: Path) -> Record:
     try:
         data = path.read_bytes()
         if (found := msgspec.json.decode(data, type=Header).format) != FORMAT:
-            raise UsageError(f"{path} has format {found}; this release reads {FORMAT}", "Upgrade wheel-check.")
+            raise UsageError(
+                f"{path} has format {found}; this release reads {FORMAT}", "Upgrade wheel-check."
+            )
         record = msgspec.json.decode(data, type=Record)
     except OSError as error:
         raise UsageError(f"{folder} is no run folder: report.json: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{path} is no wheel-check record: {error}", "Remove it, or choose another --out.") from None
+        raise UsageError(
+            f"{path} is no wheel-check record: {error}", "Remove it, or choose another --out."
+        ) from None
     if tuple(stage.name for stage in record.stages) != STAGES:
         raise UsageError(f"{path} does not list the six stages")
     if any(file.path != f"dist/{file.name}" or file.name in ("", ".", "..") for file in record.files):

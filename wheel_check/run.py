@@ -15,6 +15,7 @@ from wheel_check.options import Options
 from wheel_check.project import Project
 from wheel_check.record import Artifact, Record, Stage
 from wheel_check.reports.progress import Progress
+from wheel_check.reports.terminal import shown
 
 if TYPE_CHECKING:
     from wheel_check.host.environments import Environments
@@ -43,7 +44,9 @@ class Run:
     def environments(self) -> "Environments":
         from wheel_check.host.environments import Environments
 
-        return Environments(self.config.environment, self.record, self.replay, self.scratch, self.log("install"))
+        return Environments(
+            self.config.environment, self.record, self.replay, self.scratch, self.log("install")
+        )
 
     @cached_property
     def gpus(self) -> "Gpus":
@@ -54,6 +57,10 @@ class Run:
     def log(self, name: str) -> Path:
         return self.folder.log(name)
 
+    def log_name(self, name: str) -> str:
+        """For messages: short, and free of this machine's paths where it can be."""
+        return shown(self.log(name))
+
     def path(self, artifact: Artifact) -> Path:
         return self.folder.path / artifact.path
 
@@ -62,7 +69,9 @@ class Run:
         if artifact.path not in self.scans:
             audit = self.config.audit
             every_export = bool(audit.require_symbols or audit.forbid_symbols)
-            self.scans[artifact.path] = read_wheel(self.path(artifact), every_export=every_export, meanwhile=meanwhile)
+            self.scans[artifact.path] = read_wheel(
+                self.path(artifact), every_export=every_export, meanwhile=meanwhile
+            )
         return self.scans[artifact.path]
 
     def gpu_needed_by(self, wheel: Wheel | None) -> Vendor | None:

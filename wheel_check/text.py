@@ -4,6 +4,7 @@ import difflib
 import re
 import signal
 from collections.abc import Iterable
+from functools import cache
 
 # Colour codes, then whatever else could steer a terminal or is no XML character.
 _UNPRINTABLE = re.compile(
@@ -51,5 +52,14 @@ def ending(status: int) -> str:
 
 def matches(pattern: str, text: str) -> bool:
     """Wildcard match with `*` and `?` alone, since test ids hold literal brackets."""
-    expression = re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")
-    return re.fullmatch(expression, text, re.DOTALL) is not None
+    return _expression(pattern, "").fullmatch(text) is not None
+
+
+def covers(pattern: str, test: str) -> bool:
+    """As on pytest's command line, a folder, file, class or function stands for all that is in it."""
+    return _expression(pattern.rstrip("/"), r"(?:(?:::|\[|/).*)?").fullmatch(test) is not None
+
+
+@cache
+def _expression(pattern: str, rest: str) -> re.Pattern[str]:
+    return re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".") + rest, re.DOTALL)

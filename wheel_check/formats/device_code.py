@@ -55,7 +55,9 @@ def read_bundles(data: Buffer, start: int, end: int) -> list[Fatbin]:
     return _read_all(_bundle, data, start, end)
 
 
-def _read_all(read_one: Callable[[Buffer, int, int], Fatbin], data: Buffer, start: int, end: int) -> list[Fatbin]:
+def _read_all(
+    read_one: Callable[[Buffer, int, int], Fatbin], data: Buffer, start: int, end: int
+) -> list[Fatbin]:
     if end > len(data):
         raise FormatError("the section of device code reaches past the end of the file")
     found = []
@@ -83,9 +85,13 @@ def _fatbin(data: Buffer, start: int, limit: int) -> Fatbin:
         unpacked = struct.unpack_from("<Q", data, position + 56)[0] if is_packed else payload
         if kind in _KINDS:
             name = f"{_KINDS[kind]}_{arch}{'a' if flags & _SUFFIX_A else 'f' if flags & _SUFFIX_F else ''}"
-            images.append(_Image(name, position + header, compressed if is_packed else payload, unpacked, flags))
+            images.append(
+                _Image(name, position + header, compressed if is_packed else payload, unpacked, flags)
+            )
         position += header + payload
-    has_kernels = any(image.unpacked > _SMALL for image in images) or any(_has_kernel(data, i) for i in images)
+    has_kernels = any(image.unpacked > _SMALL for image in images) or any(
+        _has_kernel(data, i) for i in images
+    )
     return Fatbin("cuda", start, end - start, tuple(image.name for image in images), has_kernels)
 
 

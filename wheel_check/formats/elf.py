@@ -43,6 +43,10 @@ class Section(NamedTuple):
     offset: int
     size: int
 
+    @property
+    def has_content(self) -> bool:
+        return self.kind != _NOBITS
+
 
 class _Segment(NamedTuple):
     kind: int
@@ -142,7 +146,7 @@ class _Reader:
         segments = self.segments(segments_at, segment_count)
         self.read_sections(sections_at, section_count, names_index)
         # A file of separate debug information keeps the headers, but none of the code.
-        if any(section.name == ".text" and section.kind == _NOBITS for section in self.elf.sections):
+        if any(section.name == ".text" and not section.has_content for section in self.elf.sections):
             self.elf.is_loadable = False
             return
         self.loads = [segment for segment in segments if segment.kind == _LOAD]
@@ -170,7 +174,9 @@ class _Reader:
         if names_index < len(rows):
             start, length = rows[names_index][4:6]
             names = self.data[start : start + min(length, 1 << 22)]
-            self.elf.sections = [Section(_string(names, r[0], 200), r[1], bool(r[2] & 2), r[4], r[5]) for r in rows]
+            self.elf.sections = [
+                Section(_string(names, r[0], 200), r[1], bool(r[2] & 2), r[4], r[5]) for r in rows
+            ]
 
     def check_loads(self) -> None:
         if not self.loads:
@@ -187,9 +193,10 @@ class _Reader:
                 raise FormatError(f"LOAD segment {number} overlaps the one before it")
 
     def offset_of(self, address: int, what: str) -> int:
-        for load in self.loads:
-            if load.address <= address < load.address + load.file_size:
-                return address - load.address + load.offset
+        for grain in (1, _PAGE):  # whole pages are mapped, and some patched files that work rely on it
+            for load in self.loads:
+                if load.address // grain <= address // grain <= (load.address + load.file_size - 1) // grain:
+                    return address - load.address + load.offset
         raise FormatError(f"its {what} at {address:#x} lies in no LOAD segment")
 
     def read_dynamic(self, segment: _Segment, every_export: bool) -> None:
@@ -213,7 +220,9 @@ class _Reader:
         if _VERNEED in tags:
             self.read_versions(self.offset_of(tags[_VERNEED], "version table"), tags.get(_VERNEEDNUM, 0))
         if _SYMTAB in tags:
-            self.read_symbols(self.offset_of(tags[_SYMTAB], "symbol table"), self.symbol_count(tags), every_export)
+            self.read_symbols(
+                self.offset_of(tags[_SYMTAB], "symbol table"), self.symbol_count(tags), every_export
+            )
 
     def name(self, index: int) -> str:
         if index >= len(self.strings):

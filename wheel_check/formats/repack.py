@@ -21,6 +21,7 @@ def repack(source: Path, target: Path, *, epoch: int, changes: Mapping[str, Cont
 
     RECORD keeps what it said of every other member, right or wrong: repacking hides nothing from the audit.
     """
+    target.unlink(missing_ok=True)
     with Archive(source) as archive, target.open("wb") as file, pool() as threads:
         dist_info = dist_info_of([member.name for member in archive.members], source.name)
         record = f"{dist_info}/RECORD"
@@ -47,7 +48,9 @@ def repack(source: Path, target: Path, *, epoch: int, changes: Mapping[str, Cont
             elif not members[name].is_folder:
                 writer.copy(archive, members[name], renamed(name))
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([renamed(n), *rows[n]] for n in sorted(rows, key=in_order))
+        csv.writer(text, lineterminator="\n").writerows(
+            [renamed(n), *rows[n]] for n in sorted(rows, key=in_order)
+        )
         _add(writer, renamed(record), 0, text.getvalue().encode())
         writer.finish()
 

@@ -42,6 +42,7 @@ class Member(msgspec.Struct, gc=False):
     mode: int
     header: int
     data: int = 0
+    moment: tuple[int, int] = (0, 0)  # date and time, in DOS form
 
     @property
     def is_folder(self) -> bool:
@@ -165,7 +166,7 @@ class Archive:
         return count, start + shift, length, shift
 
     def _read_central(self, directory: bytes, position: int) -> tuple[Member, bytes, int]:
-        magic, _, _, flags, method, _, _, crc, packed, unpacked, *lengths, _, _, attributes, header = (
+        magic, _, _, flags, method, time, date, crc, packed, unpacked, *lengths, _, _, attributes, header = (
             CENTRAL.unpack_from(directory, position)
         )
         if magic != b"PK\1\2":
@@ -178,19 +179,23 @@ class Archive:
             wide = list(struct.unpack_from(f"<{len(extra) // 8}Q", extra))
             if len(wide) < (unpacked, packed, header).count(IN_ZIP64):
                 raise FormatError(f"{name}: its ZIP64 field is missing or too short")
-            unpacked, packed, header = (wide.pop(0) if v == IN_ZIP64 else v for v in (unpacked, packed, header))
+            unpacked, packed, header = (
+                wide.pop(0) if v == IN_ZIP64 else v for v in (unpacked, packed, header)
+            )
         if lengths[2]:
             self.irregular.append((name, "its directory entry has a comment"))
         if not _is_clean_name(raw_name):
             self.irregular.append((name, "its name has control bytes or is not UTF-8"))
-        member = Member(name, flags, method, crc, packed, unpacked, attributes >> 16, header)
+        member = Member(name, flags, method, crc, packed, unpacked, attributes >> 16, header, 0, (date, time))
         return member, raw_name, name_end + lengths[1] + lengths[2]
 
     def _read_local(self, member: Member, name: bytes) -> None:
         header = self._at(member.header, LOCAL.size + len(name))
         magic, _, flags, _, _, _, _, packed, unpacked, name_length, extra_length = LOCAL.unpack_from(header)
         if magic != b"PK\3\4" or name_length != len(name) or header[LOCAL.size :] != name:
-            raise FormatError(f"{member.name}: the directory and the local header disagree on its name or place")
+            raise FormatError(
+                f"{member.name}: the directory and the local header disagree on its name or place"
+            )
         member.data = member.header + len(header) + extra_length
         member.flags |= flags & _DATA_DESCRIPTOR
         faults = []

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from wheel_check.findings import Finding
-from wheel_check.record import FAILURES, UNEXECUTED, Artifact, Record, TestResult, tally
+from wheel_check.record import FAILURES, Artifact, Record, TestResult, tally
 from wheel_check.reports.markup import Markup, element
 from wheel_check.reports.terminal import by_urgency, closing, label
 from wheel_check.text import size
@@ -52,7 +52,9 @@ def _table(rows: Iterable[Iterable[str]], caption: str = "", kind: str = "") -> 
     lines = [element("tr", *(element("td", cell) for cell in row)) for row in rows]
     rest = [element("tr", element("td", f"{len(lines) - _MOST_ROWS} more are in report.json", colspan=9))]
     title = [element("caption", caption)] if caption else []
-    return element("table", *title, *lines[:_MOST_ROWS], *(rest if len(lines) > _MOST_ROWS else []), class_=kind)
+    return element(
+        "table", *title, *lines[:_MOST_ROWS], *(rest if len(lines) > _MOST_ROWS else []), class_=kind
+    )
 
 
 def _badge(word: str) -> Markup:
@@ -103,7 +105,10 @@ def _grid(file: Artifact) -> Markup:
 
 def _contents(file: Artifact) -> Markup:
     largest = max(file.contents.values())
-    rows = ([element("code", name), size(packed), _bar(0, packed, largest)] for name, packed in file.contents.items())
+    rows = (
+        [element("code", name), size(packed), _bar(0, packed, largest)]
+        for name, packed in file.contents.items()
+    )
     return _table(rows, f"{file.name}: {size(file.size)} packed")
 
 
@@ -111,8 +116,11 @@ def _tests(tests: list[TestResult]) -> Iterator[Markup]:
     if not tests:
         return
     yield element("p", tally(tests))
-    for caption, outcomes in (("Failed", FAILURES), ("Flaky", ("flaky",)), ("Never run", UNEXECUTED)):
-        chosen = [test for test in tests if test.outcome in outcomes]
+    for caption, chosen in (
+        ("Failed", [test for test in tests if test.outcome in FAILURES]),
+        ("Flaky", [test for test in tests if test.outcome == "flaky"]),
+        ("Never run", [test for test in tests if not test.was_executed]),
+    ):
         rows = [[_badge(t.outcome), element("code", t.id), t.message] for t in chosen]
         if rows:
             yield _table(rows, f"{caption} ({len(chosen)})")
@@ -121,7 +129,10 @@ def _tests(tests: list[TestResult]) -> Iterator[Markup]:
     slowest = [test for test in sorted(tests, key=lambda test: -test.seconds)[:10] if test.seconds >= 0.01]
     if slowest:
         most = slowest[0].seconds
-        yield _table(([element("code", t.id), f"{t.seconds:.2f} s", _bar(0, t.seconds, most)] for t in slowest), "Slowest")
+        yield _table(
+            ([element("code", t.id), f"{t.seconds:.2f} s", _bar(0, t.seconds, most)] for t in slowest),
+            "Slowest",
+        )
 
 
 def _provenance(record: Record) -> Markup:
@@ -133,7 +144,10 @@ def _provenance(record: Record) -> Markup:
         "torch": record.torch,
         "hash seed": record.hash_seed,
         **record.tools,
-        **{f"GPU {n}": ", ".join([g.model, g.architecture, g.driver, *g.shared]) for n, g in enumerate(record.gpus)},
+        **{
+            f"GPU {n}": ", ".join([g.model, g.architecture, g.driver, *g.shared])
+            for n, g in enumerate(record.gpus)
+        },
         **{file.name: f"sha256 {file.sha256}" for file in record.files},
     }
     return _table([name, value] for name, value in facts.items() if value)

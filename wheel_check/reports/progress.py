@@ -35,16 +35,21 @@ class Progress:
 
     @contextmanager
     def stage(self, stage: Stage) -> Iterator[None]:
-        self._stage = stage.name
+        with self.step(stage.name, "started"):
+            yield
+        self._say(f"{stage.status} in {stage.seconds:.1f} s")
+
+    @contextmanager
+    def step(self, name: str, activity: str) -> Iterator[None]:
+        self._stage = name
         with ExitStack() as stack:
             if self._folds:
-                print(f"::group::{stage.name}", file=sys.stderr, flush=True)
+                print(f"::group::{name}", file=sys.stderr, flush=True)
                 stack.callback(print, "::endgroup::", file=sys.stderr, flush=True)
             if self._is_live:
                 stack.enter_context(self._spinner())
-            self.doing("started")
+            self.doing(activity)
             yield
-        self._say(f"{stage.status} in {stage.seconds:.1f} s")
 
     def doing(self, activity: str) -> None:
         """A step that is worth a line in a log."""

@@ -11,7 +11,7 @@ from typing import TextIO
 from wheel_check.findings import Finding
 from wheel_check.record import Record, Stage
 from wheel_check.secrets import redact
-from wheel_check.text import count, last_lines, printable, size
+from wheel_check.text import count, last_lines, printable, size, some
 
 Line = tuple[str, str]  # a word to stress, which has a style, and the rest
 STYLES = {
@@ -32,7 +32,12 @@ def write(lines: Iterable[Line], stream: TextIO) -> None:
 
             Console(file=stream, soft_wrap=True).print(Text.assemble((word, STYLES.get(word, "bold")), rest))
         else:
-            print((word + rest).encode(stream.encoding or "utf-8", "replace").decode(stream.encoding or "utf-8"), file=stream)
+            print(
+                (word + rest)
+                .encode(stream.encoding or "utf-8", "replace")
+                .decode(stream.encoding or "utf-8"),
+                file=stream,
+            )
     stream.flush()
 
 
@@ -77,11 +82,21 @@ def _summary(record: Record, folder: Path | None) -> Iterator[Line]:
     yield "", ""
     for gpu in record.gpus:
         shared = f", shared: {', '.join(gpu.shared)}" if gpu.shared else ""
-        yield "", f"GPU     {gpu.model}, {gpu.architecture}, driver {gpu.driver}, {size(gpu.free_memory)} free{shared}"
+        yield (
+            "",
+            f"GPU     {gpu.model}, {gpu.architecture}, driver {gpu.driver}, {size(gpu.free_memory)} free{shared}",
+        )
     for file in record.files:
         yield "", f"file    {file.name}, {size(file.size)}, sha256 {file.sha256}"
-        for library, support in file.gpu_support.items():
-            yield "", f"        {library}: " + ", ".join(f"{arch} {level}" for arch, level in support.items())
+        for library, support in list(file.gpu_support.items())[:3]:
+            levels = {
+                level: [arch for arch in support if support[arch] == level] for level in support.values()
+            }
+            yield (
+                "",
+                f"        {library}: "
+                + "; ".join(f"{level} {some(archs)}" for level, archs in levels.items()),
+            )
     if folder:
         yield "", f"report  {shown(folder / 'report.html')}"
     yield record.verdict.upper(), f" ({record.variant}): {closing(record)}"

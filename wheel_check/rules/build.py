@@ -53,3 +53,10 @@ GRAFTED = Rule(
     "A library from the build machine was copied into the wheel.",
     "Make sure that its licence allows this.",
 )
+NOT_REPRODUCIBLE = Rule(
+    "reproduce-differs",
+    "error",
+    "Two builds of the same source gave different bytes.",
+    "Take times from $SOURCE_DATE_EPOCH, sort file lists, and keep random values and the core count out of the output.",
+    waivable=False,
+)

@@ -62,6 +62,7 @@ LIBPYTHON = Rule(
 
 _PROVIDERS = {
     "torch": r"torch",
+    "openmp": r"torch|intel-openmp",
     "cuda": r"torch|nvidia-.*|cuda-.*|cupy.*|tensorrt.*|jax.*",
     "rocm": r"torch|rocm.*|hip.*",
 }
@@ -85,7 +86,9 @@ class Needs:
         self._excluded = config.repair.exclude
         self.links_torch = any(family_of(need.library) == "torch" for need in self.unmet)
         self.shipped = {name.rpartition("/")[2]: name for name in self.binaries}
-        self.shipped |= {elf.soname: name for name, elf in self.binaries.items() if elf.soname not in self.shipped}
+        self.shipped |= {
+            elf.soname: name for name, elf in self.binaries.items() if elf.soname not in self.shipped
+        }
 
     def supplier(self, need: Unresolved) -> str:
         """Who is expected to bring the library; empty if nobody is."""
@@ -94,7 +97,7 @@ class Needs:
             return "the GPU driver"
         if any(fnmatchcase(need.library, pattern) for pattern in self._excluded):
             return "repair.exclude"
-        providers = _PROVIDERS.get("torch" if family == "openmp" and self.links_torch else family, "")
+        providers = _PROVIDERS.get(family, "")
         for name in sorted(self._dependencies, key=lambda name: (name != "torch", name)):
             if re.fullmatch(providers, name) or (family != "torch" and _is_named_after(need, name)):
                 return name
@@ -121,7 +124,15 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
     for need in needs.unmet:
         library, holder = need.library, needs.shipped.get(need.library.rpartition("/")[2])
         if holder and "/" not in library:
-            is_loaded_otherwise = holder in reached or holder in wheel.extensions or stem(library) in wheel.named_in_loaders
+            is_plugin = (
+                need.member not in {*reached, *wheel.extensions}
+                and "dlopen" in needs.binaries[holder].imports
+            )
+            is_loaded_otherwise = (
+                is_plugin
+                or holder in {*reached, *wheel.extensions}
+                or stem(library) in wheel.named_in_loaders
+            )
             rule = LOAD_ORDER if is_loaded_otherwise else UNREACHABLE
             yield rule.at(need.member, f"it needs {library}, and its search path does not lead to {holder}")
         elif family_of(library) == "python":
@@ -129,17 +140,23 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
         elif supplier := needs.supplier(need):
             external.setdefault(supplier, set()).add(library)
         else:
-            is_framework = family_of(library) in _PROVIDERS
-            hint = "Add torch, or the package with this GPU runtime, to the dependencies." if is_framework else ""
-            yield MISSING.at(need.member, f"it needs {library}, which nothing supplies", hint=hint)
+            yield missing(need)
     for supplier, libraries in external.items():
         yield EXTERNAL.at(wheel.path.name, f"expected from {supplier}: {some(sorted(libraries), 8)}")
     for name, elf in needs.binaries.items():
         yield from _one_binary(wheel, name, elf)
 
 
+def missing(need: Unresolved) -> Finding:
+    is_framework = family_of(need.library) in ("torch", "cuda", "rocm")
+    hint = "Add torch, or the package with this GPU runtime, to the dependencies." if is_framework else ""
+    return MISSING.at(need.member, f"it needs {need.library}, which nothing supplies", hint=hint)
+
+
 def _one_binary(wheel: Wheel, name: str, elf: Elf) -> Iterator[Finding]:
-    paths = [entry for entry in elf.search_path if not is_relative(entry) and not _SYSTEM_FOLDER.fullmatch(entry)]
+    paths = [
+        entry for entry in elf.search_path if not is_relative(entry) and not _SYSTEM_FOLDER.fullmatch(entry)
+    ]
     if paths and elf.search_path != [""]:
         yield BUILD_PATH.at(name, f"its search path has {some(entry or 'an empty entry' for entry in paths)}")
     family = family_of(name) or family_of(elf.soname)

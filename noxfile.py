@@ -1,0 +1,3 @@
+from wheel_check.nox import register
+
+register(project="examples/scaled_add")

@@ -1,0 +1,34 @@
+import json
+import shlex
+import sys
+from pathlib import Path
+
+from invoke.context import Context
+from invoke.tasks import task
+
+ROOT = Path(__file__).parent.parent
+
+
+def generated_docs() -> dict[Path, str]:
+    from wheel_check.actions.explain import rules_page
+    from wheel_check.config_file import schema
+
+    return {
+        ROOT / "docs/rules.md": rules_page(),
+        ROOT / "docs/wheel-check.schema.json": json.dumps(schema(), indent=1) + "\n",
+    }
+
+
+@task
+def docs(_: Context) -> None:
+    """Write the pages that are made from the code."""
+    for path, text in generated_docs().items():
+        path.write_text(text, encoding="utf-8")
+
+
+@task
+def lint(context: Context) -> None:
+    """Run ruff on all code, and strict mypy on the source."""
+    with context.cd(ROOT):
+        for command in ("ruff check .", "ruff format --check .", "mypy"):
+            context.run(f"{shlex.quote(sys.executable)} -m {command}", echo=True, in_stream=False)

@@ -1,0 +1,1 @@
+"""The parts of the build and repair stages."""

@@ -1,0 +1,70 @@
+"""Notices which environment variables the tests change, even for a moment."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from types import FrameType
+from typing import Any
+
+_PYTESTS_OWN = (b"PYTEST_", b"COV_CORE_", b"COVERAGE_")
+_TEST_CODE = re.compile(r"/(tests?/|test_[^/]*$|[^/]*_test\.py$|conftest\.py$|_?pytest[^/]*/)")
+
+
+class Changes:
+    def __init__(self) -> None:
+        self._now: dict[bytes, bytes] = vars(os.environ)["_data"]
+        self._production = dict(self._now)
+        self._written: set[bytes] = set()  # ever, so that only these need comparing
+        self._touched: set[bytes] = set()
+        self._before_tests: set[bytes] | None = None
+        put, unset = os.putenv, os.unsetenv
+
+        def putenv(name: Any, value: Any, /) -> None:
+            put(name, value)
+            self._note(os.fsencode(name), os.fsencode(value))
+
+        def unsetenv(name: Any, /) -> None:
+            unset(name)
+            self._note(os.fsencode(name), None)
+
+        vars(os).update(putenv=putenv, unsetenv=unsetenv)  # os.environ calls these
+
+    def begin_test(self) -> None:
+        if self._before_tests is None:  # a switch flipped around an import stays flipped in that module
+            self._before_tests = self._touched
+        self._touched = set(self._before_tests)
+        self.sample()
+
+    def sample(self) -> None:
+        for name in self._written:
+            if self._now.get(name) != self._production.get(name):
+                self._touched.add(name)
+
+    def during_test(self) -> list[str]:
+        return sorted(map(os.fsdecode, self._touched))
+
+    def _note(self, name: bytes, value: bytes | None) -> None:
+        if name.startswith(_PYTESTS_OWN) or value == self._now.get(name) == self._production.get(name):
+            return
+        caller = sys._getframe(2)
+        if _is_importing_package(caller):
+            self._production.pop(name, None)
+            self._production.update({} if value is None else {name: value})
+            return
+        self._written.add(name)
+        # mock.patch.dict restores the environment by clearing it first; `sample` sees a real clearing.
+        is_clearing = caller.f_back is not None and caller.f_back.f_code.co_name == "popitem"
+        if value != self._production.get(name) and not is_clearing:
+            self._touched.add(name)
+
+
+def _is_importing_package(frame: FrameType | None) -> bool:
+    """What an installed package sets while it is imported, it sets for users too."""
+    while frame and frame.f_code.co_name != "<module>":
+        if frame.f_code.co_filename.endswith("/zygote.py"):  # it stands in for the import of torch
+            return frame.f_code.co_name == "exec_module"
+        frame = frame.f_back
+    file = frame.f_code.co_filename if frame else ""
+    return file.startswith(sys.prefix) and not _TEST_CODE.search(file, len(sys.prefix))

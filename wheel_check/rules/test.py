@@ -1,0 +1,186 @@
+"""Findings of the test stage."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from wheel_check.findings import Finding, Rule
+from wheel_check.record import Suite, TestResult
+from wheel_check.text import count, covers, some
+
+_USE_OVERRIDE = "To set a test aside, give it a [[test.override]] with a reason."
+FAILED = Rule(
+    "test-failed",
+    "error",
+    "A test failed, or a fixture or a file's collection raised an error.",
+    f"Mend it. {_USE_OVERRIDE}",
+    waivable=False,
+)
+CRASHED = Rule(
+    "test-crashed",
+    "error",
+    "pytest was killed by a signal or left through os._exit: in a test, in collection or at exit.",
+    "The stack and the last output show where. The remaining tests ran in a new process.",
+    waivable=False,
+)
+TIMEOUT = Rule(
+    "test-timeout",
+    "error",
+    "A test, a file's collection or the exit outlasted `test.timeout`, or the session its `session-timeout`.",
+    "The stacks show where it stood. If it is only slow, give it a longer timeout in a [[test.override]].",
+    waivable=False,
+)
+PYTEST_STATUS = Rule(
+    "test-pytest-status",
+    "error",
+    "pytest failed for a reason of its own: bad options, a conftest that does not import, too little coverage.",
+    "Its last output says why. Missing plugins belong in `test.requires`.",
+    waivable=False,
+)
+NOT_RUN = Rule(
+    "test-not-run",
+    "error",
+    "Tests were collected, but never reached.",
+    "Mend what stopped the run. Look for pytest.exit, or for parameters that differ between processes.",
+    waivable=False,
+)
+STOPPED = Rule(
+    "test-stopped",
+    "error",
+    "The run was cut short: by --maxfail, by the session's deadline, or by ten crashes in a row.",
+    "Mend the first failure.",
+    waivable=False,
+)
+NONE_EXECUTED = Rule(
+    "test-none-executed",
+    "error",
+    "No test was executed: none was found, or all were skipped.",
+    "Set `test.paths`, or give the runner what the skipped tests ask for.",
+    waivable=False,
+)
+GPU_UNUSED = Rule(
+    "test-gpu-unused",
+    "error",
+    "This is a GPU variant, but no test made a GPU context.",
+    "See why the GPU tests were skipped, or why they fell back to the CPU.",
+)
+TOO_FEW = Rule(
+    "test-min-passed", "error", "Fewer tests passed than `test.min-passed`.", "See the skips by reason."
+)
+REQUIRED = Rule(
+    "test-required",
+    "error",
+    "A pattern in `test.require-run` matches a test that was not executed, or matches nothing.",
+    "Give the runner what the test needs, or correct the pattern.",
+)
+SOURCE_IMPORTED = Rule(
+    "test-source-imported",
+    "error",
+    "One of the wheel's modules was loaded from somewhere else, so the tests say nothing of the wheel's copy.",
+    "Remove the code that loads it by path or changes its package's __path__.",
+)
+WHEEL_UNUSED = Rule(
+    "test-wheel-unused",
+    "warning",
+    "pytest's processes never imported the wheel.",
+    "Unless the tests use it through subprocesses, they do not test it.",
+)
+PROTECTED = Rule(
+    "test-protected-env",
+    "error",
+    "A variable under `test.protect-env` was changed while tests ran, so they did not run what users run.",
+    "Leave it alone, or cover those tests with a [[test.override]] that gives the reason.",
+)
+VARIABLES = Rule(
+    "test-env-changed",
+    "note",
+    "Conftest files, fixtures, tests or overrides changed these variables while tests ran.",
+    "List production switches under `test.protect-env`.",
+)
+FLAKY = Rule(
+    "test-flaky",
+    "warning",
+    "A test failed, and then passed on a retry.",
+    "Find the cause before the override expires.",
+)
+POISONED = Rule(
+    "test-gpu-poisoned",
+    "note",
+    "A test left the GPU context unusable, as a device-side assert does. It alone fails for that.",
+    "A test that does this on purpose needs a subprocess.",
+)
+ORPHANS = Rule(
+    "test-orphans",
+    "warning",
+    "Processes that the tests started were still running when pytest ended.",
+    "End them in a fixture's teardown.",
+)
+OVERRIDE_EXPIRED = Rule(
+    "test-override-expired",
+    "warning",
+    "An override is past its `until` date, and no longer applies.",
+    "Remove it, or renew it on purpose.",
+)
+OVERRIDE_UNUSED = Rule(
+    "test-override-unused", "warning", "An override matches no test.", "Correct or remove it."
+)
+OVERRIDE = Rule(
+    "test-override", "note", "An override applied to these tests.", "Remove it when its reason has gone."
+)
+SKIPS = Rule(
+    "test-skips",
+    "note",
+    "Tests were skipped for this reason.",
+    "`wheel-check report` lists tests that no job executed.",
+)
+NEVER_EXECUTED = Rule(
+    "test-never-executed",
+    "warning",
+    "No job among the merged ones executed these tests.",
+    "Add a runner that can, or remove them.",
+)
+NO_FORK = Rule(
+    "test-no-fork",
+    "note",
+    "A fork would not have behaved like a new process, so slower new processes were used.",
+    "Set such variables outside pytest, in the job's environment.",
+)
+COVERAGE = Rule(
+    "test-coverage-unchecked",
+    "warning",
+    "A coverage threshold was not enforced, since a shard runs only part of the tests.",
+    "Check coverage in a job without --shard.",
+)
+
+_BY_OUTCOME = {"failed": FAILED, "error": FAILED, "crashed": CRASHED, "timeout": TIMEOUT, "flaky": FLAKY}
+
+
+def check_outcomes(tests: list[TestResult]) -> Iterator[Finding]:
+    for test in tests:
+        if rule := _BY_OUTCOME.get(test.outcome):
+            yield rule.at(test.id, test.message or test.outcome, detail=test.detail)
+    if left := [test.id for test in tests if test.outcome == "not-run"]:
+        yield NOT_RUN.at(left[0], f"{count(len(left), 'test')} never ran: {some(left, 3)}")
+    skipped = [test for test in tests if test.outcome == "skipped"]
+    first = {test.message: test.id for test in reversed(skipped)}
+    for reason, number in Counter(test.message for test in skipped).most_common():
+        yield SKIPS.at(first[reason], f"{number} skipped: {reason}")
+
+
+def check_whole(tests: list[TestResult], suite: Suite) -> Iterator[Finding]:
+    """What only all the shards together can tell."""
+    if not any(test.was_executed for test in tests):
+        yield NONE_EXECUTED.at("pytest", f"no test was executed, of {len(tests)} found")
+    elif suite.needs_gpu and not suite.used_gpu:
+        yield GPU_UNUSED.at("pytest", "the variant needs a GPU, but no test made a GPU context")
+    if (passed := sum(test.outcome in ("passed", "flaky") for test in tests)) < suite.min_passed:
+        yield TOO_FEW.at("pytest", f"{passed} passed, but min-passed is {suite.min_passed}")
+    for pattern in suite.require_run:
+        matching = [test for test in tests if covers(pattern, test.id)]
+        if idle := [
+            f"{test.id} ({test.message or test.outcome})" for test in matching if not test.was_executed
+        ]:
+            yield REQUIRED.at(
+                pattern, f"require-run has {pattern}, but these were not executed: {some(idle, 3)}"
+            )
+        elif not matching:
+            yield REQUIRED.at(pattern, f"require-run has {pattern}, which matches no collected test")

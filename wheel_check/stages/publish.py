@@ -1,0 +1,52 @@
+"""Publish, as a dry run: the real twine call against a loopback index. The destination is only read."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import mkdtemp
+
+from wheel_check.errors import RunnerError
+from wheel_check.findings import Finding
+from wheel_check.index import survey, twine
+from wheel_check.index.destination import destination_of
+from wheel_check.index.rehearsal import loopback_index, sealed_variables
+from wheel_check.index.simple import Index
+from wheel_check.rules import publish as rules
+from wheel_check.run import Run
+from wheel_check.text import count
+
+_QUICK = 3.0  # seconds that a dry run waits for the destination
+
+
+def execute(run: Run) -> Iterator[Finding]:
+    yield from _rehearse(run)
+    if run.config.publish.has_destination:
+        yield from rules.check_identity(run.record)
+        index = Index(destination_of(run.config.publish), timeout=_QUICK)
+        run.progress.doing("reading the destination")
+        try:
+            yield from survey.compare(index, run.record.files, run.record.channel)
+        except RunnerError as error:
+            yield rules.UNREACHABLE.at("destination", str(error))
+    run.stage.summary = f"dry run of {count(len(run.record.files), 'file')} on a loopback index"
+
+
+def _rehearse(run: Run) -> Iterator[Finding]:
+    run.progress.doing("rehearsing the upload")
+    files = run.record.files
+    with loopback_index(Path(mkdtemp(dir=run.scratch)), run.config.publish.timeout) as rehearsal:
+        result = twine.send(
+            [run.path(file) for file in files], rehearsal, sealed_variables(), run.log("publish")
+        )
+        if result.status:
+            yield rules.REHEARSAL.at(
+                files[0].name, "twine could not upload to the loopback index", detail=result.tail
+            )
+            return
+        served = survey.listed_for(
+            Index(rehearsal, timeout=60, trusts_environment=False), files, download=True
+        )
+    for file in files:
+        if served[file.name].get(file.name) != file.sha256:
+            yield rules.REHEARSAL.at(
+                file.name, "the loopback index does not serve the bytes that were tested"
+            )

@@ -1,0 +1,172 @@
+"""Repair: graft the libraries that users will not have, and give the wheel the tag that it earns."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import mkdtemp
+
+from wheel_check.building.epoch import epoch_of
+from wheel_check.building.graft import Graft, RepairFailed
+from wheel_check.config import as_text, waiver
+from wheel_check.errors import UsageError
+from wheel_check.findings import Finding, about, has_errors
+from wheel_check.formats import libraries
+from wheel_check.formats.loader import Unresolved
+from wheel_check.formats.policy import Platform, known_platforms, libc_family, parse_platform
+from wheel_check.formats.repack import Content, name_with_platforms, repack, with_platforms
+from wheel_check.formats.wheel import Wheel, read_wheel
+from wheel_check.record import Artifact
+from wheel_check.rules import archive, elf, link
+from wheel_check.rules import build as rules
+from wheel_check.run import Run
+from wheel_check.text import some
+
+
+def execute(run: Run) -> Iterator[Finding]:
+    outcomes = []
+    for number, artifact in enumerate(run.record.wheels):
+        if run.config.repair.strategy == "none":
+            outcomes.append("left as built")
+            continue
+        repair = _Repair(run, read_wheel(run.path(artifact), hashed=False))
+        findings = about(artifact.name, repair.plan())
+        yield from findings
+        if repair.platforms:
+            run.record.wheels[number] = repair.write(artifact)
+        outcomes.append(repair.outcome)
+    run.stage.summary = "; ".join(dict.fromkeys(filter(None, outcomes)))
+
+
+def _never_grafted(links_torch: bool) -> list[str]:
+    """A second OpenMP runtime beside torch's would have its own threads and ignore torch's settings."""
+    return ["driver", "torch", "cuda", "rocm", *(["openmp"] if links_torch else [])]
+
+
+class _Repair:
+    def __init__(self, run: Run, wheel: Wheel) -> None:
+        self.run, self.wheel = run, wheel
+        self.platforms: list[str] = []  # stays empty where the wheel is not to be rewritten
+        self.changes: dict[str, Content] = {}
+        self.outcome = ""
+
+    def plan(self) -> Iterator[Finding]:
+        wheel, config = self.wheel, self.run.config
+        if faults := list(archive.check_integrity(wheel)):
+            yield from faults  # writing it again would hide these from the audit
+            return
+        claimed = elf.linux_platforms(wheel)
+        binaries = elf.native_binaries(wheel)
+        if (
+            not claimed
+            or (wheel.binaries and not binaries)
+            or not {"WHEEL", "METADATA"} <= wheel.texts.keys()
+        ):
+            self.outcome = "nothing to repair"  # pure, or so wrong that the audit says it best
+            return
+        cpu = claimed[0].cpu
+        family = "musllinux" if "musllinux" in map(libc_family, binaries.values()) else "manylinux"
+        floor = self._floor(cpu)
+        if floor and self._stand(too_new := list(elf.too_new(binaries, floor))):
+            yield from too_new
+            return
+        needs = link.Needs(wheel, config)
+        left_out = [need.library for need in needs.unmet if self._is_left_out(needs, need)]
+        must_graft = [need for need in needs.unmet if need.library not in left_out]
+        is_true = all(p.family == family for p in claimed) and not any(elf.too_new(binaries, claimed[0]))
+        if is_true and not must_graft and floor in (None, claimed[0]):
+            self.outcome = f"already {claimed[0]}"
+        elif config.repair.strategy == "auditwheel" and binaries:
+            yield from self._graft(list(binaries), cpu, floor, left_out, needs.links_torch)
+        elif must_graft:
+            yield from map(link.missing, must_graft)
+        elif platform := floor or elf.best_platform(binaries, family, cpu):
+            self.platforms, self.outcome = platform.tags, f"tagged {platform}"
+        else:
+            yield rules.REPAIR_FAILED.at(
+                wheel.path.name, "its binaries are too new for every known platform tag"
+            )
+
+    def write(self, artifact: Artifact) -> Artifact:
+        run, wheel = self.run, self.wheel
+        self.changes[f"{wheel.dist_info}/WHEEL"] = with_platforms(wheel.texts["WHEEL"], self.platforms)
+        draft = run.folder.dist / ".repaired"
+        try:
+            repack(wheel.path, draft, epoch=epoch_of(run), changes=self.changes)
+            target = draft.replace(draft.with_name(name_with_platforms(artifact.name, self.platforms)))
+        finally:
+            draft.unlink(missing_ok=True)
+        if target != wheel.path and wheel.path not in run.options.arguments:
+            wheel.path.unlink()
+        return run.folder.admit(target)
+
+    def _stand(self, findings: list[Finding]) -> bool:
+        return has_errors(finding for finding in findings if not waiver(self.run.config.allow, finding))
+
+    def _floor(self, cpu: str) -> Platform | None:
+        if not (stated := self.run.config.repair.platform):
+            return None
+        floor = parse_platform(stated, cpu)
+        known = known_platforms(floor.family, cpu) if floor else []
+        if floor not in known:
+            raise UsageError(
+                f"repair.platform: there is no {stated} for {cpu}",
+                f"Choose from {some(map(str, known), 30)}.",
+            )
+        return floor
+
+    def _is_left_out(self, needs: link.Needs, need: Unresolved) -> bool:
+        """Also what is in the wheel already, or is torch's though undeclared: the audit judges those."""
+        family, supplier = libraries.family_of(need.library), needs.supplier(need)
+        if family == "openmp" and supplier == "torch" and not needs.links_torch:
+            supplier = ""  # nothing makes sure that torch's copy is loaded first
+        return bool(
+            supplier
+            or need.library in needs.shipped
+            or family in _never_grafted(needs.links_torch)
+            or waiver(self.run.config.allow, link.missing(need))
+        )
+
+    def _graft(
+        self, binaries: list[str], cpu: str, floor: Platform | None, left_out: list[str], links_torch: bool
+    ) -> Iterator[Finding]:
+        run = self.run
+        # The patterns are for what the grafted libraries need in turn.
+        families = _never_grafted(links_torch)
+        exclude = sorted(
+            {*left_out, *run.config.repair.exclude, *(p for f in families for p in libraries.patterns(f))}
+        )
+        library_path = [str(run.folder.graft), as_text(run.config.build.env).get("LD_LIBRARY_PATH", "")]
+        folder = Path(mkdtemp(dir=run.scratch))
+        run.progress.doing(f"running auditwheel on {self.wheel.path.name}")
+        try:
+            graft = Graft(
+                self.wheel,
+                binaries,
+                cpu,
+                floor,
+                exclude,
+                library_path,
+                epoch_of(run),
+                folder,
+                run.log("repair"),
+            )
+            self.platforms, self.changes = graft.run()
+        except RepairFailed as failure:
+            cause, output = failure.args
+            absent = re.search(r'library "(.*)" could not be located', cause)
+            users = [name for name in binaries if absent and absent[1] in self.wheel.binaries[name].needed]
+            if absent and users:
+                yield link.MISSING.at(
+                    users[0],
+                    f"it needs {absent[1]}, which is not on this machine to be grafted",
+                    hint=rules.REPAIR_FAILED.remedy,
+                )
+            else:
+                yield rules.REPAIR_FAILED.at(self.wheel.path.name, cause, detail=output)
+            return
+        grafted = [name for name in self.changes if ".libs/" in name and name not in self.wheel.binaries]
+        yield from (
+            rules.GRAFTED.at(name, f"{libraries.stem(name)} was grafted into the wheel") for name in grafted
+        )
+        self.outcome = f"tagged {parse_platform(self.platforms[-1])}"
+        self.outcome += f", grafted {some(map(libraries.stem, grafted))}" if grafted else ""

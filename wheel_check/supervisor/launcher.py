@@ -1,0 +1,61 @@
+"""Starts pytest workers: as new processes, or as forks of one that has imported torch."""
+
+import json
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from wheel_check import process
+from wheel_check.guest.channel import VARIABLE
+from wheel_check.host.environments import GUEST_PACKAGE, Environment
+from wheel_check.log import Log
+
+
+class Launcher:
+    """One for each job, since each job may have a GPU of its own."""
+
+    def __init__(
+        self, environment: Environment, tree: Path, arguments: list[str], variables: dict[str, str]
+    ) -> None:
+        self._python, self._tree, self._variables = environment.executable, tree, variables
+        self._arguments = ["-p", f"{GUEST_PACKAGE}.plugin", *arguments]
+        self._zygote: socket.socket | None = None
+
+    def start_zygote(
+        self, held: ExitStack, log_path: Path, timeout: float, refuse: Callable[[str], object]
+    ) -> None:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        held.enter_context(ours)
+        with theirs:
+            command = [self._python, "-m", f"{GUEST_PACKAGE}.zygote", str(theirs.fileno())]
+            log = held.enter_context(Log(log_path))
+            zygote = process.start(
+                command, log, variables=self._variables, cwd=self._tree, pass_fds=[theirs.fileno()]
+            )
+            held.enter_context(zygote)
+        deadline = time.monotonic() + timeout
+        while zygote.status is None and time.monotonic() < deadline:
+            if ours.fileno() in zygote.poll(also=[ours.fileno()]):
+                answer = ours.recv(1000).decode()
+                if answer == "ready":
+                    self._zygote = ours
+                else:
+                    refuse(answer or "torch cannot be imported on its own")
+                return
+        refuse("torch cannot be imported on its own")
+
+    def start(
+        self, log: Log, line: socket.socket, variables: dict[str, str], *, afresh: bool
+    ) -> process.Process:
+        if afresh or not (zygote := self._zygote):
+            command = [self._python, "-m", "pytest", *self._arguments]
+            variables = self._variables | variables | {VARIABLE: str(line.fileno())}
+            return process.start(command, log, variables=variables, cwd=self._tree, pass_fds=[line.fileno()])
+
+        def fork(lifeline: int, output: int, news: int) -> None:
+            request = json.dumps({"arguments": self._arguments, "variables": variables})
+            socket.send_fds(zygote, [request.encode()], [lifeline, output, news, line.fileno()])
+
+        return process.Process(log, fork)

@@ -1,0 +1,33 @@
+"""Makes a copy of the source in which the project's own packages are the installed wheel's."""
+
+import shutil
+from pathlib import Path
+
+from wheel_check.formats.wheel import Wheel
+from wheel_check.host.cache import remove
+from wheel_check.host.layout import TEST_FILE, source_copies
+
+
+def swap_in_wheel(tree: Path, wheel: Wheel, site: Path) -> None:
+    """Each source package becomes a link to the installed one.
+
+    Test ids, `testpaths`, `pythonpath` and conftest files then mean what they mean in the checkout,
+    and subprocesses get the wheel as well.
+    """
+    for source, root in source_copies(tree, wheel).items():
+        installed = site / root
+        if not installed.exists():
+            continue
+        if source.is_dir():
+            _lend_tests(source, installed)
+        remove(source)
+        source.symlink_to(installed)
+
+
+def _lend_tests(source: Path, installed: Path) -> None:
+    """Tests that live inside the package, with their data, where the wheel leaves them out."""
+    for file in source.rglob("*"):
+        inner = file.relative_to(source)
+        if TEST_FILE.search(str(inner)) and file.is_file() and not (installed / inner).exists():
+            (installed / inner).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, installed / inner)
