@@ -23,9 +23,7 @@ with tempfile.TemporaryDirectory() as scratch:
             if finding["severity"] == "error":
                 errors[finding["rule"]].append(finding)
         for rule, (first, *others) in errors.items():
-            print(
-                f"{wheel.name[:44]} {rule} {first['where']}: {first['message']} (+{len(others)})", flush=True
-            )
+            print(f"{wheel.name[:44]} {rule} {first['where']}: {first['message']} (+{len(others)})", flush=True)
         verdicts["pure" if wheel.name.endswith("-any.whl") else "compiled", bool(errors)] += 1
 
 for (kind, failed), number in sorted(verdicts.items()):

@@ -38,9 +38,7 @@ COMMANDS = {
         Command("build", "wheel_build", "Build the wheel from a clean snapshot.", None, _ALL),
         Command("repair", "wheel_repair", "Graft libraries and set the platform tag.", _WHEELS, _ALL),
         Command("audit", "wheel_audit", "Inspect the wheel without running it.", _WHEELS, _ALL),
-        Command(
-            "smoke", "wheel_smoke", "Load every module and library, on the GPU if needed.", _WHEELS, _ALL
-        ),
+        Command("smoke", "wheel_smoke", "Load every module and library, on the GPU if needed.", _WHEELS, _ALL),
         Command("test", "wheel_test", "Run pytest against the installed wheel.", _WHEELS, _ALL),
         Command("publish", "wheel_publish", "Rehearse the upload on a loopback index.", _WHEELS, _ALL),
         Command("upload", "wheel_upload", "Upload the files that run folders vouch for.", ("dir", "*"), _ALL),

@@ -4,6 +4,7 @@ import mmap
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
@@ -40,10 +41,7 @@ def differences(one: Path, other: Path) -> list[Difference]:
         return []
     if one.name.endswith(".tar.gz"):
         old, new = hashes_of(one), hashes_of(other)
-        found = [
-            *_sets("files", old, new),
-            *(Difference(n, "changed") for n in old if new.get(n, old[n]) != old[n]),
-        ]
+        found = [*_sets("files", old, new), *(Difference(n, "changed") for n in old if new.get(n, old[n]) != old[n])]
     else:
         before, after = read_wheel(one), read_wheel(other)
         found = [*_for_users(before, after), *_members(before, after)]
@@ -62,12 +60,7 @@ def _for_users(old: Wheel, new: Wheel) -> Iterator[Difference]:
     for topic, fact in (
         ("name", lambda wheel: wheel.metadata.name),
         ("version", lambda wheel: wheel.metadata.version),
-        (
-            "Python",
-            lambda wheel: (
-                f"{'-'.join(wheel.name_parts[2:4])} {wheel.metadata.raw.get('requires_python', '')}"
-            ),
-        ),
+        ("Python", lambda wheel: f"{'-'.join(wheel.name_parts[2:4])} {wheel.metadata.raw.get('requires_python', '')}"),
         ("platform floor", floor),
         ("symbol versions", newest_needs),
     ):
@@ -77,9 +70,7 @@ def _for_users(old: Wheel, new: Wheel) -> Iterator[Difference]:
         yield Difference("size", f"{size(old.size)} -> {size(new.size)} ({new.size - old.size:+,} bytes)")
     yield from _sets("requirements", map(str, old.metadata.requirements), map(str, new.metadata.requirements))
     yield from _sets("GPU architectures", images_of(old), images_of(new))
-    yield from _sets(
-        "needed libraries", *({n for e in w.binaries.values() for n in e.needed} for w in (old, new))
-    )
+    yield from _sets("needed libraries", *({n for e in w.binaries.values() for n in e.needed} for w in (old, new)))
 
 
 def _sets(topic: str, *both: Iterable[str]) -> Iterator[Difference]:
@@ -91,9 +82,7 @@ def _sets(topic: str, *both: Iterable[str]) -> Iterator[Difference]:
 
 def _by_name(wheel: Wheel) -> dict[str, Member]:
     """The version in .dist-info and .data would make every file in them look new."""
-    return {
-        re.sub(r"^[^/]+(?=\.(dist-info|data)/)", "*", m.name): m for m in wheel.members if not m.is_folder
-    }
+    return {re.sub(r"^[^/]+(?=\.(dist-info|data)/)", "*", m.name): m for m in wheel.members if not m.is_folder}
 
 
 def _members(old: Wheel, new: Wheel) -> Iterator[Difference]:
@@ -121,7 +110,7 @@ def _members(old: Wheel, new: Wheel) -> Iterator[Difference]:
 def _content(archive: Archive, member: Member, held: ExitStack) -> Buffer:
     if member.size < _BLOCK:
         return archive.read(member)
-    file = held.enter_context(TemporaryFile())
+    file = held.enter_context(TemporaryFile())  # noqa: SIM115
     file.writelines(archive.chunks(member))
     file.flush()
     return held.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
@@ -130,11 +119,7 @@ def _content(archive: Archive, member: Member, held: ExitStack) -> Buffer:
 def _parts(wheel: Wheel, member: Member) -> dict[str, range]:
     """An ELF file's sections; any other file is one part with no name."""
     sections = wheel.binaries[member.name].sections if member.name in wheel.binaries else []
-    named = {
-        s.name: range(s.offset, min(s.offset + s.size, member.size))
-        for s in sections
-        if s.name and s.has_content
-    }
+    named = {s.name: range(s.offset, min(s.offset + s.size, member.size)) for s in sections if s.name and s.has_content}
     return named or {"": range(member.size)}
 
 
@@ -153,9 +138,11 @@ def _explain(one: Buffer, other: Buffer, old: dict[str, range], new: dict[str, r
                 yield f"{cause}{name and ' in ' + name}: {min(was - now)} -> {min(now - was)}"
                 break
     if not has_cause and "" in differing and b"\0" not in one[:_BLOCK] + other[:_BLOCK]:
-        lines = zip([*one[:_BLOCK].splitlines(), b""], [*other[:_BLOCK].splitlines(), b""], strict=False)
+        lines = zip_longest(
+            *(data[:_BLOCK].decode(errors="replace").splitlines() for data in (one, other)), fillvalue=""
+        )
         if first := next(((n, a, b) for n, (a, b) in enumerate(lines, 1) if a != b), None):
-            yield f"line {first[0]}: {first[1][:80].decode(errors='replace')!r} -> {first[2][:80].decode(errors='replace')!r}"
+            yield f"line {first[0]}: {first[1][:80]!r} -> {first[2][:80]!r}"
 
 
 def _is_same(one: Buffer, other: Buffer, a: range, b: range) -> bool:

@@ -52,9 +52,7 @@ class Build(Table, frozen=True):
 
 class Repair(Table, frozen=True):
     strategy: Literal["auditwheel", "retag", "none"] = "auditwheel"
-    platform: Annotated[
-        str, Meta(pattern=r"^((many|musl)linux_\d+_\d+|manylinux(1|2010|2014))(_\w+)?$|^$")
-    ] = ""
+    platform: Annotated[str, Meta(pattern=r"^((many|musl)linux_\d+_\d+|manylinux(1|2010|2014))(_\w+)?$|^$")] = ""
     exclude: tuple[str, ...] = ()
 
 
@@ -74,9 +72,7 @@ class Audit(Table, frozen=True):
 
     @property
     def targets(self) -> list[Target]:
-        return parse_targets(
-            [self.gpu_archs] if isinstance(self.gpu_archs, str) else map(str, self.gpu_archs)
-        )
+        return parse_targets([self.gpu_archs] if isinstance(self.gpu_archs, str) else map(str, self.gpu_archs))
 
 
 class Smoke(Table, frozen=True):

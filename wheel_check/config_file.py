@@ -59,8 +59,7 @@ def load_variants(project: Path, file: Path | None = None) -> dict[str, Config]:
 def choose_variant(variants: dict[str, Config], name: str | None) -> str:
     if name is not None and name not in variants:
         raise UsageError(
-            f"unknown variant '{name}'{suggestion(name, variants)}",
-            f"The variants are: {', '.join(variants)}.",
+            f"unknown variant '{name}'{suggestion(name, variants)}", f"The variants are: {', '.join(variants)}."
         )
     return name or next(iter(variants))
 
@@ -80,9 +79,7 @@ def schema() -> dict[str, Any]:
 
 
 def _find(project: Path, file: Path | None) -> tuple[Path, dict[str, Any]]:
-    candidates = [
-        path for name in ("wheel-check.toml", "pyproject.toml") if (path := project / name).exists()
-    ]
+    candidates = [path for name in ("wheel-check.toml", "pyproject.toml") if (path := project / name).exists()]
     found = {}
     for path in [file] if file else candidates:
         document = read_toml(path)
@@ -97,9 +94,7 @@ def _find(project: Path, file: Path | None) -> tuple[Path, dict[str, Any]]:
         elif path.name == "wheel-check.toml" and document.keys() != {"tool"}:
             raise UsageError(f"{path}: some keys are inside [tool.wheel-check] and some are not")
     if len(found) > 1:
-        raise UsageError(
-            "both wheel-check.toml and pyproject.toml configure wheel-check", "Keep one of them."
-        )
+        raise UsageError("both wheel-check.toml and pyproject.toml configure wheel-check", "Keep one of them.")
     return next(iter(found.items()), (project, {}))
 
 

@@ -3,10 +3,13 @@
 import logging
 import os
 import signal
+import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from wheel_check import secrets
@@ -21,7 +24,7 @@ _OWN_MODULE = ("upload", "reproduce", "diff", "report", "init")
 def dispatch(name: str, given: dict[str, Any]) -> int:
     secrets.learn_variables(os.environ)
     try:
-        with _interruptible(), _libraries_silenced():
+        with _interruptible(), _libraries_silenced(), _pypa_build_first():
             if name == "explain":
                 return int(import_module("wheel_check.actions.explain").main(given["arguments"]))
             options = Options.parse(given)
@@ -38,12 +41,24 @@ def dispatch(name: str, given: dict[str, Any]) -> int:
 
 
 @contextmanager
+def _pypa_build_first() -> Iterator[None]:
+    """Invoke and `python -m` put the project first on sys.path, where its build.py would hide PyPA's `build`."""
+    before = list(sys.path)
+    sys.path.sort(key=lambda entry: Path(entry, "build.py").exists())
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+
+
+@contextmanager
 def _libraries_silenced() -> Iterator[None]:
-    """nox shows every library's debug log, URLs and all."""
+    """nox shows every library's debug log, URLs and all; and the backend's warnings would bury ours."""
     before = logging.root.manager.disable
     logging.disable()
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):
+            yield
     finally:
         logging.disable(before)
 

@@ -67,9 +67,12 @@ class Folder:
         target.chmod(0o444)
         return Artifact(f"dist/{target.name}", sha256(target), target.stat().st_size)
 
+    def holds(self, artifact: Artifact) -> bool:
+        return (self.path / artifact.path).is_file() and sha256(self.path / artifact.path) == artifact.sha256
+
     def verified(self, artifact: Artifact) -> Path:
         path = self.path / artifact.path
-        if not path.is_file() or sha256(path) != artifact.sha256:
+        if not self.holds(artifact):
             state = "has changed since it was recorded" if path.is_file() else "is missing"
             raise Error(f"{path} {state}", "Run the pipeline again from the build.")
         return path
@@ -108,17 +111,13 @@ def claim(path: Path, *, or_sibling: bool = False) -> Iterator[Folder]:
             if try_lock(descriptor):
                 break
             if not or_sibling:
-                raise UsageError(
-                    f"another run is using {path}", "Wait for it, or give this run its own --out."
-                )
+                raise UsageError(f"another run is using {path}", "Wait for it, or give this run its own --out.")
         folder = Folder(candidate)
         theirs = [name for name in _FOLDERS + _FILES if (candidate / name).exists()]
         if theirs and not folder.has_record:
             raise UsageError(f"{candidate} holds {theirs[0]} but is no run folder", "Choose an empty --out.")
         if not any(candidate.iterdir()):
-            ((candidate.parent if candidate.parent.name == HOME else candidate) / ".gitignore").write_text(
-                "*\n"
-            )
+            ((candidate.parent if candidate.parent.name == HOME else candidate) / ".gitignore").write_text("*\n")
         yield folder
 
 

@@ -1,9 +1,6 @@
 """The Invoke door: `ns = collection()` in tasks.py gives the tasks."""
 
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +17,7 @@ __all__ = ["collection"]
 
 def collection(project: str | os.PathLike[str] = ".") -> Collection:
     """The tasks. `project` is the folder to validate, relative to the one that holds the tasks."""
-    return Collection(
-        *(_CommandTask(command, Path(project)) for command in COMMANDS.values() if command.session)
-    )
+    return Collection(*(_CommandTask(command, Path(project)) for command in COMMANDS.values() if command.session))
 
 
 class _CommandTask(Task[Any]):
@@ -36,9 +31,8 @@ class _CommandTask(Task[Any]):
                 if value not in (None, False):
                     flag = f"--{name.replace('_', '-')}"
                     words.append(flag if value is True else f"{flag}={value}")
-            with _own_modules_first():
-                if status := main([*words, *paths]):
-                    raise Exit(code=status)
+            if status := main([*words, *paths]):
+                raise Exit(code=status)
 
         body.__doc__ = command.help
         body.__name__ = command.session
@@ -57,7 +51,7 @@ class _CommandTask(Task[Any]):
                 names=(option.name, "C") if option.name == "project" else (option.name,),
                 kind=str if option.value else bool,
                 help=option.help,
-                attr_name=option.name.replace("-", "_"),
+                attr_name=option.name.replace("-", "_") if "-" in option.name else None,
             )
             for option in map(OPTIONS.__getitem__, self.command.options)
         ]
@@ -66,21 +60,8 @@ class _CommandTask(Task[Any]):
         return arguments
 
 
-@contextmanager
-def _own_modules_first() -> Iterator[None]:
-    """Invoke puts the tasks' folder first on sys.path, where a build.py would hide PyPA's `build`."""
-    before, theirs = list(sys.path), (_tasks_folder(), _tasks_folder() / "tasks")
-    sys.path.sort(key=lambda entry: Path(entry).absolute() in theirs)
-    try:
-        yield
-    finally:
-        sys.path[:] = before
-
-
 def _tasks_folder() -> Path:
     """Invoke looks upwards for its tasks, but stays in the folder where it was called."""
     here = Path.cwd()
-    holders = (
-        f for f in (here, *here.parents) if (f / "tasks.py").exists() or (f / "tasks/__init__.py").exists()
-    )
+    holders = (f for f in (here, *here.parents) if (f / "tasks.py").exists() or (f / "tasks/__init__.py").exists())
     return next(holders, here)

@@ -17,14 +17,10 @@ _SAME_RUN = "Merge only the folders of one pipeline run."
 def groups(records: Sequence[Record]) -> list[list[int]]:
     """The positions of the records that are about the same build: one variant, for the same Pythons."""
     if len({record.source.commit for record in records if record.source.commit}) > 1:
-        raise Error(
-            f"these results are of different commits: {some(r.source.commit[:7] for r in records)}", _SAME_RUN
-        )
+        raise Error(f"these results are of different commits: {some(r.source.commit[:7] for r in records)}", _SAME_RUN)
     found: dict[tuple[str, ...], list[int]] = {}
     for position, record in enumerate(records):
-        tags = (
-            "-".join(wheel.name.split("-")[-3:-1]) + wheel.name.rpartition("_")[2] for wheel in record.wheels
-        )
+        tags = ("-".join(wheel.name.split("-")[-3:-1]) + wheel.name.rpartition("_")[2] for wheel in record.wheels)
         found.setdefault((record.variant, *sorted(tags)), []).append(position)
     return list(found.values())
 
@@ -41,9 +37,7 @@ def one_build(records: Sequence[Record]) -> Record:
             names = (f"{file.name} ({file.sha256[:12]})" for each in (first, record) for file in each.wheels)
             raise Error(f"these results are for different wheels: {some(names)}", _SAME_RUN)
         if (record.config, record.channel) != (first.config, first.channel):
-            raise Error(
-                f"the results for {first.variant} were made under different configurations", _SAME_RUN
-            )
+            raise Error(f"the results for {first.variant} were made under different configurations", _SAME_RUN)
     merged = _combine(records)
     tested = [record for record in records if record.stage("test").status != "not-run"]
     shards = [record for record in tested if record.shard and record.shard[1] > 1]
@@ -62,9 +56,7 @@ def all_builds(builds: Sequence[Record]) -> Record:
     if len(builds) > 1:
         merged.variant, merged.config = "+".join(dict.fromkeys(build.variant for build in builds)), ""
         for stage in merged.stages:
-            if stage.status == "passed" and any(
-                build.stage(stage.name).status == "not-run" for build in builds
-            ):
+            if stage.status == "passed" and any(build.stage(stage.name).status == "not-run" for build in builds):
                 stage.status = "not-run"
     merged.findings += _never_executed(merged.tests)
     merged.verdict = merged.judge()
@@ -76,11 +68,7 @@ def _combine(records: Sequence[Record]) -> Record:
     merged.shard = None
     merged.stages = [_combine_stage([record.stage(name) for record in records]) for name in STAGES]
     for part in ("wheels", "sdists", "findings", "gpus", "suites", "uploaded"):
-        setattr(
-            merged,
-            part,
-            list({repr(each): each for record in records for each in getattr(record, part)}.values()),
-        )
+        setattr(merged, part, list({repr(each): each for record in records for each in getattr(record, part)}.values()))
     merged.wheels = list({wheel.sha256: wheel for wheel in merged.wheels}.values())
     merged.findings = [finding for finding in merged.findings if finding.rule != rules.NEVER_EXECUTED.id]
     for record in records:
@@ -113,28 +101,18 @@ def _check_shards(shards: Sequence[Record]) -> None:
     numbers = [record.shard for record in shards if record.shard]
     total = numbers[0][1]
     if any(of != total for _, of in numbers):
-        raise Error(
-            f"the shards were split in different ways: {some(f'{i}/{n}' for i, n in numbers)}", _SAME_RUN
-        )
+        raise Error(f"the shards were split in different ways: {some(f'{i}/{n}' for i, n in numbers)}", _SAME_RUN)
     present = {index for index, _ in numbers}
     if len(present) < total:
         absent = (f"{index}/{total}" for index in range(1, total + 1) if index not in present)
-        raise Error(
-            f"a shard of {shards[0].variant} is missing: {some(absent)}", "Run it, or fetch its folder."
-        )
+        raise Error(f"a shard of {shards[0].variant} is missing: {some(absent)}", "Run it, or fetch its folder.")
     once_each = {record.shard: record for record in shards}.values()
-    seen = Counter(
-        key for record in once_each for key in {(t.wheel, t.id) for t in record.tests if "::" in t.id}
-    )
+    seen = Counter(key for record in once_each for key in {(t.wheel, t.id) for t in record.tests if "::" in t.id})
     collections = {tuple(suite.collection for suite in record.suites) for record in shards}
-    has_failed = any(
-        record.stage("test").status == "failed" for record in shards
-    )  # which may cut a collection short
+    has_failed = any(record.stage("test").status == "failed" for record in shards)  # which may cut a collection short
     if not has_failed and (len(collections) > 1 or any(times > 1 for times in seen.values())):
         hint = "Shards need alike runners, and parameters in a fixed order."
-        raise Error(
-            f"the shards of {shards[0].variant} collected different tests, so some may never have run", hint
-        )
+        raise Error(f"the shards of {shards[0].variant} collected different tests, so some may never have run", hint)
 
 
 def _judge_shards(shards: Sequence[Record]) -> Iterator[Finding]:
@@ -150,9 +128,7 @@ def _judge_shards(shards: Sequence[Record]) -> Iterator[Finding]:
 
 def _never_executed(tests: list[TestResult]) -> Iterator[Finding]:
     executed = {test.id for test in tests if test.was_executed}
-    executed |= {
-        name.partition("::")[0] for name in executed
-    }  # one job may skip a whole file that another runs
+    executed |= {name.partition("::")[0] for name in executed}  # one job may skip a whole file that another runs
     if idle := {test.id: test.message or test.outcome for test in tests if test.id not in executed}:
         detail = "\n".join(f"{name}: {reason}" for name, reason in idle.items())
         finding = rules.NEVER_EXECUTED.at(

@@ -23,9 +23,7 @@ def _add(command: Command, project: str) -> None:
         from wheel_check.cli import main
 
         if command.name in UPLOADING and not _named_outright(session):
-            print(
-                f"error: {session.name} uploads, so it runs only as `nox -s {session.name}`", file=sys.stderr
-            )
+            print(f"error: {session.name} uploads, so it runs only as `nox -s {session.name}`", file=sys.stderr)
             raise SystemExit(2)
         # session.error would turn every status into 1.
         if status := main([command.name, f"--project={project}", *session.posargs]):

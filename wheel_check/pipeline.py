@@ -76,8 +76,8 @@ def _recorded(run: Run, name: str) -> Iterator[list[int]]:
     except Interrupted as stop:
         _add(run, name, rules.INTERRUPTED.at(name, str(stop)))
         ending[0] = stop.status
-    except FormatError as error:
-        _add(run, name, archive.unreadable(name, error))
+    except FormatError as fault:
+        _add(run, name, archive.unreadable(name, fault))
     except (Error, OSError) as problem:
         error = blame_runner(problem) if isinstance(problem, OSError) else problem
         _add(run, name, rules.from_error(name, error))
@@ -100,9 +100,7 @@ def _open(options: Options, stages: tuple[str, ...]) -> Iterator[Run]:
     replay = records.load(options.replay) if options.replay else None
     continues = stages[0] != "build" and not options.arguments
     # A run folder that has travelled knows its own variant.
-    earlier = (
-        records.load(options.out) if continues and options.out and Folder(options.out).has_record else replay
-    )
+    earlier = records.load(options.out) if continues and options.out and Folder(options.out).has_record else replay
     variant = choose_variant(variants, options.variant or (earlier.variant if earlier else None))
     path = options.out or default_path(options, variant)
     if continues and not Folder(path).has_record:
@@ -114,9 +112,7 @@ def _open(options: Options, stages: tuple[str, ...]) -> Iterator[Run]:
         raise UsageError(f"the replay would overwrite {path}", "Give it another --out.")
     with ExitStack() as stack:
         folder = stack.enter_context(claim(path, or_sibling=not options.out and not continues))
-        scratch = Path(
-            stack.enter_context(TemporaryDirectory(prefix="wheel-check-", ignore_cleanup_errors=True))
-        )
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="wheel-check-", ignore_cleanup_errors=True)))
         fresh = Record(
             variant=variant,
             channel=options.channel or (replay.channel if replay else "nightly"),
@@ -139,35 +135,38 @@ def _check_files(files: tuple[Path, ...], stages: tuple[str, ...]) -> None:
             raise UsageError(f"{file.name} is neither a wheel nor an sdist")
     if len({file.name for file in files}) < len(set(files)):
         raise UsageError("two of the files have the same name")
-    if (
-        files
-        and not any(file.suffix == ".whl" for file in files)
-        and stages not in (("audit",), ("publish",))
-    ):
+    if files and not any(file.suffix == ".whl" for file in files) and stages not in (("audit",), ("publish",)):
         raise UsageError("an sdist alone can only be audited or rehearsed", "Name a wheel too.")
 
 
 def _record_for(folder: Folder, fresh: Record, options: Options, stages: tuple[str, ...]) -> Record:
     """The folder's record if this run is about its files, or else a fresh one in a cleared folder."""
-    earlier = records.load(folder.path) if folder.has_record else None
     given = list(dict.fromkeys(options.arguments))
-    if earlier and stages[0] != "build":
-        difference = _difference(earlier, fresh, options)
-        recorded = {file.name: file.sha256 for file in earlier.files}
-        if not given and difference:
-            raise UsageError(f"{folder.path} was made {difference}", "Build again, or name the wheel itself.")
-        if not given and not recorded:
-            raise UsageError(f"there is no wheel in {folder.path}", "Its build has not passed.")
-        same_names = {file.name for file in given} == recorded.keys()
-        if not given or (same_names and not difference and all(sha256(f) == recorded[f.name] for f in given)):
-            for file in earlier.files:
-                folder.verified(file)
-            return earlier
+    if folder.has_record and stages[0] != "build":
+        earlier = records.load(folder.path)
+        if not given:
+            return _continued(folder, earlier, _difference(earlier, fresh, options))
+        # Naming the folder's own files continues its record, unless that would be starting over anyway.
+        has_history = any(stage.status != "not-run" for stage in earlier.stages[: STAGES.index(stages[0])])
+        if has_history and not _difference(earlier, fresh, options) and all(map(folder.holds, earlier.files)):
+            named = {file.name: sha256(file) for file in given}
+            if named in ({file.name: file.sha256 for file in files} for files in (earlier.files, earlier.wheels)):
+                return earlier
     folder.reset(fresh, keep=given)
     files = [folder.take(file) for file in given]
     fresh.wheels = [file for file in files if file.name.lower().endswith(".whl")]
     fresh.sdists = [file for file in files if file not in fresh.wheels]
     return fresh
+
+
+def _continued(folder: Folder, record: Record, difference: str) -> Record:
+    if difference:
+        raise UsageError(f"{folder.path} was made {difference}", "Build again, or name the wheel itself.")
+    if not record.files:
+        raise UsageError(f"there is no wheel in {folder.path}", "Its build has not passed.")
+    for file in record.files:
+        folder.verified(file)
+    return record
 
 
 def _difference(earlier: Record, fresh: Record, options: Options) -> str:

@@ -187,19 +187,17 @@ def run(
     assert process.status is not None
     output = log.tail().removeprefix(f"$ {shlex.join(map(str, command))}\n")
     if process.status and ("No space left on device" in output or "Disk quota exceeded" in output):
-        raise RunnerError(
-            f"the disk is full:\n{last_lines(output, 3)}", "Free some space, or use a larger disk."
-        )
+        raise RunnerError(f"the disk is full:\n{last_lines(output, 3)}", "Free some space, or use a larger disk.")
     return Result(process.status, output, stalled)
 
 
-def ask(command: Command, *, stdin: str = "", timeout: float = 60) -> str:
+def ask(command: Command, *, variables: Mapping[str, str] | None = None, timeout: float = 60) -> str:
     """What a quick, read-only command prints; nothing where it is missing or fails."""
     try:
         return subprocess.run(
             command,
-            input=stdin,
-            env=clean_variables(),
+            input="",
+            env=variables or clean_variables(),
             capture_output=True,
             errors="replace",
             timeout=timeout,

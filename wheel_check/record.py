@@ -138,9 +138,7 @@ class Record(Struct):
 
 
 def tally(tests: list[TestResult]) -> str:
-    return ", ".join(
-        f"{number} {outcome}" for outcome, number in Counter(t.outcome for t in tests).most_common()
-    )
+    return ", ".join(f"{number} {outcome}" for outcome, number in Counter(t.outcome for t in tests).most_common())
 
 
 def load(folder: Path) -> Record:
@@ -151,16 +149,12 @@ def load(folder: Path) -> Record:
     try:
         data = path.read_bytes()
         if (found := msgspec.json.decode(data, type=Header).format) != FORMAT:
-            raise UsageError(
-                f"{path} has format {found}; this release reads {FORMAT}", "Upgrade wheel-check."
-            )
+            raise UsageError(f"{path} has format {found}; this release reads {FORMAT}", "Upgrade wheel-check.")
         record = msgspec.json.decode(data, type=Record)
     except OSError as error:
         raise UsageError(f"{folder} is no run folder: report.json: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UsageError(
-            f"{path} is no wheel-check record: {error}", "Remove it, or choose another --out."
-        ) from None
+        raise UsageError(f"{path} is no wheel-check record: {error}", "Remove it, or choose another --out.") from None
     if tuple(stage.name for stage in record.stages) != STAGES:
         raise UsageError(f"{path} does not list the six stages")
     if any(file.path != f"dist/{file.name}" or file.name in ("", ".", "..") for file in record.files):

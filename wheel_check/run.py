@@ -44,9 +44,7 @@ class Run:
     def environments(self) -> "Environments":
         from wheel_check.host.environments import Environments
 
-        return Environments(
-            self.config.environment, self.record, self.replay, self.scratch, self.log("install")
-        )
+        return Environments(self.config.environment, self.record, self.replay, self.scratch, self.log("install"))
 
     @cached_property
     def gpus(self) -> "Gpus":
@@ -69,9 +67,7 @@ class Run:
         if artifact.path not in self.scans:
             audit = self.config.audit
             every_export = bool(audit.require_symbols or audit.forbid_symbols)
-            self.scans[artifact.path] = read_wheel(
-                self.path(artifact), every_export=every_export, meanwhile=meanwhile
-            )
+            self.scans[artifact.path] = read_wheel(self.path(artifact), every_export=every_export, meanwhile=meanwhile)
         return self.scans[artifact.path]
 
     def gpu_needed_by(self, wheel: Wheel | None) -> Vendor | None:

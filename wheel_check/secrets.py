@@ -8,8 +8,7 @@ from urllib.parse import quote, unquote
 MASK = "****"
 _SHORTEST = 6  # masking shorter values, such as "1" or "true", would garble ordinary text
 _SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|(^|_)(KEY|PASS|PAT|AUTH|JWT))(_|$)",
-    re.IGNORECASE,
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|(^|_)(KEY|PASS|PAT|AUTH|JWT))(_|$)", re.IGNORECASE
 )
 _UPLOAD_NAME = re.compile(
     r"TWINE_.*|UV_PUBLISH_.*|ACTIONS_ID_TOKEN_REQUEST_.*|.*_ID_TOKEN|CI_JOB_JWT.*|.*OIDC_TOKEN.*"

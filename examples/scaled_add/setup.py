@@ -17,8 +17,4 @@ else:
 
 # torch's C++ ABI holds within one minor release only.
 major, minor = torch.__version__.split(".")[:2]
-setup(
-    ext_modules=[extension],
-    cmdclass={"build_ext": BuildExtension},
-    install_requires=[f"torch=={major}.{minor}.*"],
-)
+setup(ext_modules=[extension], cmdclass={"build_ext": BuildExtension}, install_requires=[f"torch=={major}.{minor}.*"])

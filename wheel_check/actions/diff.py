@@ -18,9 +18,7 @@ def main(options: Options) -> int:
     except FormatError as error:
         raise Error(f"cannot compare them: {error}") from None
     if options.json:
-        print(
-            json.dumps({"identical": not found, "differences": [each._asdict() for each in found]}, indent=1)
-        )
+        print(json.dumps({"identical": not found, "differences": [each._asdict() for each in found]}, indent=1))
     else:
         lines = [f"{where}: {what}".replace("; ", "\n    ") for where, what in found]
         terminal.write((("", line) for line in lines or ["The files are identical."]), sys.stdout)

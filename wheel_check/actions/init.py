@@ -36,19 +36,11 @@ def main(options: Options) -> int:
     project = Project(options.project)
     if not project.is_buildable:
         raise UsageError(f"{project.path} has no pyproject.toml or setup.py", "Name the project with -C.")
-    top = next(
-        (folder for folder in (project.path, *project.path.parents) if (folder / ".git").exists()), None
-    )
-    _write(
-        project.path / "noxfile.py",
-        _NOXFILE,
-        "add `from wheel_check.nox import register` and `register()` to it",
-    )
+    top = next((folder for folder in (project.path, *project.path.parents) if (folder / ".git").exists()), None)
+    _write(project.path / "noxfile.py", _NOXFILE, "add `from wheel_check.nox import register` and `register()` to it")
     if project.setting("tool", "wheel-check") is None:
         clock = "{commit_time}" if top else "{today}"
-        _write(
-            project.path / "wheel-check.toml", _NIGHTLY.format(clock=clock) + "".join(_torch_tables(project))
-        )
+        _write(project.path / "wheel-check.toml", _NIGHTLY.format(clock=clock) + "".join(_torch_tables(project)))
     top = top or project.path
     _write(
         top / ".github/workflows/wheels.yml",
@@ -71,10 +63,7 @@ def _write(path: Path, text: str, advice: str = "") -> None:
 
 
 def _torch_tables(project: Project) -> Iterator[str]:
-    needs = [
-        *(project.setting("build-system", "requires") or ()),
-        *(project.setting("project", "dependencies") or ()),
-    ]
+    needs = [*(project.setting("build-system", "requires") or ()), *(project.setting("project", "dependencies") or ())]
     setup = project.path / "setup.py"
     uses_torch = any(re.match(r"torch\b(?![-_])", line) for line in needs)
     if not uses_torch and not (setup.exists() and b"import torch" in setup.read_bytes()):

@@ -64,24 +64,20 @@ def check_can_release(config: Config, options: Options) -> None:
     destination_of(config.publish)
     _refuse_partial(options)
     if options.arguments:
-        raise Error(
-            "a wheel that was built elsewhere cannot be uploaded", "Build it through `build.command` instead."
-        )
+        raise Error("a wheel that was built elsewhere cannot be uploaded", "Build it through `build.command` instead.")
 
 
 def _refuse_partial(options: Options) -> None:
     is_shard = options.shard and options.shard[1] > 1
-    for flag, is_given in (
-        ("--no-gpu", options.no_gpu),
-        ("--pytest-args", options.pytest_args),
-        ("--shard", is_shard),
-    ):
+    for flag, is_given in (("--no-gpu", options.no_gpu), ("--pytest-args", options.pytest_args), ("--shard", is_shard)):
         if is_given:
             raise Error(f"refusing to upload: {flag} gives no full pass")
 
 
 def send(jobs: Sequence[Job], options: Options) -> None:
     """Checks the whole set, then sends what the destinations lack."""
+    for _, record in jobs:  # an earlier try's failure says nothing of the wheel
+        record.findings = [finding for finding in record.findings if finding.stage != "upload"]
     with TemporaryDirectory(prefix="wheel-check-") as scratch:
         parcels = _gather(jobs, options)
         copies = {destination: Path(scratch, str(number)) for number, destination in enumerate(parcels)}
@@ -90,11 +86,7 @@ def send(jobs: Sequence[Job], options: Options) -> None:
         lacking = {destination: _lacking(destination, parcel) for destination, parcel in parcels.items()}
         for destination, parcel in parcels.items():
             if names := lacking[destination]:
-                _upload(
-                    [copies[destination] / name for name in names],
-                    destination,
-                    parcel.jobs[0][0].log("upload"),
-                )
+                _upload([copies[destination] / name for name in names], destination, parcel.jobs[0][0].log("upload"))
             for _, record in parcel.jobs:
                 record.uploaded = [file.name for file in record.files]
 
@@ -108,9 +100,7 @@ def _gather(jobs: Sequence[Job], options: Options) -> dict[Destination, _Parcel]
         config = variants.get(record.variant)
         destination = destination_of(config.publish) if config else None
         if (objection := _objection(record, config, options)) or not destination:
-            raise Error(
-                f"refusing to upload {some(file.name for file in record.files) or record.variant}: {objection}"
-            )
+            raise Error(f"refusing to upload {some(file.name for file in record.files) or record.variant}: {objection}")
         parcel = parcels.setdefault(destination, _Parcel())
         parcel.jobs += own
         for file in record.files:
@@ -121,9 +111,6 @@ def _gather(jobs: Sequence[Job], options: Options) -> dict[Destination, _Parcel]
 
 
 def _objection(record: Record, config: Config | None, options: Options) -> str:
-    record.findings = [
-        finding for finding in record.findings if finding.stage != "upload"
-    ]  # an earlier try's
     if (verdict := record.judge()) != "passed":
         errors = [finding.message for finding in record.findings if finding.severity == "error"]
         return f"its verdict is {verdict} ({some(errors, 2) or '; '.join(record.gaps())})"
@@ -151,9 +138,7 @@ def _copy(parcel: _Parcel, target: Path) -> None:
 
 def _lacking(destination: Destination, parcel: _Parcel) -> list[str]:
     files = list(parcel.files.values())
-    findings = list(
-        survey.compare(Index(destination, timeout=min(_PATIENCE, destination.timeout)), files, "stable")
-    )
+    findings = list(survey.compare(Index(destination, timeout=min(_PATIENCE, destination.timeout)), files, "stable"))
     for finding in findings:
         if finding.severity == "error":
             raise Error(f"refusing to upload {finding.where}: {finding.message}", finding.hint)
@@ -165,8 +150,7 @@ def _lacking(destination: Destination, parcel: _Parcel) -> list[str]:
 
 def _upload(files: list[Path], destination: Destination, log: Path) -> None:
     terminal.write(
-        [("", f"[upload] sending {some((f.name for f in files), 20)} to {destination.upload_url}")],
-        sys.stderr,
+        [("", f"[upload] sending {some((f.name for f in files), 20)} to {destination.upload_url}")], sys.stderr
     )
     result = twine.send(files, destination, os.environ, log)
     hint = "Some files may have arrived. Run `wheel-check upload` again to finish the set."

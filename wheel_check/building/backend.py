@@ -8,6 +8,7 @@ import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Literal
 
 import build
 
@@ -28,8 +29,8 @@ _BUILD_FOLDER_SETTING = {"mesonpy": "build-dir", "scikit_build_core.build": "bui
 
 
 class BuildFailed(Exception):
-    def __init__(self, step: str, status: int, path: str) -> None:
-        self.step, self.status, self.path = step, status, path
+    def __init__(self, step: str, status: int) -> None:
+        self.step, self.status = step, status
 
 
 class Builder:
@@ -40,6 +41,8 @@ class Builder:
         self.wanted: Identity | None = None
         self._environment: Environment | None = None
         self._held = ExitStack()
+        self.made_binaries = False
+        self.sites = (python.site_packages(shop / "env"), shop / "env/host-packages")
         for folder in ("tmp", "out"):
             (shop / folder).mkdir()
         self.variables = process.clean_variables() | {
@@ -74,13 +77,9 @@ class Builder:
             for command in [before] if isinstance(before, str) and before else before:
                 self._call(["sh", "-ec", command], step="build.before")
             if not self.settings.command:
-                kinds: list[build.Distribution] = ["sdist", "wheel"] if self.settings.sdist else ["wheel"]
+                kinds: list[Literal["sdist", "wheel"]] = ["sdist", "wheel"] if self.settings.sdist else ["wheel"]
                 with _backend_errors():
-                    more = {
-                        r
-                        for kind in kinds
-                        for r in self._backend().get_requires_for_build(kind, self._options())
-                    }
+                    more = {r for kind in kinds for r in self._backend().get_requires_for_build(kind, self._options())}
                 if not all(map(self._has, more)):
                     self._provide([*wanted, *sorted(more)])
             self._choose_identity()
@@ -91,8 +90,7 @@ class Builder:
         out = self.shop / "out"
         if self.settings.command:
             self._call(
-                ["sh", "-ec", self.settings.command.replace("{out}", shlex.quote(str(out)))],
-                step="build.command",
+                ["sh", "-ec", self.settings.command.replace("{out}", shlex.quote(str(out)))], step="build.command"
             )
         else:
             with _backend_errors():
@@ -111,9 +109,7 @@ class Builder:
         record = self.run.record
         if not self.settings.isolation:
             if absent := [line for line in wanted if not self._has(line)]:
-                raise UsageError(
-                    f"with build.isolation = false, {self.python.executable} needs {', '.join(absent)}"
-                )
+                raise UsageError(f"with build.isolation = false, {self.python.executable} needs {', '.join(absent)}")
             torch = host_packages.installed(self.python, "torch")
             record.torch = torch.version if torch and "torch" in map(name_of, wanted) else ""
             return
@@ -121,13 +117,9 @@ class Builder:
         self._held.close()
         # A torch that the wheel itself would not accept is of no use to build with.
         runtime = [
-            line
-            for line in self.run.project.setting("project", "dependencies") or ()
-            if name_of(line) == "torch"
+            line for line in self.run.project.setting("project", "dependencies") or () if name_of(line) == "torch"
         ]
-        kept = self._held.enter_context(
-            self.run.environments.open("build", self.python, wanted, also=runtime)
-        )
+        kept = self._held.enter_context(self.run.environments.open("build", self.python, wanted, also=runtime))
         self.run.environments.note("build", kept)
         if "smoke" in self.run.stages and (vendor := self.run.gpu_to_use(None)):
             self.run.gpus.check(vendor, kept)
@@ -143,9 +135,7 @@ class Builder:
         if self._environment:
             version = "" if requirement.extras else self._environment.version_of(name_of(line))
         else:
-            version = (
-                found.version if (found := host_packages.installed(self.python, requirement.name)) else ""
-            )
+            version = found.version if (found := host_packages.installed(self.python, requirement.name)) else ""
         return version[:1].isdigit() and host_packages.accepts(requirement, version)
 
     def _choose_identity(self) -> None:
@@ -162,10 +152,7 @@ class Builder:
             self.own = Identity(metadata.name, metadata.version)
         if self.own:
             self.wanted = nightly(settings, self.own, self.run.record)
-            self.variables |= {
-                "WHEEL_CHECK_NAME": self.wanted.name,
-                "WHEEL_CHECK_VERSION": self.wanted.version,
-            }
+            self.variables |= {"WHEEL_CHECK_NAME": self.wanted.name, "WHEEL_CHECK_VERSION": self.wanted.version}
             self._set_configured_variables()
 
     def _set_configured_variables(self) -> None:
@@ -199,7 +186,7 @@ class Builder:
         variables = {**self.variables, **(extra_environ or {})}
         result = process.run(cmd, self.run.log("build"), variables=variables, cwd=Path(cwd or self.tree))
         if result.status:
-            raise BuildFailed(step, result.status, variables["PATH"])
+            raise BuildFailed(step, result.status)
 
 
 @contextmanager
@@ -209,8 +196,6 @@ def _backend_errors() -> Iterator[None]:
     except build.BuildBackendException as wrapper:
         if isinstance(wrapper.exception, (BuildFailed, Error, OSError)):
             raise wrapper.exception from None
-        raise Error(
-            f"the build backend failed: {wrapper}", "Check [build-system] in pyproject.toml."
-        ) from None
+        raise Error(f"the build backend failed: {wrapper}", "Check [build-system] in pyproject.toml.") from None
     except build.BuildException as error:
         raise UsageError(str(error)) from None

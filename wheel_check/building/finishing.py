@@ -9,7 +9,8 @@ from wheel_check.building.backend import Builder
 from wheel_check.building.binaries import blank_nvcc_names, set_search_path
 from wheel_check.building.epoch import epoch_of
 from wheel_check.findings import Finding
-from wheel_check.formats.elf import read_elf_file
+from wheel_check.formats.elf import Elf, read_elf_file
+from wheel_check.formats.loader import Unresolved
 from wheel_check.formats.metadata import Metadata, with_identity
 from wheel_check.formats.repack import Content, extract, repack
 from wheel_check.formats.sdist import read_sdist, repack_sdist
@@ -44,20 +45,23 @@ def _wheel(run: Run, builder: Builder, file: Path) -> Iterator[Finding]:
         yield from faults
         return
     built, wanted = _identities(run, builder, wheel.metadata)
+    builder.made_binaries |= bool(wheel.binaries)
     changes = _without_build_traces(run, builder, wheel)
     name, stem = file.name, ""
     if wanted != built:
-        changes[f"{wheel.dist_info}/METADATA"] = with_identity(
-            wheel.texts["METADATA"], wanted.name, wanted.version
-        )
+        changes[f"{wheel.dist_info}/METADATA"] = with_identity(wheel.texts["METADATA"], wanted.name, wanted.version)
         name, stem = f"{wanted.stem}-{file.name.split('-', 2)[2]}", wanted.stem
     repack(file, run.folder.dist / name, epoch=epoch_of(run), changes=changes, stem=stem)
     run.record.wheels.append(run.folder.admit(run.folder.dist / name))
     if linux_platforms(wheel) and wheel.binaries:
         needs = Needs(wheel, run.config)
-        _keep_for_grafting(
-            run, builder.shop, wheel, [n.library for n in needs.unmet if not needs.supplier(n)]
-        )
+        wanted_libraries = [need.library for need in needs.unmet if not _is_supplied(builder, needs, need)]
+        _keep_for_grafting(run, builder.shop, wheel, wanted_libraries)
+
+
+def _is_supplied(builder: Builder, needs: Needs, need: Unresolved) -> bool:
+    is_in_dependency = any((site / f / need.library).exists() for site in builder.sites for f in need.searched)
+    return bool(needs.supplier(need, by_folder=is_in_dependency))
 
 
 def _without_build_traces(run: Run, builder: Builder, wheel: Wheel) -> dict[str, Content]:
@@ -66,7 +70,7 @@ def _without_build_traces(run: Run, builder: Builder, wheel: Wheel) -> dict[str,
         for number, member in enumerate(source.members):
             if not (elf := wheel.binaries.get(member.name)) or elf.damage:
                 continue
-            entries = _portable_entries(builder, member.name, elf.search_path)
+            entries = _portable_entries(builder, member.name, elf)
             if entries != elf.search_path or elf.fatbins:
                 file = extract(source, member, builder.shop / "tmp" / f"binary-{number}")
                 if (elf.fatbins and blank_nvcc_names(file, elf)) or entries != elf.search_path:
@@ -76,18 +80,18 @@ def _without_build_traces(run: Run, builder: Builder, wheel: Wheel) -> dict[str,
     return changes
 
 
-def _portable_entries(builder: Builder, member: str, entries: list[str]) -> list[str]:
+def _portable_entries(builder: Builder, member: str, elf: Elf) -> list[str]:
     """An entry into the build's site-packages becomes relative; any other into the workshop goes."""
-    sites = (builder.python.site_packages(builder.shop / "env"), builder.shop / "env/host-packages")
-    portable = []
+    # pyenv's and GitHub's Pythons add their own lib folder to every extension, where it is rarely needed.
+    pythons_own = Path(builder.python.stdlib).parent
+    is_superfluous = not any((pythons_own / library).exists() for library in elf.needed)
+    portable, entries = [], elf.search_path
     for entry in entries:
         path = Path(posixpath.normpath(entry))
-        if site := next(filter(path.is_relative_to, sites), None):
+        if site := next(filter(path.is_relative_to, builder.sites), None):
             origin = posixpath.dirname(installed_path(member))
-            portable.append(
-                "$ORIGIN/" + posixpath.relpath(f"/a/b/c/d/{path.relative_to(site)}", f"/a/b/c/d/{origin}")
-            )
-        elif not path.is_relative_to(builder.shop):
+            portable.append("$ORIGIN/" + posixpath.relpath(f"/a/b/c/d/{path.relative_to(site)}", f"/a/b/c/d/{origin}"))
+        elif not path.is_relative_to(builder.shop) and not (path == pythons_own and is_superfluous):
             portable.append(entry)
     return entries if portable == entries else list(dict.fromkeys(portable))
 
@@ -100,11 +104,7 @@ def _keep_for_grafting(run: Run, shop: Path, wheel: Wheel, wanted: list[str]) ->
     candidates = sorted(shop.rglob("*.so*"), key=lambda file: (str(file.parent) in linked_against, file))
     by_name = {file.name: file for file in candidates if file.is_file()}
     for name in wanted:
-        if (
-            name in by_name
-            and not (run.folder.graft / name).exists()
-            and (elf := read_elf_file(by_name[name]))
-        ):
+        if name in by_name and not (run.folder.graft / name).exists() and (elf := read_elf_file(by_name[name])):
             run.folder.graft.mkdir(exist_ok=True)
             shutil.copyfile(by_name[name], run.folder.graft / name)
             wanted += elf.needed
@@ -116,13 +116,9 @@ def _sdist(run: Run, builder: Builder, file: Path) -> Iterator[Finding]:
     built, wanted = _identities(run, builder, Metadata(info))
     changes = {}
     if wanted != builder.own and (builder.own or wanted != built):
-        pyproject = pyproject_for(
-            sdist.texts.get(f"{sdist.top}/pyproject.toml", b""), builder.own or built, wanted
-        )
+        pyproject = pyproject_for(sdist.texts.get(f"{sdist.top}/pyproject.toml", b""), builder.own or built, wanted)
         if pyproject is None:
-            yield rules.SDIST_LEFT_OUT.at(
-                file.name, f"it cannot be made to build as {wanted.name} {wanted.version}"
-            )
+            yield rules.SDIST_LEFT_OUT.at(file.name, f"it cannot be made to build as {wanted.name} {wanted.version}")
             return
         changes = {"PKG-INFO": with_identity(info, wanted.name, wanted.version), "pyproject.toml": pyproject}
     target = run.folder.dist / f"{wanted.stem}.tar.gz"

@@ -39,25 +39,16 @@ def _expected_metadata(run: Run, tree: Path) -> Metadata | None:
 
 def _prepare(run: Run, python: Python, metadata: Metadata) -> None:
     with suppress(Error, OSError):  # the stage itself will meet the fault again, and report it
-        for purpose, more in (
-            ("smoke", []),
-            ("test", test_requirements(run.config.test, run.project, metadata)),
-        ):
+        for purpose, more in (("smoke", []), ("test", test_requirements(run.config.test, run.project, metadata))):
             wanted = dependencies(metadata, python, more, [metadata.name])
             with run.environments.open(purpose, python, wanted, without=[metadata.name]) as environment:
                 # Importing writes the bytecode of just the modules that will be needed.
                 site = environment.site_packages
                 cold = [
-                    n
-                    for n in ("torch", "pytest")
-                    if (site / n).is_dir() and not (site / n / "__pycache__").exists()
+                    n for n in ("torch", "pytest") if (site / n).is_dir() and not (site / n / "__pycache__").exists()
                 ]
                 if cold:
-                    command = [environment.executable, "-c", f"import {', '.join(cold)}"]
+                    command: process.Command = [environment.executable, "-c", f"import {', '.join(cold)}"]
                     process.run(
-                        command,
-                        run.log("install"),
-                        variables=environment.variables(),
-                        cwd=run.scratch,
-                        patience=60,
+                        command, run.log("install"), variables=environment.variables(), cwd=run.scratch, patience=60
                     )

@@ -35,9 +35,8 @@ class Graft:
     def run(self) -> tuple[list[str], dict[str, Content]]:
         """The platform tags that were earned, and the members that are new or changed."""
         variables = {k: v for k, v in process.tool_variables().items() if not k.startswith("AUDITWHEEL_")}
-        search = [*self.library_path, variables.get("LD_LIBRARY_PATH", "")]
         variables |= {
-            "AUDITWHEEL_LD_LIBRARY_PATH": os.pathsep.join(filter(None, search)),
+            "AUDITWHEEL_LD_LIBRARY_PATH": os.pathsep.join(self.library_path),
             "SOURCE_DATE_EPOCH": str(self.epoch),
             "PYTHONHASHSEED": "0",
             "TMPDIR": str(self.folder),
@@ -63,10 +62,7 @@ class Graft:
         """
         plain = [f"linux_{self.cpu}"]
         target = self.folder / name_with_platforms(self.wheel.path.name, plain)
-        texts = {
-            "WHEEL": with_platforms(self.wheel.texts["WHEEL"], plain),
-            "METADATA": self.wheel.texts["METADATA"],
-        }
+        texts = {"WHEEL": with_platforms(self.wheel.texts["WHEEL"], plain), "METADATA": self.wheel.texts["METADATA"]}
         texts["RECORD"] = "".join(f'"{name}",,\n' for name in self.binaries).encode()
         with Archive(self.wheel.path) as source, target.open("wb") as file, pool(1) as threads:
             writer = Writer(file, self.epoch, threads)
@@ -95,10 +91,7 @@ class Graft:
 
     def _restore_search_path(self, name: str, file: Path) -> None:
         """auditwheel drops entries that leave the wheel, though they lead to a dependency such as torch."""
-        if (before := self.wheel.binaries.get(name)) and (after := read_elf_file(file)):
-            if lost := [
-                entry for entry in before.search_path if is_relative(entry) and entry not in after.search_path
-            ]:
-                set_search_path(
-                    file, after.search_path + lost, is_runpath=after.runpath is not None, log=self.log
-                )
+        if not (before := self.wheel.binaries.get(name)) or not (after := read_elf_file(file)):
+            return
+        if lost := [entry for entry in before.search_path if is_relative(entry) and entry not in after.search_path]:
+            set_search_path(file, after.search_path + lost, is_runpath=after.runpath is not None, log=self.log)

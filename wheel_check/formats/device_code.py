@@ -3,11 +3,11 @@
 import mmap
 import re
 import struct
+import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
-from zlib_ng import zlib_ng
 
 from wheel_check.errors import FormatError
 from wheel_check.formats.archs import Vendor
@@ -55,9 +55,7 @@ def read_bundles(data: Buffer, start: int, end: int) -> list[Fatbin]:
     return _read_all(_bundle, data, start, end)
 
 
-def _read_all(
-    read_one: Callable[[Buffer, int, int], Fatbin], data: Buffer, start: int, end: int
-) -> list[Fatbin]:
+def _read_all(read_one: Callable[[Buffer, int, int], Fatbin], data: Buffer, start: int, end: int) -> list[Fatbin]:
     if end > len(data):
         raise FormatError("the section of device code reaches past the end of the file")
     found = []
@@ -85,13 +83,9 @@ def _fatbin(data: Buffer, start: int, limit: int) -> Fatbin:
         unpacked = struct.unpack_from("<Q", data, position + 56)[0] if is_packed else payload
         if kind in _KINDS:
             name = f"{_KINDS[kind]}_{arch}{'a' if flags & _SUFFIX_A else 'f' if flags & _SUFFIX_F else ''}"
-            images.append(
-                _Image(name, position + header, compressed if is_packed else payload, unpacked, flags)
-            )
+            images.append(_Image(name, position + header, compressed if is_packed else payload, unpacked, flags))
         position += header + payload
-    has_kernels = any(image.unpacked > _SMALL for image in images) or any(
-        _has_kernel(data, i) for i in images
-    )
+    has_kernels = any(image.unpacked > _SMALL for image in images) or any(_has_kernel(data, i) for i in images)
     return Fatbin("cuda", start, end - start, tuple(image.name for image in images), has_kernels)
 
 
@@ -158,6 +152,6 @@ def _unzstd(packed: bytes, length: int) -> bytes:
 
 def _unzlib(packed: bytes) -> bytes:
     try:
-        return zlib_ng.decompressobj().decompress(packed, _BUNDLE_HEAD)
-    except zlib_ng.error as error:
+        return zlib.decompressobj().decompress(packed, _BUNDLE_HEAD)
+    except zlib.error as error:
         raise FormatError(f"cannot be unpacked ({error})") from None

@@ -174,9 +174,7 @@ class _Reader:
         if names_index < len(rows):
             start, length = rows[names_index][4:6]
             names = self.data[start : start + min(length, 1 << 22)]
-            self.elf.sections = [
-                Section(_string(names, r[0], 200), r[1], bool(r[2] & 2), r[4], r[5]) for r in rows
-            ]
+            self.elf.sections = [Section(_string(names, r[0], 200), r[1], bool(r[2] & 2), r[4], r[5]) for r in rows]
 
     def check_loads(self) -> None:
         if not self.loads:
@@ -220,9 +218,7 @@ class _Reader:
         if _VERNEED in tags:
             self.read_versions(self.offset_of(tags[_VERNEED], "version table"), tags.get(_VERNEEDNUM, 0))
         if _SYMTAB in tags:
-            self.read_symbols(
-                self.offset_of(tags[_SYMTAB], "symbol table"), self.symbol_count(tags), every_export
-            )
+            self.read_symbols(self.offset_of(tags[_SYMTAB], "symbol table"), self.symbol_count(tags), every_export)
 
     def name(self, index: int) -> str:
         if index >= len(self.strings):

@@ -43,9 +43,7 @@ def folder_of(member: str, entry: str) -> str:
 
 def follow(binaries: dict[str, Elf], *, inherit_runpath: bool = False) -> Linkage:
     """Load each entry point, in a process of its own. musl passes RUNPATH on, as glibc does RPATH."""
-    by_path = {
-        posixpath.relpath(posixpath.join(_SITE, installed_path(name)), _SITE): name for name in binaries
-    }
+    by_path = {posixpath.relpath(posixpath.join(_SITE, installed_path(name)), _SITE): name for name in binaries}
     folders = {n: [folder_of(n, e) for e in elf.search_path if is_relative(e)] for n, elf in binaries.items()}
     needed_names = {library for elf in binaries.values() for library in elf.needed}
     linkage, visited, missing = Linkage(), set[str](), dict[tuple[str, str], Unresolved]()

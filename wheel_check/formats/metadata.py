@@ -36,7 +36,7 @@ class Metadata:
 
     @cached_property
     def optional(self) -> set[str]:
-        return {canonicalize_name(r.name) for r in self.requirements} - self.required
+        return {str(canonicalize_name(r.name)) for r in self.requirements} - self.required
 
 
 def with_identity(data: bytes, name: str, version: str) -> bytes:

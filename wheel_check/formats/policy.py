@@ -9,11 +9,7 @@ from typing import Any, NamedTuple
 
 from wheel_check.formats.elf import Elf
 
-_LEGACY = {
-    "manylinux1": "manylinux_2_5",
-    "manylinux2010": "manylinux_2_12",
-    "manylinux2014": "manylinux_2_17",
-}
+_LEGACY = {"manylinux1": "manylinux_2_5", "manylinux2010": "manylinux_2_12", "manylinux2014": "manylinux_2_17"}
 _LOADER = re.compile(r"ld-linux.*|ld64\.so\.\d|ld-musl-.*")
 _MUSL = re.compile(r"libc\.musl-.*|libc\.so|ld-musl-.*")
 
@@ -29,10 +25,7 @@ class Platform(NamedTuple):
     @property
     def tags(self) -> list[str]:
         """The tag, and its older spelling where there is one."""
-        return [
-            str(self),
-            *(f"{old}_{self.cpu}" for old, new in _LEGACY.items() if f"{new}_{self.cpu}" == str(self)),
-        ]
+        return [str(self), *(f"{old}_{self.cpu}" for old, new in _LEGACY.items() if f"{new}_{self.cpu}" == str(self))]
 
     def provides(self, library: str) -> bool:
         if _LOADER.fullmatch(library) or (self.family != "manylinux" and _MUSL.fullmatch(library)):
@@ -57,17 +50,13 @@ class Platform(NamedTuple):
     def _policy(self) -> Any:
         """Between two policies the newer one holds, so that a finding is never a guess."""
         policies = _policies("musllinux" if self.family == "musllinux" else "manylinux")
-        return next(
-            (p for version, p in policies if self.version and version >= self.version), policies[-1][1]
-        )
+        return next((p for version, p in policies if self.version and version >= self.version), policies[-1][1])
 
 
 def parse_platform(tag: str, cpu: str = "") -> Platform | None:
     """`cpu` completes a tag that was written without one."""
     start, _, rest = tag.partition("_")
-    found = re.fullmatch(
-        r"(manylinux|musllinux|linux)((?:_\d+_\d+)?)_?(\w*)", f"{_LEGACY.get(start, start)}_{rest}"
-    )
+    found = re.fullmatch(r"(manylinux|musllinux|linux)((?:_\d+_\d+)?)_?(\w*)", f"{_LEGACY.get(start, start)}_{rest}")
     if not found or (found[1] == "linux") == bool(found[2]):
         return None
     return Platform(found[1], numbers(found[2]), found[3] or cpu)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from wheel_check.errors import FormatError
-from wheel_check.formats.wheel import dist_info_of, record_hash, record_rows
+from wheel_check.formats.wheel import HASHES, dist_info_of, record_hash, record_rows
 from wheel_check.formats.zip import Archive, Member
 from wheel_check.formats.zip_writer import Writer
 from wheel_check.threads import pool
@@ -19,7 +19,7 @@ Content = bytes | Path
 def repack(source: Path, target: Path, *, epoch: int, changes: Mapping[str, Content], stem: str = "") -> None:
     """`changes` replaces or adds members. `stem` renames NAME-VERSION.dist-info and .data.
 
-    RECORD keeps what it said of every other member, right or wrong: repacking hides nothing from the audit.
+    Where RECORD was wrong about a member it stays wrong: repacking hides nothing from the audit.
     """
     target.unlink(missing_ok=True)
     with Archive(source) as archive, target.open("wb") as file, pool() as threads:
@@ -44,13 +44,13 @@ def repack(source: Path, target: Path, *, epoch: int, changes: Mapping[str, Cont
         for name in sorted({*members, *changes} - {record}, key=in_order):
             if name in changes:
                 mode = members[name].mode if name in members else 0o755 if _is_program(changes[name]) else 0
-                rows[name] = _add(writer, renamed(name), mode, changes[name])
+                row = _add(writer, renamed(name), mode, changes[name])
+                if name not in members or _was_listed_truly(archive, members[name], rows.get(name, [])):
+                    rows[name] = row
             elif not members[name].is_folder:
                 writer.copy(archive, members[name], renamed(name))
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(
-            [renamed(n), *rows[n]] for n in sorted(rows, key=in_order)
-        )
+        csv.writer(text, lineterminator="\n").writerows([renamed(n), *rows[n]] for n in sorted(rows, key=in_order))
         _add(writer, renamed(record), 0, text.getvalue().encode())
         writer.finish()
 
@@ -71,6 +71,15 @@ def with_platforms(wheel_file: bytes, platforms: list[str]) -> bytes:
 
 def name_with_platforms(name: str, platforms: list[str]) -> str:
     return f"{name.rpartition('-')[0]}-{'.'.join(sorted(platforms))}.whl"
+
+
+def _was_listed_truly(archive: Archive, member: Member, row: list[str]) -> bool:
+    if not row or (algorithm := row[0].partition("=")[0]) not in HASHES:
+        return False
+    digest = hashlib.new(algorithm)
+    for chunk in archive.chunks(member):
+        digest.update(chunk)
+    return row[0].rstrip("=") == record_hash(algorithm, digest.digest())
 
 
 def _is_program(content: Content) -> bool:

@@ -50,9 +50,7 @@ def read_sdist(path: Path) -> Sdist:
             name = posixpath.normpath(member.name)
             sdist.names.append(name)
             if len(sdist.names) > limits.MOST_MEMBERS or member.offset_data + member.size > most:
-                raise LimitError(
-                    f"it is past the limit of {limits.MOST_MEMBERS} members or {size(most)} unpacked"
-                )
+                raise LimitError(f"it is past the limit of {limits.MOST_MEMBERS} members or {size(most)} unpacked")
             if member.issparse():
                 sdist.sparse.append(name)
             is_text = name.partition("/")[2] in ("PKG-INFO", "pyproject.toml") and member.isfile()
@@ -65,9 +63,7 @@ def hashes_of(path: Path) -> dict[str, str]:
     """Each file's sha256, by its path below the top folder."""
     with _opened(path) as archive:
         files = ((member.name, archive.extractfile(member)) for member in archive if member.isfile())
-        return {
-            name.partition("/")[2]: hashlib.sha256(file.read()).hexdigest() for name, file in files if file
-        }
+        return {name.partition("/")[2]: hashlib.sha256(file.read()).hexdigest() for name, file in files if file}
 
 
 def repack_sdist(source: Path, target: Path, *, epoch: int, changes: Mapping[str, bytes]) -> None:

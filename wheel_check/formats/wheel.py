@@ -94,9 +94,7 @@ class Wheel:
 
     @property
     def vendors(self) -> set[Vendor]:
-        return {
-            fatbin.vendor for elf in self.binaries.values() for fatbin in elf.fatbins if fatbin.has_kernels
-        }
+        return {fatbin.vendor for elf in self.binaries.values() for fatbin in elf.fatbins if fatbin.has_kernels}
 
 
 def installed_path(member: str) -> str:
@@ -110,9 +108,7 @@ def installed_path(member: str) -> str:
 
 
 def dist_info_of(names: list[str], file_name: str) -> str:
-    folders = {
-        top for name in names if (top := name.partition("/")[0]).endswith(".dist-info") and "/" in name
-    }
+    folders = {top for name in names if (top := name.partition("/")[0]).endswith(".dist-info") and "/" in name}
     expected = "-".join(file_name.split("-")[:2]) + ".dist-info"
     return expected if expected in folders else min(folders, default="")
 
@@ -191,8 +187,6 @@ def _inspect(wheel: Wheel, member: Member, chunks: Iterator[bytes], every_export
                 wheel.binaries[member.name] = read_elf(data, every_export=every_export)
     elif first.startswith(_OTHER_SYSTEMS):
         wheel.has_other_systems = True
-    elif member.name.endswith(".py") and (
-        b"ctypes" in first or b"load_library" in first or b"dlopen" in first
-    ):
+    elif member.name.endswith(".py") and (b"ctypes" in first or b"load_library" in first or b"dlopen" in first):
         wheel.named_in_loaders.update(word.decode() for word in _LIBRARY_WORD.findall(first))
     return chunks

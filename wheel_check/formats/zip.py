@@ -105,7 +105,7 @@ class Archive:
                 while not inflater.eof and (chunk := inflater.decompress(packed, _CHUNK)):
                     yield chunk
                     packed = inflater.unconsumed_tail
-        except zlib_ng.error as error:
+        except zlib_ng.error as error:  # type: ignore[misc]  # its stub has the wrong type
             raise FormatError(f"its compressed data is corrupt ({error})") from None
 
     def _at(self, offset: int, length: int) -> bytes:
@@ -179,9 +179,7 @@ class Archive:
             wide = list(struct.unpack_from(f"<{len(extra) // 8}Q", extra))
             if len(wide) < (unpacked, packed, header).count(IN_ZIP64):
                 raise FormatError(f"{name}: its ZIP64 field is missing or too short")
-            unpacked, packed, header = (
-                wide.pop(0) if v == IN_ZIP64 else v for v in (unpacked, packed, header)
-            )
+            unpacked, packed, header = (wide.pop(0) if v == IN_ZIP64 else v for v in (unpacked, packed, header))
         if lengths[2]:
             self.irregular.append((name, "its directory entry has a comment"))
         if not _is_clean_name(raw_name):
@@ -193,9 +191,7 @@ class Archive:
         header = self._at(member.header, LOCAL.size + len(name))
         magic, _, flags, _, _, _, _, packed, unpacked, name_length, extra_length = LOCAL.unpack_from(header)
         if magic != b"PK\3\4" or name_length != len(name) or header[LOCAL.size :] != name:
-            raise FormatError(
-                f"{member.name}: the directory and the local header disagree on its name or place"
-            )
+            raise FormatError(f"{member.name}: the directory and the local header disagree on its name or place")
         member.data = member.header + len(header) + extra_length
         member.flags |= flags & _DATA_DESCRIPTOR
         faults = []

@@ -11,18 +11,7 @@ from typing import BinaryIO
 
 from zlib_ng import zlib_ng
 
-from wheel_check.formats.zip import (
-    CENTRAL,
-    DEFLATED,
-    END,
-    END64,
-    IN_ZIP64,
-    LOCAL,
-    LOCATOR,
-    STORED,
-    Archive,
-    Member,
-)
+from wheel_check.formats.zip import CENTRAL, DEFLATED, END, END64, IN_ZIP64, LOCAL, LOCATOR, STORED, Archive, Member
 
 _LEVEL = 7  # the lowest at which zlib-ng stays within 1% of zlib's default on CUDA libraries
 _BLOCK = 2 << 20  # fixed, so that the number of cores cannot show in the output
@@ -70,18 +59,14 @@ class Writer:
         self._file.writelines(map(self._central_header, self._members))
         end, count = self._file.tell(), len(self._members)
         if count >= 0xFFFF or end >= IN_ZIP64:
-            self._file.write(
-                END64.pack(b"PK\6\6", END64.size - 12, 45, 45, 0, 0, count, count, end - start, start)
-            )
+            self._file.write(END64.pack(b"PK\6\6", END64.size - 12, 45, 45, 0, 0, count, count, end - start, start))
             self._file.write(LOCATOR.pack(b"PK\6\7", 0, end, 1))
         count = min(count, 0xFFFF)
         self._file.write(END.pack(b"PK\5\6", 0, 0, count, count, end - start, min(start, IN_ZIP64), 0))
 
     def _begin(self, name: str, mode: int, method: int, size: int) -> Member:
         mode = stat.S_IFREG | (0o755 if mode & stat.S_IXUSR else 0o644)
-        self._members.append(
-            Member(name, 0 if name.isascii() else _UTF8, method, 0, 0, size, mode, self._file.tell())
-        )
+        self._members.append(Member(name, 0 if name.isascii() else _UTF8, method, 0, 0, size, mode, self._file.tell()))
         return self._members[-1]
 
     def _deflate(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -108,9 +93,7 @@ class Writer:
 
     def _central_header(self, member: Member) -> bytes:
         is_wide = max(member.size, member.header) >= _NEAR_LIMIT
-        fields, tail = self._shared_fields(
-            member, [member.size, member.packed, member.header] if is_wide else []
-        )
+        fields, tail = self._shared_fields(member, [member.size, member.packed, member.header] if is_wide else [])
         place = IN_ZIP64 if is_wide else member.header
         return CENTRAL.pack(b"PK\1\2", _UNIX | fields[0], *fields, 0, 0, 0, member.mode << 16, place) + tail
 

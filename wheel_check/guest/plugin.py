@@ -35,9 +35,7 @@ class _InstalledFirst:
     """Whatever is on sys.path, the wheel's top-level names come from the wheel."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return (
-            PathFinder.find_spec(name, [_orders["site"]]) if name in _orders["roots"] and not path else None
-        )
+        return PathFinder.find_spec(name, [_orders["site"]]) if name in _orders["roots"] and "." not in name else None
 
 
 sys.meta_path.insert(0, _InstalledFirst())

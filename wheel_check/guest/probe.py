@@ -113,12 +113,7 @@ class Probe:
         watch.take_stock()
         watch.look_for_harm(self.steps[self.current]["target"])
         self.tell(
-            self.current,
-            done=True,
-            libraries=watch.libraries,
-            failures=watch.failures,
-            harms=watch.harms,
-            **facts,
+            self.current, done=True, libraries=watch.libraries, failures=watch.failures, harms=watch.harms, **facts
         )
 
     def do_import(self, step: Step) -> dict[str, Any]:
@@ -172,15 +167,9 @@ class Probe:
         overloads = [overload] if overload else getattr(getattr(torch.ops, namespace), name).overloads()
         device = self.plan["device"]
         keys = [kind + device for kind in ("", "Sparse", "SparseCsr", "Quantized")]
-        keys += [
-            "CompositeImplicitAutograd",
-            "CompositeExplicitAutograd",
-            "CompositeExplicitAutogradNonFunctional",
-        ]
+        keys += ["CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"]
         names = [f"{namespace}::{name}.{each}".removesuffix(".default") for each in overloads]
-        if not any(
-            torch._C._dispatch_has_kernel_for_dispatch_key(each, key) for each in names for key in keys
-        ):
+        if not any(torch._C._dispatch_has_kernel_for_dispatch_key(each, key) for each in names for key in keys):
             raise LookupError(f"it is registered, but has no {device} kernel")
 
     def do_script(self, step: Step) -> None:

@@ -47,11 +47,7 @@ class Runtime:
         self.call("DeviceGetName", model, len(model), device)
         free, total = c_size_t(), c_size_t()
         self.call(self.memory_call, byref(free), byref(total))
-        facts = {
-            "model": model.value.decode(errors="replace"),
-            "free_memory": free.value,
-            "total_memory": total.value,
-        }
+        facts = {"model": model.value.decode(errors="replace"), "free_memory": free.value, "total_memory": total.value}
         return {**facts, **self.identify(device)}
 
     def devices_in_use(self) -> list[int]:
@@ -164,9 +160,7 @@ class Hip(Runtime):
 
     def is_initialised(self) -> bool:
         """Any HIP call would initialise it, so this looks for the kernel driver's open device instead."""
-        return any(
-            os.path.realpath(f"/proc/self/fd/{fd}").endswith("/kfd") for fd in os.listdir("/proc/self/fd")
-        )
+        return any(os.path.realpath(f"/proc/self/fd/{fd}").endswith("/kfd") for fd in os.listdir("/proc/self/fd"))
 
     def use(self, device: int) -> None:
         self.call("SetDevice", device)

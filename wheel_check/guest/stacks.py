@@ -22,17 +22,13 @@ class Listener:
         self._libc.prctl(_PR_SET_PTRACER, ctypes.c_ulong(supervisor), 0, 0, 0)  # for native stacks
         faulthandler.enable(output)
         faulthandler.register(DUMP_SIGNAL, output)
-        os.register_at_fork(
-            before=self.stop
-        )  # Python warns of forking with threads, which a test could notice
+        os.register_at_fork(before=self.stop)  # Python warns of forking with threads, which a test could notice
 
     def start(self) -> None:
         if self._thread is None:
             thread = ctypes.c_ulong()
             before = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {DUMP_SIGNAL})
-            failed = self._libc.pthread_create(
-                ctypes.byref(thread), None, self._libc.sem_wait, self._semaphore
-            )
+            failed = self._libc.pthread_create(ctypes.byref(thread), None, self._libc.sem_wait, self._semaphore)
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
             self._thread = None if failed else thread
 

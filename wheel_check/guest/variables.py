@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import sys
+from itertools import islice
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -54,9 +56,10 @@ class Changes:
             self._production.update({} if value is None else {name: value})
             return
         self._written.add(name)
-        # mock.patch.dict restores the environment by clearing it first; `sample` sees a real clearing.
-        is_clearing = caller.f_back is not None and caller.f_back.f_code.co_name == "popitem"
-        if value != self._production.get(name) and not is_clearing:
+        # Restoring the environment starts by clearing it. `sample` sees any other clearing that lasts.
+        callers = {frame.f_code.co_name for frame, _ in islice(walk_stack(caller), 5)}
+        is_restoring = "popitem" in callers and "_patch_dict" not in callers
+        if value != self._production.get(name) and not is_restoring:
             self._touched.add(name)
 
 

@@ -51,9 +51,7 @@ class Preloaded:
         os.environ.clear()
         os.environ.update(variables)
         new = {name for name in sys.modules if "." not in name} - before
-        packages = {
-            name for name in new if (getattr(sys.modules[name], "__file__", "") or "").startswith(sys.prefix)
-        }
+        packages = {name for name in new if (getattr(sys.modules[name], "__file__", "") or "").startswith(sys.prefix)}
         self.hidden: dict[str, dict[str, ModuleType]] = {name: {} for name in packages}
         for name in list(sys.modules):
             if name.partition(".")[0] in packages:
@@ -66,9 +64,7 @@ class Preloaded:
         self.pid = os.getpid()
         sys.meta_path.insert(0, self)
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: Any = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if name not in self.hidden or not (real := self.hidden[name][name].__spec__):
             return None
         spec = ModuleSpec(name, self, origin=real.origin)  # type: ignore[arg-type]

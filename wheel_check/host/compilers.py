@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,24 +11,32 @@ from wheel_check.host import cache
 from wheel_check.process import ask
 
 _NAMES = ("cc", "c++", "gcc", "g++", "clang", "clang++")
-_ERROR = re.compile(
-    r"^\S.*?[:(]\d+[:)].*\b(?:fatal )?error\b.*|^error(?:\[E\d+\]):.*|.*undefined reference to.*"
-)
+_ERROR = re.compile(r"^\S.*?[:(]\d+[:)].*\b(?:fatal )?error\b.*|^error(?:\[E\d+\]):.*|.*undefined reference to.*")
 _TOOL_ERROR = re.compile(
     r"^(?:nvcc fatal|CMake Error|\S*ld: |\S*meson\.build:.*ERROR|\w*(?:Error|Exception): |error: ).*"
 )
-_COMPILER = (
-    r"(?:\S*/)?((?:[\w.-]+-)?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc|hipcc|cargo|rustc)(?:-[\d.]+)?)"
+_COMPILER = r"((?:/[\w./-]*?)?(?:[\w.-]+-)?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc|hipcc|cargo|rustc)(?:-[\d.]+)?)"
+_CALLED = re.compile(rf"(?:^|['\"]|: ){_COMPILER}(?: -|['\"]|: (?:command )?not found)", re.MULTILINE)
+_NOT_FOUND = re.compile(
+    r"No CMAKE_\w+_COMPILER could be found|CMAKE_\w+_COMPILER not set|Could not find (?:the )?compiler specified"
+    r"|Unknown compiler\(s\)|(?:CUDA|ROCM)_HOME environment variable is not set|cannot execute .cc1\w*."
+    r"|Cargo, the Rust package manager, is not installed|Python\.h: No such file"
 )
-_ABSENT = re.compile(
-    rf"command '{_COMPILER}' failed: (?:No such file|Permission denied)"
-    rf"|No such file or directory: '{_COMPILER}'"
-    rf"|(?:^|[\s'\"]){_COMPILER}['\"]?: (?:command )?not found"
-    rf"|Command '\['(?:which', ')?{_COMPILER}'[^\]]*\]' returned non-zero"
-    r"|(No CMAKE_\w+_COMPILER could be found|CMAKE_\w+_COMPILER not set|Could not find (?:the )?compiler specified"
-    r"|Unknown compiler\(s\)|(?:CUDA|ROCM)_HOME environment variable is not set|cannot execute .cc1\w*.)",
-    re.MULTILINE,
-)
+_SAYS_ABSENT = re.compile(r"No such file or directory: '|' failed: |not found|\['which', ")
+# Left to itself, ccache hashes nvcc's preprocessed device pass alone, and misses edits to host-only code.
+# Given -MD, it hashes the source and every header instead.
+_NVCC_LAUNCHER = """\
+compiles= lists=
+for word; do
+  shift
+  case $word in --generate-dependencies-with-compile) word=-MD;; --dependency-output) word=-MF;; esac
+  case $word in -c|-dc) compiles=1;; -MD|-MMD) lists=1;; esac
+  set -- "$@" "$word"
+done
+[ "$compiles" ] || exec "$@"
+[ "$lists" ] || set -- "$@" -MD -MF "$TMPDIR/nvcc-$$.d"
+exec %s "$@"
+"""
 
 
 def versions(variables: Mapping[str, str]) -> dict[str, str]:
@@ -41,7 +50,7 @@ def versions(variables: Mapping[str, str]) -> dict[str, str]:
     }
     found = {}
     for name, command in commands.items():
-        if lines := ask([*command.split(), "--version"]).splitlines():
+        if lines := ask([*command.split(), "--version"], variables=variables).splitlines():
             found[name] = next((line for line in lines if "release" in line), lines[0])
     return found
 
@@ -55,36 +64,30 @@ def without_cache() -> dict[str, str]:
     return {"CCACHE_DISABLE": "1", "SCCACHE_RECACHE": "1", "TORCH_NO_COMPILER_WRAPPER": "1"}
 
 
-def with_cache(
-    program: str, shims: Path, toolchain: Mapping[str, str], variables: Mapping[str, str]
-) -> dict[str, str]:
+def with_cache(program: str, shims: Path, toolchain: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
     """Put a cache in front of the compilers through PATH, which every backend obeys and no flag shows."""
     is_ccache = Path(program).name == "ccache"
     path = variables.get("PATH", "")
     shims.mkdir()
     named = [variables.get(name, "") for name in ("CC", "CXX")]
-    for name in {
-        *_NAMES,
-        *(f"{triplet}-{name}" for triplet in _triplets() for name in ("gcc", "g++")),
-        *named,
-    }:
+    for name in {*_NAMES, *(f"{triplet}-{name}" for triplet in _triplets() for name in ("gcc", "g++")), *named}:
         if name and "/" not in name and (compiler := shutil.which(name, path=path)):
             if is_ccache:
                 (shims / name).symlink_to(program)
             else:
-                (shims / name).write_text(f'#!/bin/sh\nexec {shlex.join([program, compiler])} "$@"\n')
-                (shims / name).chmod(0o755)
+                _script(shims / name, f'exec {shlex.join([program, compiler])} "$@"\n')
+    launcher = _script(shims / "cuda-launcher", _NVCC_LAUNCHER % shlex.quote(program)) if is_ccache else program
     (shims / "toolchain").write_text(repr(sorted(toolchain.items())))
     defaults = {
         "CCACHE_DIR": str(cache.root() / "ccache"),
         "SCCACHE_DIR": str(cache.root() / "sccache"),
         "CCACHE_MAXSIZE": "5G",
         "SCCACHE_CACHE_SIZE": "5G",
-        "CMAKE_CUDA_COMPILER_LAUNCHER": program,
+        "CMAKE_CUDA_COMPILER_LAUNCHER": launcher,
     }
     home = variables.get("CUDA_HOME") or variables.get("CUDA_PATH")
     if "hipcc" not in toolchain and (nvcc := shutil.which(f"{home}/bin/nvcc" if home else "nvcc", path=path)):
-        defaults["PYTORCH_NVCC"] = shlex.join([program, nvcc])
+        defaults["PYTORCH_NVCC"] = shlex.join([launcher, nvcc])
     return {name: value for name, value in defaults.items() if name not in variables} | {
         "PATH": f"{shims}:{path}",
         "TORCH_NO_COMPILER_WRAPPER": "1",  # it would wrap the shims once more
@@ -93,30 +96,36 @@ def with_cache(
         "CCACHE_BASEDIR": "",
         "CCACHE_HASHDIR": "1",
         "CCACHE_COMPILERCHECK": "content",
-        "CCACHE_EXTRAFILES": str(
-            shims / "toolchain"
-        ),  # the content check sees neither behind wrappers nor nvcc's gcc
+        "CCACHE_EXTRAFILES": str(shims / "toolchain"),  # the content check sees neither behind wrappers nor nvcc's gcc
         "CCACHE_DEPEND": "1",  # saves preprocessing torch's headers on a miss
     }
 
 
+def _script(path: Path, body: str) -> str:
+    path.write_text(f"#!/bin/sh\n{body}")
+    path.chmod(0o755)
+    return str(path)
+
+
 def _triplets() -> list[str]:
     """Debian's Pythons call the compiler by its full name."""
-    import sysconfig
-
     return [triplet] if (triplet := sysconfig.get_config_var("MULTIARCH")) else []
 
 
-def missing(output: str) -> str:
-    """What a failed build's output says is not installed."""
-    found = _ABSENT.search(output)
-    return next(filter(None, found.groups())) if found else ""
+def missing(output: str, path: str) -> str:
+    """The compiler that a build tried to use, though it is not installed."""
+    if found := _NOT_FOUND.search(output):
+        return found[0]
+    # setuptools prints each command before it runs it, even if the project then swallows the failure.
+    lines = (line[:300] for line in output.splitlines() if " -c " in line or _SAYS_ABSENT.search(line))
+    called = dict.fromkeys(name for line in lines for name in _CALLED.findall(line))
+    return next((name for name in called if not shutil.which(name, path=path)), "")
 
 
-def first_error(output: str) -> tuple[str, str]:
+def first_error(output: str, *, of_any_tool: bool = True) -> tuple[str, str]:
     """The compiler's first error, or else another tool's, with the lines that follow it."""
     lines = output.splitlines()
-    for pattern in (_ERROR, _TOOL_ERROR):
+    for pattern in (_ERROR, _TOOL_ERROR) if of_any_tool else (_ERROR,):
         for number, line in enumerate(lines):
             if len(line) < 2000 and pattern.match(line):
                 return line.strip(), "\n".join(each[:300] for each in lines[number : number + 8])

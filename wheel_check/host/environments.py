@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import Distribution
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -63,7 +64,7 @@ class Environments:
         self._settings, self._record, self._replay, self._scratch = settings, record, replay, scratch
         self._uv = Uv(scratch, log)
         self._resolved: dict[tuple[str, ...], list[str]] = {}
-        self._hosted: dict[str, dict[str, host_packages.Distribution]] = {}
+        self._hosted: dict[str, dict[str, Distribution]] = {}
         self._turns = {purpose: threading.RLock() for purpose in ("build", "smoke", "test")}
 
     @contextmanager
@@ -79,22 +80,16 @@ class Environments:
         """`without` names the project itself, which must never come from an index. `also` adds constraints."""
         with self._turns[purpose]:  # waits for the same one being made ahead, instead of making another
             hosted = self.hosted(python)
-            pins = self._resolve(
-                purpose, python, sorted(set(wanted)), [*hosted, *filter(None, without)], list(also)
-            )
+            pins = self._resolve(purpose, python, sorted(set(wanted)), [*hosted, *filter(None, without)], list(also))
             identity = [python.executable, python.build, *self._uv.identify(pins)]
             with cache.environment(identity, lambda path: self._uv.create(python, path, pins)) as path:
                 lent = path / "host-packages"
-                environment = Environment(
-                    path, python, pins + [f"{n}=={d.version}" for n, d in hosted.items()], lent
-                )
+                environment = Environment(path, python, pins + [f"{n}=={d.version}" for n, d in hosted.items()], lent)
                 if hosted:
                     lent.mkdir()
                     host_packages.link(hosted.values(), lent)
                     # Relative, since the build moves its environment. addsitedir also runs their own .pth files.
-                    line = (
-                        "import os, site, sys; site.addsitedir(os.path.join(sys.prefix, 'host-packages'))\n"
-                    )
+                    line = "import os, site, sys; site.addsitedir(os.path.join(sys.prefix, 'host-packages'))\n"
                     (environment.site_packages / "host-packages.pth").write_text(line)
                 yield environment
 
@@ -109,12 +104,7 @@ class Environments:
             self._uv.install_wheel(environment.path, wheel.path)
             shutil.copytree(GUEST, environment.site_packages / GUEST_PACKAGE, dirs_exist_ok=True)
             # An RPATH into a dependency's folder leads nowhere when that dependency is the host's.
-            searched = {
-                folder_of(n, e)
-                for n, elf in wheel.binaries.items()
-                for e in elf.search_path
-                if is_relative(e)
-            }
+            searched = {folder_of(n, e) for n, elf in wheel.binaries.items() for e in elf.search_path if is_relative(e)}
             lent = (environment.lent / folder for folder in sorted(searched) if not folder.startswith("."))
             environment.library_path = tuple(folder for folder in lent if folder.is_dir())
             yield environment
@@ -126,7 +116,7 @@ class Environments:
         if len(self._record.wheels) < 2:
             self._record.torch = self._record.torch or redact(environment.version_of("torch"))
 
-    def hosted(self, python: Python) -> dict[str, host_packages.Distribution]:
+    def hosted(self, python: Python) -> dict[str, Distribution]:
         if python.executable not in self._hosted:
             self._hosted[python.executable] = host_packages.closure(python, self._settings.host_packages)
         return self._hosted[python.executable]
@@ -149,10 +139,11 @@ class Environments:
         """uv never sees the host's packages, so it cannot tell that one of them does not fit."""
         hosted = self.hosted(python)
         for line in lines:
-            if (own := hosted.get(name_of(line))) and applies(requirement := parse(line), python):
-                if not host_packages.accepts(requirement, own.version):
-                    hint = "Build and test on the same image, with a host package that the project accepts."
-                    raise RunnerError(f"this run needs {requirement}, but the host has {own.version}", hint)
+            if not (own := hosted.get(name_of(line))) or not applies(requirement := parse(line), python):
+                continue
+            if not host_packages.accepts(requirement, own.version):
+                hint = "Build and test on the same image, with a host package that the project accepts."
+                raise RunnerError(f"this run needs {requirement}, but the host has {own.version}", hint)
 
 
 def parse(line: str) -> Requirement:
@@ -166,9 +157,7 @@ def applies(requirement: Requirement, python: Python, extra: str = "") -> bool:
     return not requirement.marker or requirement.marker.evaluate(python.markers | {"extra": extra})
 
 
-def dependencies(
-    metadata: Metadata, python: Python, more: Iterable[str], own_names: Iterable[str]
-) -> list[str]:
+def dependencies(metadata: Metadata, python: Python, more: Iterable[str], own_names: Iterable[str]) -> list[str]:
     """What the wheel needs on this Python, and `more`. A mention of the project itself becomes its extras."""
     own = set(map(canonicalize_name, own_names))
     wanted, extras = [], [""]

@@ -64,22 +64,16 @@ class Gpus:
         """`needed` lists the libraries that the wheel links to."""
         torch = environment.package_folder("torch")
         self._check_devices(vendor, [str(torch / "lib")] if torch and vendor == "rocm" else [])
-        toolkits = {
-            "the wheel": numbers(name)[0] for name in needed if re.fullmatch(r"libcudart\.so\.[\d.]+", name)
-        }
+        runtimes = [numbers(name)[0] for name in needed if re.fullmatch(r"libcudart\.so\.[\d.]+", name)]
+        toolkits = {"the wheel": min(runtimes)} if runtimes else {}  # of several, the package will choose one that fits
         if torch and (torch / "version.py").exists():
             version = environment.version_of("torch")
             stated = re.search(
-                rf"(?m)^{'cuda' if vendor == 'cuda' else 'hip'}\b.*= *['\"](\d+)",
-                (torch / "version.py").read_text(),
+                rf"(?m)^{'cuda' if vendor == 'cuda' else 'hip'}\b.*= *['\"](\d+)", (torch / "version.py").read_text()
             )
             if not stated:
-                hint = (
-                    "Use a GPU build of torch, through `environment.host-packages` or pip's index settings."
-                )
-                raise RunnerError(
-                    f"torch {version} is a CPU-only build, or not one for {_NAMES[vendor]}", hint
-                )
+                hint = "Use a GPU build of torch, through `environment.host-packages` or pip's index settings."
+                raise RunnerError(f"torch {version} is a CPU-only build, or not one for {_NAMES[vendor]}", hint)
             toolkits[f"torch {version}"] = int(stated[1])
         driver = self._record.gpus[0].driver
         for user, major in toolkits.items() if vendor == "cuda" else ():
@@ -101,7 +95,8 @@ class Gpus:
         if len(devices) < self._config.min_gpus:
             message = f"the runner has {count(len(devices), 'GPU')}, but min-gpus is {self._config.min_gpus}"
             raise RunnerError(message + _masks(vendor), _HINT)
-        if vendor == "cuda" and (told := process.ask(process.module("wheel_check.host.nvml"), timeout=20)):
+        command = process.module("wheel_check.host.nvml")
+        if vendor == "cuda" and (told := process.ask(command, variables=process.tool_variables(), timeout=20)):
             nvml = json.loads(told)
             for device in devices:
                 device.driver = f"{nvml['driver']} ({device.driver})"
@@ -127,11 +122,7 @@ class Gpus:
             raise RunnerError(f"the {_NAMES[vendor]} GPU {what} on {task}", _HINT)
         answer = msgspec.json.decode(reply.read_bytes(), type=_Answer)
         if answer.fault or not answer.devices:
-            cause = (
-                "the driver is too old, or does not match the kernel's: "
-                if answer.code in _DRIVER_TOO_OLD
-                else ""
-            )
+            cause = "the driver is too old, or does not match the kernel's: " if answer.code in _DRIVER_TOO_OLD else ""
             cause = cause + answer.fault or "none is visible"
             raise RunnerError(f"no usable {_NAMES[vendor]} GPU: {cause}{_masks(vendor)}", _HINT)
         return answer
@@ -147,6 +138,4 @@ def share_out(vendor: Vendor, devices: int, each: int) -> list[dict[str, str]]:
     stated = next((os.environ[n] for n in (name, "CUDA_VISIBLE_DEVICES") if n in os.environ), "")
     names = stated.split(",")[:devices] if stated else list(map(str, range(devices)))
     groups = [",".join(names[start : start + each]) for start in range(0, len(names) - each + 1, each)]
-    return (
-        [dict.fromkeys({name, "CUDA_VISIBLE_DEVICES"}, group) for group in groups] if len(groups) > 1 else []
-    )
+    return [dict.fromkeys({name, "CUDA_VISIBLE_DEVICES"}, group) for group in groups] if len(groups) > 1 else []

@@ -25,9 +25,7 @@ def closure(python: Python, names: Iterable[str]) -> dict[str, Distribution]:
         if requirement in asked and not (distribution and accepts(requirement, distribution.version)):
             has = f"{name} {distribution.version}" if distribution else f"no {name}"
             hint = "Install it there, or name the Python that has it with --python."
-            raise RunnerError(
-                f"host-packages asks for {requirement}, but {python.executable} has {has}", hint
-            )
+            raise RunnerError(f"host-packages asks for {requirement}, but {python.executable} has {has}", hint)
         if distribution is None:
             continue  # images drop wheels, such as nvidia-*, whose libraries the system has
         found[name] = distribution
@@ -35,9 +33,7 @@ def closure(python: Python, names: Iterable[str]) -> dict[str, Distribution]:
             if (name, extra) not in followed:
                 followed.add((name, extra))
                 needs = map(Requirement, distribution.requires or ())
-                queue += (
-                    r for r in needs if not r.marker or r.marker.evaluate(python.markers | {"extra": extra})
-                )
+                queue += (r for r in needs if not r.marker or r.marker.evaluate(python.markers | {"extra": extra}))
     return found
 
 
@@ -54,9 +50,7 @@ def link(packages: Iterable[Distribution], folder: Path) -> None:
         site = Path(str(distribution.locate_file("")))
         listed = {file.parts[0] for file in distribution.files or ()}
         declared = {
-            name + end
-            for name in (distribution.read_text("top_level.txt") or "").split()
-            for end in ("", ".py")
+            name + end for name in (distribution.read_text("top_level.txt") or "").split() for end in ("", ".py")
         }
         own_metadata = getattr(distribution, "_path", site).name
         for name in sorted({*listed, *declared, own_metadata} - {"..", "/", "__pycache__"}):

@@ -49,9 +49,7 @@ def for_uv() -> IndexSettings:
     links += map(local_path, filter(None, os.environ.get("UV_FIND_LINKS", "").split(",")))
     if links:
         variables["UV_FIND_LINKS"] = ",".join(links)
-    arguments = [
-        f"--{key}={name}" for key in ("only-binary", "no-binary") for name in pip.get(key, "").split()
-    ]
+    arguments = [f"--{key}={name}" for key in ("only-binary", "no-binary") for name in pip.get(key, "").split()]
     for key, flag in (("no-index", "--no-index"), ("pre", "--prerelease=allow")):
         if pip.get(key, "").lower() in ("1", "true", "yes", "on", "y", "t"):
             arguments.append(flag)
@@ -60,9 +58,7 @@ def for_uv() -> IndexSettings:
 
 
 def _places(value: str) -> list[str]:
-    return [
-        local_path(place) for place in ([value] if value and os.access(value, os.F_OK) else value.split())
-    ]
+    return [local_path(place) for place in ([value] if value and os.access(value, os.F_OK) else value.split())]
 
 
 def local_path(place: str) -> str:
@@ -73,27 +69,16 @@ def local_path(place: str) -> str:
 def _read_pip() -> dict[str, str]:
     """Later wins: the machine's files, the user's, the environment's file, then PIP_ variables."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
-    machine = [
-        f"{folder}/pip/pip.conf" for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
-    ]
+    machine = [f"{folder}/pip/pip.conf" for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
     user = ["~/.pip/pip.conf", f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/pip/pip.conf"]
-    files = [
-        *machine,
-        "/etc/pip.conf",
-        *([] if named and Path(named).exists() else user),
-        f"{sys.prefix}/pip.conf",
-    ]
+    files = [*machine, "/etc/pip.conf", *([] if named and Path(named).exists() else user), f"{sys.prefix}/pip.conf"]
     parser = configparser.RawConfigParser()
     try:
         if named != os.devnull:
             parser.read([Path(file).expanduser() for file in (*files, named) if file], encoding="utf-8-sig")
     except (configparser.Error, UnicodeDecodeError) as error:
-        source = getattr(
-            error, "source", "pip.conf"
-        )  # the error's own text would quote the line, password and all
+        source = getattr(error, "source", "pip.conf")  # the error's own text would quote the line, password and all
         raise RunnerError(f"pip's configuration is malformed: {source}") from None
     pairs = [pair for section in ("global", "install") if section in parser for pair in parser.items(section)]
     pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
-    return {
-        name.lower().replace("_", "-").removeprefix("--"): value.strip() for name, value in pairs if value
-    }
+    return {name.lower().replace("_", "-").removeprefix("--"): value.strip() for name, value in pairs if value}

@@ -52,9 +52,7 @@ def _repository_of(project: Path) -> Path | None:
         return None
     top = Path(_git(project, "rev-parse", "--show-toplevel").removesuffix("\n"))
     has_commit = _git(top, "rev-parse", "--verify", "--quiet", "HEAD", may_fail=True)
-    return (
-        top if has_commit and _git(project, "ls-files", "-co", "--exclude-standard", "--directory") else None
-    )
+    return top if has_commit and _git(project, "ls-files", "-co", "--exclude-standard", "--directory") else None
 
 
 class _Copier:
@@ -69,9 +67,7 @@ class _Copier:
         _git(top, "clone", "--quiet", "--shared", "--no-checkout", "--template=", str(top), str(target))
         index = _git(top, "ls-files", "--stage", "-z")
         _git(target, "update-index", "-z", "--index-info", stdin=index)
-        status = _git(
-            top, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=dirty"
-        )
+        status = _git(top, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=dirty")
         dirty = []
         for entry in index.split("\0")[:-1]:
             name = entry.partition("\t")[2]
@@ -94,9 +90,7 @@ class _Copier:
         target.mkdir(parents=True, exist_ok=True)
         for path in sorted(source.iterdir()):
             if not self.is_leftover(path):
-                (self.folder if path.is_dir() and not path.is_symlink() else self.file)(
-                    path, target / path.name
-                )
+                (self.folder if path.is_dir() and not path.is_symlink() else self.file)(path, target / path.name)
 
     def is_leftover(self, path: Path) -> bool:
         """Asked only of what git does not track."""
@@ -110,9 +104,7 @@ class _Copier:
         is_output = path.parent == self.project and path.name in ("build", "_skbuild", "dist", "wheelhouse")
         is_package = (path / "__init__.py").exists()
         marks = ("pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG")
-        return (
-            is_run_folder or (is_output and not is_package) or any((path / mark).exists() for mark in marks)
-        )
+        return is_run_folder or (is_output and not is_package) or any((path / mark).exists() for mark in marks)
 
     def file(self, source: Path, target: Path) -> None:
         check_cancelled()

@@ -37,18 +37,13 @@ def is_pypi(url: str) -> bool:
 
 def destination_of(settings: Publish) -> Destination:
     if not settings.has_destination:
-        raise UsageError(
-            "no destination is configured", "Set `repository` or `repository-url` under [publish]."
-        )
+        raise UsageError("no destination is configured", "Set `repository` or `repository-url` under [publish].")
     stated = urlsplit(settings.repository_url or _KNOWN[settings.repository][0])
     url = stated._replace(netloc=stated.netloc.rpartition("@")[2]).geturl()
     site = next((site for upload, site in _KNOWN.values() if _same(upload, url)), url)
     index_url = settings.index_url or site.rstrip("/").removesuffix("/legacy") + "/simple/"
-    in_url = {
-        "TWINE_USERNAME": unquote(stated.username or ""),
-        "TWINE_PASSWORD": unquote(stated.password or ""),
-    }
-    variables = {}
+    in_url = {"TWINE_USERNAME": unquote(stated.username or ""), "TWINE_PASSWORD": unquote(stated.password or "")}
+    variables: dict[str, str] = {}
     for source in (_from_pypirc(url), in_url, os.environ):
         variables |= {name: source[name] for name in _PYPIRC_KEYS.values() if source.get(name)}
     secrets.learn(variables.get("TWINE_PASSWORD", ""))

@@ -52,11 +52,5 @@ def loopback_index(folder: Path, timeout: float) -> Iterator[Destination]:
 
 def sealed_variables() -> dict[str, str]:
     """No proxy, since one would get the upload even for loopback, and no stored credentials."""
-    variables = {
-        name: value for name, value in tool_variables().items() if not name.lower().endswith("_proxy")
-    }
-    return variables | {
-        "no_proxy": "*",
-        "NETRC": os.devnull,
-        "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring",
-    }
+    variables = {name: value for name, value in tool_variables().items() if not name.lower().endswith("_proxy")}
+    return variables | {"no_proxy": "*", "NETRC": os.devnull, "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring"}

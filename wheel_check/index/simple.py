@@ -51,10 +51,7 @@ class Index:
         response.raise_for_status()
         if "json" in response.headers.get("content-type", ""):
             return {
-                file["filename"]: (
-                    urljoin(response.url, file["url"]),
-                    file["hashes"].get("sha256", "").lower(),
-                )
+                file["filename"]: (urljoin(response.url, file["url"]), file["hashes"].get("sha256", "").lower())
                 for file in response.json()["files"]
             }
         return parse_html(response.text, response.url)
@@ -91,9 +88,7 @@ class Index:
     def _login(self, url: str) -> tuple[str, str] | None:
         from twine import auth, exceptions
 
-        asking, index, upload = map(
-            urlsplit, (url, self._destination.index_url, self._destination.upload_url)
-        )
+        asking, index, upload = map(urlsplit, (url, self._destination.index_url, self._destination.upload_url))
         if index.username and (asking.scheme, asking.hostname, asking.port) == (
             index.scheme,
             index.hostname,
@@ -103,9 +98,7 @@ class Index:
         if (asking.scheme, asking.hostname, asking.port) == (upload.scheme, upload.hostname, upload.port):
             variables = self._destination.variables
             given = auth.CredentialInput(variables.get("TWINE_USERNAME"), variables.get("TWINE_PASSWORD"))
-            resolver = auth.Private(
-                {"repository": self._destination.upload_url}, given
-            )  # also asks the keyring
+            resolver = auth.Private({"repository": self._destination.upload_url}, given)  # also asks the keyring
             with suppress(exceptions.TwineException):
                 return resolver.username or "", resolver.password or ""
         return None

@@ -7,21 +7,13 @@ from wheel_check import process
 from wheel_check.index.destination import Destination
 
 
-def send(
-    files: Sequence[Path], destination: Destination, variables: Mapping[str, str], log: Path
-) -> process.Result:
+def send(files: Sequence[Path], destination: Destination, variables: Mapping[str, str], log: Path) -> process.Result:
     """twine has no timeout. It prints a line for each file, so a long silence is a stalled upload."""
     own = {name: value for name, value in variables.items() if not name.startswith("TWINE_")}
     own |= destination.variables | {"PYTHONUNBUFFERED": "1", "NO_COLOR": "1", "COLUMNS": "500"}
     command = [
         *process.module("twine"),
-        *(
-            "upload",
-            "--non-interactive",
-            "--disable-progress-bar",
-            "--repository-url",
-            destination.upload_url,
-        ),
+        *("upload", "--non-interactive", "--disable-progress-bar", "--repository-url", destination.upload_url),
         *(["--client-cert", own["TWINE_CLIENT_CERT"]] if "TWINE_CLIENT_CERT" in own else []),
         *(file.name for file in files),
     ]

@@ -53,7 +53,7 @@ def execute(run: Run, plan: Plan, environment: Environment, device: str) -> Prob
     members = {os.path.normpath(site / installed_path(name)): name for name in code}
     request = {"steps": plan.steps, "owned": list(members), "timeout": timeout, "device": device}
     (folder / "plan.json").write_bytes(msgspec.json.encode(request | {"width": min(process.CORES, 8)}))
-    command = [environment.executable, "-m", f"{GUEST_PACKAGE}.probe", folder]
+    command: process.Command = [environment.executable, "-m", f"{GUEST_PACKAGE}.probe", folder]
     variables = environment.variables() | {"PYTHONUNBUFFERED": "1"}
     variables.pop("PYTHONWARNINGS", None)
     with Log(run.log("smoke")) as log:

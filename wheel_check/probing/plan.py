@@ -37,9 +37,7 @@ class Plan:
         self._imports: dict[str, int] = {}
         self._modules = {module_path(name) for name in wheel.names}
         binaries = native_binaries(wheel)
-        self._linking_torch = {
-            n for n, elf in binaries.items() if _FROM_TORCH & set(map(family_of, elf.needed))
-        }
+        self._linking_torch = {n for n, elf in binaries.items() if _FROM_TORCH & set(map(family_of, elf.needed))}
         self._extensions = {
             module_path(name).removesuffix("/__init__").replace("/", "."): name
             for name in wheel.extensions
@@ -67,16 +65,11 @@ class Plan:
 
     def _ordered_roots(self) -> list[str]:
         """The package that is named like the project comes first."""
-        roots = [
-            root
-            for root in import_roots(self.wheel)
-            if not _NOT_PACKAGES & {root.split("/")[0], Path(root).name}
-        ]
+        roots = [root for root in import_roots(self.wheel) if not _NOT_PACKAGES & {root.split("/")[0], Path(root).name}]
         names = [root.replace("/", ".") for root in roots if not TEST_FILE.search(f"{root}.py")]
         project = canonicalize_name(self.wheel.metadata.name)
         return sorted(
-            names,
-            key=lambda name: (name in self._extensions, not project.startswith(canonicalize_name(name))),
+            names, key=lambda name: (name in self._extensions, not project.startswith(canonicalize_name(name)))
         )
 
     def _add(self, parent: int, step: Step) -> int:
@@ -112,9 +105,7 @@ class Plan:
             self._add(0, Step("until_torch", module, module, member))
             parent = self._base()
         before = ["torch"] if self._has_torch and member in self._linking_torch else []
-        self._imports[module] = self._add(
-            parent, Step("import", module, module, member, before, is_inner=not is_root)
-        )
+        self._imports[module] = self._add(parent, Step("import", module, module, member, before, is_inner=not is_root))
         return self._imports[module]
 
     def _load(self, member: str) -> None:

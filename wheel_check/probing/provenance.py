@@ -37,9 +37,7 @@ def host_libraries(wheel: Wheel, probed: Probed, environment: Environment) -> It
             real = Path(path).resolve()
             if any(map(real.is_relative_to, [environment.path, *lent])):
                 continue
-            needers = [
-                Path(other).resolve() for other in loaded if other not in own and name in needed_by(other)
-            ]
+            needers = [Path(other).resolve() for other in loaded if other not in own and name in needed_by(other)]
             # What a host package itself takes from the system comes with the image, as CUDA does on NGC's.
             if any(needer.is_relative_to(folder) for needer in needers for folder in lent):
                 continue
@@ -50,9 +48,7 @@ def host_libraries(wheel: Wheel, probed: Probed, environment: Environment) -> It
                 )
 
 
-def _loaded_in_each(
-    probed: Probed, number: int, inherited: dict[str, bool]
-) -> Iterator[tuple[int, dict[str, bool]]]:
+def _loaded_in_each(probed: Probed, number: int, inherited: dict[str, bool]) -> Iterator[tuple[int, dict[str, bool]]]:
     """Each step that loaded something, with all that its process then held."""
     step, report = probed.steps[number], probed.reports[number]
     loaded = inherited | report.libraries

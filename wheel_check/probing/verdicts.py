@@ -18,12 +18,7 @@ from wheel_check.rules import link
 from wheel_check.rules import smoke as rules
 from wheel_check.text import ending, last_lines
 
-_BY_KIND = {
-    "load": rules.LOAD,
-    "entry_point": rules.ENTRY_POINT,
-    "operator": rules.OPERATOR,
-    "script": rules.SCRIPT,
-}
+_BY_KIND = {"load": rules.LOAD, "entry_point": rules.ENTRY_POINT, "operator": rules.OPERATOR, "script": rules.SCRIPT}
 _HARMS = {
     "gpu": (rules.GPU_INITIALISED, "importing it initialises the GPU runtime"),
     "flush-to-zero": (rules.FLUSH_TO_ZERO, "loading it switches on flush-to-zero for the whole process"),
@@ -79,9 +74,7 @@ class Verdicts:
             return self._explain_error(step, report)
         culprit = f" while loading {member}" if (member := self._member(report.loading)) else ""
         culprit = " at exit" if report.done and not report.error else culprit
-        detail = "\n".join(
-            filter(None, [last_lines(report.output, 10), _stack(report.stacks), report.traceback])
-        )
+        detail = "\n".join(filter(None, [last_lines(report.output, 10), _stack(report.stacks), report.traceback]))
         if report.stacks.startswith("Timeout") or report.status in (None, -signal.SIGALRM):
             return rules.HANG.at(step.label, f"it hung{culprit}", detail=detail)
         assert report.status is not None
@@ -91,9 +84,7 @@ class Verdicts:
         return rules.EXIT.at(step.label, how, detail=detail)
 
     def _explain_error(self, step: Step, report: Report) -> Finding:
-        member = next(
-            (self._member(path) for path, why in report.failures.items() if why in report.error), step.member
-        )
+        member = next((self._member(path) for path, why in report.failures.items() if why in report.error), step.member)
         if finding := self._loader_error(member, step.label, report.error):
             finding.detail = report.traceback
             return finding
@@ -103,10 +94,7 @@ class Verdicts:
             finding.message = f"{step.label}: {report.error.removeprefix('LookupError: ')}"
         package = canonicalize_name(report.absent.partition(".")[0])
         if package and step.is_inner and step.kind != "operator" and package in self.wheel.metadata.optional:
-            finding.severity, finding.hint = (
-                "warning",
-                f"It is optional, and needs the extra that brings {package}.",
-            )
+            finding.severity, finding.hint = ("warning", f"It is optional, and needs the extra that brings {package}.")
         elif package and report.absent.partition(".")[0] != step.target.partition(".")[0]:
             finding.hint = f"Declare the package that provides '{report.absent}' as a dependency."
         return finding
@@ -122,35 +110,22 @@ class Verdicts:
                 self.installed_torch or "none",
             )
             message += f"; it was built with torch {built}, and the installed torch is {installed}"
-            return rules.UNDEFINED_SYMBOL.at(
-                member or label, message, hint="Require the torch that it was built with."
-            )
+            return rules.UNDEFINED_SYMBOL.at(member or label, message, hint="Require the torch that it was built with.")
         if member and (absent := re.search(r"([^\s:]+): cannot open shared object file", error)):
             # The audit's rule, so that a waiver for this library holds here too.
-            finding = link.MISSING.at(
-                member, f"{label} cannot be loaded: it needs {absent[1]}, which was not found"
-            )
+            finding = link.MISSING.at(member, f"{label} cannot be loaded: it needs {absent[1]}, which was not found")
             if family_of(absent[1]) == "driver" and self.lacks_gpu:
-                finding.severity, finding.hint = (
-                    "warning",
-                    "It needs the GPU driver, so --no-gpu cannot check it.",
-                )
+                finding.severity, finding.hint = ("warning", "It needs the GPU driver, so --no-gpu cannot check it.")
             elif family_of(absent[1]) == "torch":
                 finding.hint = "Depend on torch, and import it before this library is loaded."
             return finding
         return None
 
     def _side_effects(self, failed: list[Finding]) -> Iterator[Finding]:
-        explained = {
-            name for finding in failed for name in (finding.where, *self._members_named(finding.where))
-        }
+        explained = {name for finding in failed for name in (finding.where, *self._members_named(finding.where))}
         version = self.wheel.metadata.version
         for step, report in zip(self.probed.steps, self.probed.reports, strict=True):
-            if (
-                step.kind not in ("import", "until_torch", "load")
-                or not report.passed
-                or step.label == "torch"
-            ):
+            if step.kind not in ("import", "until_torch", "load") or not report.passed or step.label == "torch":
                 continue
             for path, error in report.failures.items():
                 if (member := self._member(path)) not in explained:
@@ -176,11 +151,7 @@ class Verdicts:
 
 
 def _stack(dump: str) -> str:
-    theirs = [
-        line
-        for line in dump.splitlines()
-        if not re.search(r'"<frozen|/_wheel_check/|^Extension modules', line)
-    ]
+    theirs = [line for line in dump.splitlines() if not re.search(r'"<frozen|/_wheel_check/|^Extension modules', line)]
     return "\n".join(theirs[:30])
 
 

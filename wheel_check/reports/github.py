@@ -27,9 +27,7 @@ def publish(record: Record, stream: TextIO) -> None:
 def markdown(record: Record) -> str:
     parts = [f"## wheel-check {_text(record.variant)}: {record.verdict}", _text(closing(record))]
     stages = [(stage.name, stage.status, f"{stage.seconds:.1f} s", stage.summary) for stage in record.stages]
-    findings = [
-        (label(f), f.rule, f.where, f.message, f.waived or f.hint) for f in by_urgency(record.findings)
-    ]
+    findings = [(label(f), f.rule, f.where, f.message, f.waived or f.hint) for f in by_urgency(record.findings)]
     files = [(file.name, size(file.size), file.sha256) for file in record.files]
     for head, rows in (
         (("Stage", "Status", "Time", "Result"), stages),

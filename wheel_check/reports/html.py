@@ -52,9 +52,7 @@ def _table(rows: Iterable[Iterable[str]], caption: str = "", kind: str = "") -> 
     lines = [element("tr", *(element("td", cell) for cell in row)) for row in rows]
     rest = [element("tr", element("td", f"{len(lines) - _MOST_ROWS} more are in report.json", colspan=9))]
     title = [element("caption", caption)] if caption else []
-    return element(
-        "table", *title, *lines[:_MOST_ROWS], *(rest if len(lines) > _MOST_ROWS else []), class_=kind
-    )
+    return element("table", *title, *lines[:_MOST_ROWS], *(rest if len(lines) > _MOST_ROWS else []), class_=kind)
 
 
 def _badge(word: str) -> Markup:
@@ -105,10 +103,7 @@ def _grid(file: Artifact) -> Markup:
 
 def _contents(file: Artifact) -> Markup:
     largest = max(file.contents.values())
-    rows = (
-        [element("code", name), size(packed), _bar(0, packed, largest)]
-        for name, packed in file.contents.items()
-    )
+    rows = ([element("code", name), size(packed), _bar(0, packed, largest)] for name, packed in file.contents.items())
     return _table(rows, f"{file.name}: {size(file.size)} packed")
 
 
@@ -130,8 +125,7 @@ def _tests(tests: list[TestResult]) -> Iterator[Markup]:
     if slowest:
         most = slowest[0].seconds
         yield _table(
-            ([element("code", t.id), f"{t.seconds:.2f} s", _bar(0, t.seconds, most)] for t in slowest),
-            "Slowest",
+            ([element("code", t.id), f"{t.seconds:.2f} s", _bar(0, t.seconds, most)] for t in slowest), "Slowest"
         )
 
 
@@ -144,10 +138,7 @@ def _provenance(record: Record) -> Markup:
         "torch": record.torch,
         "hash seed": record.hash_seed,
         **record.tools,
-        **{
-            f"GPU {n}": ", ".join([g.model, g.architecture, g.driver, *g.shared])
-            for n, g in enumerate(record.gpus)
-        },
+        **{f"GPU {n}": ", ".join([g.model, g.architecture, g.driver, *g.shared]) for n, g in enumerate(record.gpus)},
         **{file.name: f"sha256 {file.sha256}" for file in record.files},
     }
     return _table([name, value] for name, value in facts.items() if value)

@@ -14,9 +14,7 @@ _ELEMENTS = {
 def render(record: Record) -> str:
     suites = [_suite("tests", record.tests)] if record.tests else []
     # The tests speak for themselves; a stage gets a case only for what they would not show.
-    stages = [
-        _as_test(record, stage) for stage in record.stages if stage.status == "failed" or not record.tests
-    ]
+    stages = [_as_test(record, stage) for stage in record.stages if stage.status == "failed" or not record.tests]
     if any(test.outcome in ("failed", "error", "crashed", "timeout") for test in record.tests):
         stages = [stage for stage in stages if stage.id != "wheel-check::test"]
     if stages:
@@ -27,9 +25,7 @@ def render(record: Record) -> str:
 def _as_test(record: Record, stage: Stage) -> TestResult:
     errors = [f for f in record.findings if f.stage == stage.name and f.severity == "error"]
     detail = "\n".join(f"[{finding.rule}] {finding.where}: {finding.message}" for finding in errors)
-    return TestResult(
-        f"wheel-check::{stage.name}", stage.status, stage.seconds, detail.partition("\n")[0], detail
-    )
+    return TestResult(f"wheel-check::{stage.name}", stage.status, stage.seconds, detail.partition("\n")[0], detail)
 
 
 def _suite(name: str, tests: list[TestResult]) -> Markup:

@@ -33,9 +33,7 @@ def write(lines: Iterable[Line], stream: TextIO) -> None:
             Console(file=stream, soft_wrap=True).print(Text.assemble((word, STYLES.get(word, "bold")), rest))
         else:
             print(
-                (word + rest)
-                .encode(stream.encoding or "utf-8", "replace")
-                .decode(stream.encoding or "utf-8"),
+                (word + rest).encode(stream.encoding or "utf-8", "replace").decode(stream.encoding or "utf-8"),
                 file=stream,
             )
     stream.flush()
@@ -89,14 +87,8 @@ def _summary(record: Record, folder: Path | None) -> Iterator[Line]:
     for file in record.files:
         yield "", f"file    {file.name}, {size(file.size)}, sha256 {file.sha256}"
         for library, support in list(file.gpu_support.items())[:3]:
-            levels = {
-                level: [arch for arch in support if support[arch] == level] for level in support.values()
-            }
-            yield (
-                "",
-                f"        {library}: "
-                + "; ".join(f"{level} {some(archs)}" for level, archs in levels.items()),
-            )
+            levels = {level: [arch for arch in support if support[arch] == level] for level in support.values()}
+            yield ("", f"        {library}: " + "; ".join(f"{level} {some(archs)}" for level, archs in levels.items()))
     if folder:
         yield "", f"report  {shown(folder / 'report.html')}"
     yield record.verdict.upper(), f" ({record.variant}): {closing(record)}"

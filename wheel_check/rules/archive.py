@@ -120,9 +120,7 @@ def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
         yield TOO_LARGE.at(wheel.path.name, message)
     for pattern in config.require_files:
         spellings = {pattern, pattern.replace("**/", "")}
-        if not any(
-            matches(s, path) for s in spellings for n in wheel.names for path in {n, installed_path(n)}
-        ):
+        if not any(matches(s, path) for s in spellings for n in wheel.names for path in {n, installed_path(n)}):
             yield REQUIRED_FILE.at(pattern, f"no member matches {pattern}")
 
 
@@ -174,9 +172,7 @@ def check_sources(missing: Iterable[tuple[str, str]]) -> Iterator[Finding]:
     pairs = list(missing)
     for path, importer in pairs:
         if importer:
-            finding = SOURCE_MISSING.at(
-                path, f"it is in the source but not in the wheel, and {importer} imports it"
-            )
+            finding = SOURCE_MISSING.at(path, f"it is in the source but not in the wheel, and {importer} imports it")
             finding.severity = "error"
             yield finding
     if rest := [path for path, importer in pairs if not importer]:

@@ -16,6 +16,12 @@ NO_WHEEL = Rule(
     "`build.command` must write its wheels into $WHEEL_CHECK_OUT.",
     waivable=False,
 )
+FELL_BACK = Rule(
+    "build-fell-back",
+    "error",
+    "The compiler failed, the project carried on, and the wheel has no compiled code.",
+    "Mend the compiler's error, or waive this if a pure Python wheel is what you want.",
+)
 DIRTY = Rule(
     "build-dirty",
     "warning",

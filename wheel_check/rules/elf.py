@@ -18,6 +18,12 @@ ANY_TAG = Rule(
     "the package evidently chooses, it is a warning.",
     "Make the backend build a platform wheel.",
 )
+NO_BINARIES = Rule(
+    "elf-no-binaries",
+    "warning",
+    "A wheel for one Python's ABI holds no binary, as happens when an optional extension fails to compile.",
+    "Look in the build's log. If the package is pure Python, tag it py3-none-any.",
+)
 WRONG_CPU = Rule(
     "elf-wrong-cpu",
     "error",
@@ -98,19 +104,17 @@ def _suits(elf: Elf, platform: Platform) -> bool:
 def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
     native = native_binaries(wheel)
     yield from _foreign(wheel, native)
+    if linux_platforms(wheel) and wheel.abis != ["none"] and not wheel.binaries and not wheel.unreadable:
+        yield NO_BINARIES.at(wheel.path.name, f"it is tagged {wheel.name_parts[3]}, but holds no binary")
     for name, elf in wheel.binaries.items():
         if name in native or ".so" in name.rpartition("/")[2]:
             yield from (DAMAGED.at(name, damage) for damage in elf.damage)
     for name, elf in native.items():
         if elf.executable_stack and elf.is_library:
             yield EXECUTABLE_STACK.at(name, elf.executable_stack)
-    if debug := sorted(
-        ((elf.debug_bytes, name) for name, elf in native.items() if elf.debug_bytes), reverse=True
-    ):
+    if debug := sorted(((elf.debug_bytes, name) for name, elf in native.items() if elf.debug_bytes), reverse=True):
         listed = some(f"{name} ({size(amount)})" for amount, name in debug)
-        yield DEBUG_INFO.at(
-            debug[0][1], f"{size(sum(amount for amount, _ in debug))} of debug information: {listed}"
-        )
+        yield DEBUG_INFO.at(debug[0][1], f"{size(sum(amount for amount, _ in debug))} of debug information: {listed}")
     for family in ("manylinux", "musllinux"):
         if oldest := next((p for p in linux_platforms(wheel) if p.family == family), None):
             yield from too_new(native, oldest)
@@ -129,10 +133,7 @@ def _foreign(wheel: Wheel, native: dict[str, Elf]) -> Iterator[Finding]:
     for name, elf in foreign.items():
         kind = f"{elf.cpu} {'musl' if libc_family(elf) == 'musllinux' else 'Linux'}"
         if is_any:
-            finding, is_spare = (
-                ANY_TAG.at(name, f"it is a binary for {kind}, but the tag is 'any'"),
-                has_choice,
-            )
+            finding, is_spare = (ANY_TAG.at(name, f"it is a binary for {kind}, but the tag is 'any'"), has_choice)
         else:
             finding = WRONG_CPU.at(name, f"it is built for {kind}, but the tag is {wheel.name_parts[4]}")
             file = name.rpartition("/")[2]
@@ -163,12 +164,7 @@ def best_platform(binaries: dict[str, Elf], family: str, cpu: str) -> Platform |
     known = known_platforms(family, cpu)
     if family == "musllinux":
         return known[-1] if known else None  # musl has no symbol versions to earn an older tag by
-    system = {
-        library
-        for elf in binaries.values()
-        for library in elf.needed
-        if known and known[-1].provides(library)
-    }
+    system = {library for elf in binaries.values() for library in elf.needed if known and known[-1].provides(library)}
     return next((p for p in known if all(map(p.provides, system)) and not any(too_new(binaries, p))), None)
 
 
@@ -179,9 +175,7 @@ def _wrong_python(wheel: Wheel) -> Iterator[Finding]:
     for builds in by_module.values():
         if not any(_can_import(wheel, suffix) for suffix in builds.values()):
             name, suffix = min(builds.items())
-            yield WRONG_PYTHON.at(
-                name, f"it is built for {suffix}, but the tag is {'-'.join(wheel.name_parts[2:4])}"
-            )
+            yield WRONG_PYTHON.at(name, f"it is built for {suffix}, but the tag is {'-'.join(wheel.name_parts[2:4])}")
 
 
 def _can_import(wheel: Wheel, suffix: str) -> bool:
@@ -194,13 +188,8 @@ def _can_import(wheel: Wheel, suffix: str) -> bool:
 def _abi3(wheel: Wheel, native: dict[str, Elf]) -> Iterator[Finding]:
     import abi3info
 
-    oldest = min(
-        (int(found[1]) for tag in wheel.pythons if (found := re.fullmatch(r"cp3(\d+)", tag))), default=2
-    )
-    since = {
-        symbol.name: item.added.minor
-        for symbol, item in (*abi3info.FUNCTIONS.items(), *abi3info.DATAS.items())
-    }
+    oldest = min((int(found[1]) for tag in wheel.pythons if (found := re.fullmatch(r"cp3(\d+)", tag))), default=2)
+    since = {symbol.name: item.added.minor for symbol, item in (*abi3info.FUNCTIONS.items(), *abi3info.DATAS.items())}
     own = {symbol for elf in native.values() for symbol in elf.exports}
     for name, elf in native.items():
         used = sorted({symbol for symbol in elf.imports if re.match(r"_?Py[A-Z_]", symbol)} - own)
@@ -218,9 +207,7 @@ def _symbols(wheel: Wheel, config: Audit) -> Iterator[Finding]:
         exports = [s for name, elf in wheel.binaries.items() if fnmatchcase(name, files) for s in elf.exports]
         for pattern in patterns:
             if not _matching(exports, pattern):
-                yield REQUIRED_SYMBOL.at(
-                    wheel.path.name if files == "*" else files, f"nothing exports {pattern}"
-                )
+                yield REQUIRED_SYMBOL.at(wheel.path.name if files == "*" else files, f"nothing exports {pattern}")
     for files, patterns in _by_file(config.forbid_symbols):
         for name, elf in wheel.binaries.items():
             for pattern in patterns if fnmatchcase(name, files) else ():

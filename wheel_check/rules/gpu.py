@@ -63,9 +63,7 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
     present = wheel.vendors | {elf.cpu for elf in wheel.binaries.values()}
     expected = {config.gpu} if config.gpu else {target.vendor for target in targets}
     for vendor in sorted(expected - {"none"} - present):
-        yield NO_DEVICE_CODE.at(
-            wheel.path.name, f"this is a {vendor} variant, but it holds no {vendor} device code"
-        )
+        yield NO_DEVICE_CODE.at(wheel.path.name, f"this is a {vendor} variant, but it holds no {vendor} device code")
     for name, elf in wheel.binaries.items():
         if elf.device_damage:
             yield DAMAGED.at(name, elf.device_damage)
@@ -80,9 +78,7 @@ def _coverage(name: str, fatbins: list[Fatbin], target: Target) -> Iterator[Find
     if number := levels.count("PTX only"):
         yield PTX_ONLY.at(name, f"only PTX for {target.name} in {number} of {len(fatbins)} fatbins")
     if target.needs_ptx and (number := sum(not _has_portable_ptx(fatbin, target) for fatbin in fatbins)):
-        yield PTX_MISSING.at(
-            name, f"no PTX for GPUs after {target.name} in {number} of {len(fatbins)} fatbins"
-        )
+        yield PTX_MISSING.at(name, f"no PTX for GPUs after {target.name} in {number} of {len(fatbins)} fatbins")
 
 
 def _has_portable_ptx(fatbin: Fatbin, target: Target) -> bool:

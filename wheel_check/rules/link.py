@@ -9,7 +9,7 @@ from wheel_check.findings import Finding, Rule
 from wheel_check.formats.elf import Elf
 from wheel_check.formats.libraries import family_of, is_renamed, stem
 from wheel_check.formats.loader import Linkage, Unresolved, follow, is_relative
-from wheel_check.formats.wheel import Wheel
+from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.rules.elf import linux_platforms, native_binaries
 from wheel_check.text import some
 
@@ -67,7 +67,7 @@ _PROVIDERS = {
     "rocm": r"torch|rocm.*|hip.*",
 }
 _SYSTEM_FOLDER = re.compile(r"/(usr/)?lib(32|64)?(/[\w-]+-linux-\w+)?/?")
-_TOO_COMMON = {"lib", "libs", "python", "core", "data", "base", "runtime", "bin", "tools", "utils"}
+_TOO_COMMON = {"lib", "libs", "python", "core", "data", "base", "runtime", "bin", "tools", "utils", "torch"}
 
 
 class Needs:
@@ -83,31 +83,27 @@ class Needs:
         hosted = map(canonicalize_name, config.environment.host_packages)
         self._dependencies = {*wheel.metadata.required, *wheel.metadata.optional, *hosted}
         self._dependencies.discard(canonicalize_name(wheel.metadata.name))
+        self._installed = set(map(installed_path, wheel.names))
         self._excluded = config.repair.exclude
         self.links_torch = any(family_of(need.library) == "torch" for need in self.unmet)
         self.shipped = {name.rpartition("/")[2]: name for name in self.binaries}
-        self.shipped |= {
-            elf.soname: name for name, elf in self.binaries.items() if elf.soname not in self.shipped
-        }
+        self.shipped |= {elf.soname: name for name, elf in self.binaries.items() if elf.soname not in self.shipped}
 
-    def supplier(self, need: Unresolved) -> str:
-        """Who is expected to bring the library; empty if nobody is."""
+    def supplier(self, need: Unresolved, *, by_folder: bool = True) -> str:
+        """Who is expected to bring the library; empty if nobody is. `by_folder` admits the weakest clue."""
         family = "" if is_renamed(need.library) else family_of(need.library)
         if family == "driver":
             return "the GPU driver"
         if any(fnmatchcase(need.library, pattern) for pattern in self._excluded):
             return "repair.exclude"
         providers = _PROVIDERS.get(family, "")
+        foreign = [folder for folder in need.searched if by_folder and f"{folder}/__init__.py" not in self._installed]
+        clues = _words([stem(need.library), *(folder.partition("/")[0] for folder in foreign)]) - _TOO_COMMON
         for name in sorted(self._dependencies, key=lambda name: (name != "torch", name)):
-            if re.fullmatch(providers, name) or (family != "torch" and _is_named_after(need, name)):
+            # tbb for libtbb.so, or any dependency whose own folder is on the search path
+            if re.fullmatch(providers, name) or (family != "torch" and clues & _words([name])):
                 return name
         return ""
-
-
-def _is_named_after(need: Unresolved, dependency: str) -> bool:
-    """tbb for libtbb.so, or any dependency whose own folder is on the search path."""
-    own = _words([dependency]) - _TOO_COMMON
-    return bool(own & _words([stem(need.library), *(folder.partition("/")[0] for folder in need.searched)]))
 
 
 def _words(names: Iterable[str]) -> set[str]:
@@ -124,14 +120,9 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
     for need in needs.unmet:
         library, holder = need.library, needs.shipped.get(need.library.rpartition("/")[2])
         if holder and "/" not in library:
-            is_plugin = (
-                need.member not in {*reached, *wheel.extensions}
-                and "dlopen" in needs.binaries[holder].imports
-            )
+            is_plugin = need.member not in {*reached, *wheel.extensions} and "dlopen" in needs.binaries[holder].imports
             is_loaded_otherwise = (
-                is_plugin
-                or holder in {*reached, *wheel.extensions}
-                or stem(library) in wheel.named_in_loaders
+                is_plugin or holder in {*reached, *wheel.extensions} or stem(library) in wheel.named_in_loaders
             )
             rule = LOAD_ORDER if is_loaded_otherwise else UNREACHABLE
             yield rule.at(need.member, f"it needs {library}, and its search path does not lead to {holder}")
@@ -154,13 +145,11 @@ def missing(need: Unresolved) -> Finding:
 
 
 def _one_binary(wheel: Wheel, name: str, elf: Elf) -> Iterator[Finding]:
-    paths = [
-        entry for entry in elf.search_path if not is_relative(entry) and not _SYSTEM_FOLDER.fullmatch(entry)
-    ]
+    paths = [entry for entry in elf.search_path if not is_relative(entry) and not _SYSTEM_FOLDER.fullmatch(entry)]
     if paths and elf.search_path != [""]:
         yield BUILD_PATH.at(name, f"its search path has {some(entry or 'an empty entry' for entry in paths)}")
     family = family_of(name) or family_of(elf.soname)
     is_torch_itself = family == "torch" and name.startswith("torch/")
-    if family in ("driver", "torch", "python") and elf.is_library and not is_torch_itself:
-        if not stem(name).startswith(("libdrm", "libze_")):  # these two are not tied to the kernel's version
-            yield BUNDLED.at(name, f"it is a copy of {stem(elf.soname or name)}")
+    is_portable = stem(name).startswith(("libdrm", "libze_"))  # not tied to the kernel module's version
+    if family in ("driver", "torch", "python") and elf.is_library and not (is_torch_itself or is_portable):
+        yield BUNDLED.at(name, f"it is a copy of {stem(elf.soname or name)}")

@@ -6,12 +6,7 @@ from collections.abc import Iterator, Sequence
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import parse_tag
-from packaging.utils import (
-    InvalidWheelFilename,
-    canonicalize_name,
-    canonicalize_version,
-    parse_wheel_filename,
-)
+from packaging.utils import InvalidWheelFilename, canonicalize_name, canonicalize_version, parse_wheel_filename
 
 from wheel_check.findings import Finding, Rule
 from wheel_check.formats.policy import numbers, parse_platform
@@ -46,9 +41,8 @@ PYTHON = Rule(
 )
 SIBLINGS = Rule(
     "metadata-siblings",
-    "warning",
-    "Wheels of one version have different requirements. PyPI and uv read one wheel's and apply them to all. "
-    "It is an error where both are for the same Python or one needs a package that the other does not.",
+    "error",
+    "Wheels of one version have different requirements. PyPI and uv read one wheel's and apply them to all.",
     "Give every wheel the same list, with environment markers for the differences.",
 )
 LOOSE_TORCH = Rule(
@@ -86,9 +80,7 @@ def check(wheel: Wheel) -> Iterator[Finding]:
         if canonicalize_name(stated_name) != name:
             yield MISMATCH.at(place, f"it has the name '{stated_name}', but the file name has '{name}'")
         if canonicalize_version(stated_version) != canonicalize_version(version):
-            yield MISMATCH.at(
-                place, f"it has the version '{stated_version}', but the file name has '{version}'"
-            )
+            yield MISMATCH.at(place, f"it has the version '{stated_version}', but the file name has '{version}'")
     yield from _wheel_file(wheel, {str(tag) for tag in tags})
     yield from _requires_python(wheel)
     yield from _loose_torch(wheel)
@@ -101,9 +93,7 @@ def _wheel_file(wheel: Wheel, named: set[str]) -> Iterator[Finding]:
     lines = re.findall(r"(?im)^Tag: *([\w.]{1,200}-[\w.]{1,200}-[\w.]{1,500})\s*$", text)
     stated = {str(tag) for line in lines for tag in _expand(line)}
     if set(map(_modern, stated)) != set(map(_modern, named)):
-        finding = TAGS.at(
-            where, f"it has {some(sorted(stated)) or 'no tag'}; the file name has {some(sorted(named))}"
-        )
+        finding = TAGS.at(where, f"it has {some(sorted(stated)) or 'no tag'}; the file name has {some(sorted(named))}")
         if stated < named and _platforms(stated) == _platforms(named):
             finding.severity = "warning"
         yield finding
@@ -133,9 +123,7 @@ def _requires_python(wheel: Wheel) -> Iterator[Finding]:
     except InvalidSpecifier:
         return  # installers ignore it, and the PyPI rules report it
     if only and wheel.abis[0].startswith("cp") and not any(f"3.{only[1]}.{p}" in wanted for p in range(40)):
-        yield PYTHON.at(
-            f"{wheel.dist_info}/METADATA", f"Requires-Python is {wanted}, but the tag is {only[0]}"
-        )
+        yield PYTHON.at(f"{wheel.dist_info}/METADATA", f"Requires-Python is {wanted}, but the tag is {only[0]}")
 
 
 def _loose_torch(wheel: Wheel) -> Iterator[Finding]:
@@ -150,9 +138,7 @@ def _loose_torch(wheel: Wheel) -> Iterator[Finding]:
 
 def _spans_minors(requirement: Requirement) -> bool:
     named = {numbers(clause.version)[:3] for clause in requirement.specifier}
-    tried = {(major, minor, 0) for major in (1, 2, 3) for minor in range(40)} | {
-        n for n in named if len(n) == 3
-    }
+    tried = {(major, minor, 0) for major in (1, 2, 3) for minor in range(40)} | {n for n in named if len(n) == 3}
     accepted = {version[:2] for version in tried if ".".join(map(str, version)) in requirement.specifier}
     return not requirement.url and len(accepted) > 1
 
@@ -163,12 +149,7 @@ def check_siblings(wheels: Sequence[Wheel]) -> Iterator[Finding]:
         release = canonicalize_name(wheel.name_parts[0]), canonicalize_version(wheel.name_parts[1])
         other = first.setdefault(release, wheel)
         if differing := _needs(wheel) ^ _needs(other):
-            finding = SIBLINGS.at(
-                wheel.path.name, f"it differs from {other.path.name} in {some(sorted(differing))}"
-            )
-            if wheel.pythons == other.pythons or wheel.metadata.required != other.metadata.required:
-                finding.severity = "error"
-            yield finding
+            yield SIBLINGS.at(wheel.path.name, f"it differs from {other.path.name} in {some(sorted(differing))}")
 
 
 def _needs(wheel: Wheel) -> set[str]:

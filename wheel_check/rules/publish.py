@@ -64,11 +64,11 @@ def release_of(file: str) -> tuple[str, Version] | None:
 
 def check_identity(record: Record) -> Iterator[Finding]:
     for file in record.files if record.channel == "nightly" else ():
-        if (release := release_of(file.name)) and not release[1].is_prerelease:
-            if release[0] == canonicalize_name(record.project or release[0]):
-                yield FINAL_VERSION.at(
-                    file.name, f"this nightly would publish {release[0]} {release[1]}, a final version"
-                )
+        if not (release := release_of(file.name)):
+            continue
+        name, version = release
+        if not version.is_prerelease and name == canonicalize_name(record.project or name):
+            yield FINAL_VERSION.at(file.name, f"this nightly would publish {name} {version}, a final version")
 
 
 def check_against_index(file: Artifact, listed: Mapping[str, str], channel: str) -> Iterator[Finding]:
@@ -76,9 +76,7 @@ def check_against_index(file: Artifact, listed: Mapping[str, str], channel: str)
     if listed.get(file.name) == file.sha256:
         yield ALREADY_THERE.at(file.name, "the destination has the same bytes already")
     elif file.name in listed:
-        yield CONFLICT.at(
-            file.name, f"the destination has it with sha256 {listed[file.name]}, not {file.sha256}"
-        )
+        yield CONFLICT.at(file.name, f"the destination has it with sha256 {listed[file.name]}, not {file.sha256}")
     own = release_of(file.name)
     versions = [Version(release[1].public) for name in listed if (release := release_of(name))]
     if channel == "nightly" and own and versions and Version(own[1].public) < max(versions):

@@ -110,9 +110,7 @@ def check_sdist(sdist: Sdist, limit: int, *, is_also_zip: bool) -> Iterator[Find
     metadata = Metadata(sdist.texts[where])
     yield from pypi_metadata.check(metadata, where)
     yield from _licences(metadata, sdist.top, set(sdist.names))
-    expected = (
-        f"{normal_name(metadata.name)}-{canonicalize_version(metadata.version, strip_trailing_zero=False)}"
-    )
+    expected = f"{normal_name(metadata.name)}-{canonicalize_version(metadata.version, strip_trailing_zero=False)}"
     if file != f"{expected}.tar.gz":
         yield FILE_NAME.at(file, f"PyPI takes this sdist only as {expected}.tar.gz")
 
@@ -138,9 +136,7 @@ def _any_file(file: str, length: int, limit: int, remark: str) -> Iterator[Findi
     if re.search(r"[\x00-\x1f\x7f\\]", file) or len(file.encode(errors="replace")) > 246:
         yield FILE_NAME.at(file, "it has a control character or a backslash, or is over 246 bytes long")
     if length > (limit := min(limit, _HARD_CAP)):
-        yield TOO_LARGE.at(
-            file, f"it is {size(length)}, over the limit of {size(limit)}; {remark}".rstrip("; ")
-        )
+        yield TOO_LARGE.at(file, f"it is {size(length)}, over the limit of {size(limit)}; {remark}".rstrip("; "))
 
 
 def _zip(wheel: Wheel) -> Iterator[Finding]:
@@ -157,9 +153,7 @@ def _zip(wheel: Wheel) -> Iterator[Finding]:
         yield ZIP.at(first, fault + (f" ({len(others)} more members too)" if others else ""))
     unpacked = sum(member.size for member in wheel.members)
     if unpacked > max(64 << 20, 50 * wheel.size):
-        yield ZIP.at(
-            file, f"it unpacks from {size(wheel.size)} to {size(unpacked)}, more than 50 times as much"
-        )
+        yield ZIP.at(file, f"it unpacks from {size(wheel.size)} to {size(unpacked)}, more than 50 times as much")
 
 
 def _wheel_name(file: str, metadata: Metadata) -> Iterator[Finding]:
@@ -169,9 +163,7 @@ def _wheel_name(file: str, metadata: Metadata) -> Iterator[Finding]:
         yield FILE_NAME.at(file, str(error))
         return
     if file.partition("-")[0] != normal_name(metadata.name):
-        yield FILE_NAME.at(
-            file, f"for the project '{metadata.name}' it must start with {normal_name(metadata.name)}-"
-        )
+        yield FILE_NAME.at(file, f"for the project '{metadata.name}' it must start with {normal_name(metadata.name)}-")
     if canonicalize_version(version) != canonicalize_version(metadata.version):
         yield FILE_NAME.at(file, f"its version is {version}, but METADATA has {metadata.version}")
 

@@ -73,9 +73,7 @@ def check(metadata: Metadata, where: str) -> list[Finding]:
     findings = [INVALID.at(where, fault) for fault in (*_standard_faults(metadata, raw), *_own_faults(raw))]
     if "+" in metadata.version:
         findings.append(LOCAL_VERSION.at(where, f"the version {metadata.version} has a local part"))
-    if canonicalize_name(metadata.name) in {
-        name.replace("_", "-").lower() for name in sys.stdlib_module_names
-    }:
+    if canonicalize_name(metadata.name) in {name.replace("_", "-").lower() for name in sys.stdlib_module_names}:
         findings.append(RESERVED_NAME.at(where, f"'{metadata.name}' is a module of the standard library"))
     findings += (DIRECT_URL.at(where, f"'{r}' has a direct URL") for r in metadata.requirements if r.url)
     return [*findings, *_other_requirements(raw, where), *_classifiers(raw, where), *_description(raw, where)]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from wheel_check.findings import Finding, Rule
-from wheel_check.record import Suite, TestResult
+from wheel_check.record import FAILURES, Suite, TestResult
 from wheel_check.text import count, covers, some
 
 _USE_OVERRIDE = "To set a test aside, give it a [[test.override]] with a reason."
@@ -39,7 +39,7 @@ PYTEST_STATUS = Rule(
 NOT_RUN = Rule(
     "test-not-run",
     "error",
-    "Tests were collected, but never reached.",
+    "Tests were collected but never reached, though none failed.",
     "Mend what stopped the run. Look for pytest.exit, or for parameters that differ between processes.",
     waivable=False,
 )
@@ -63,9 +63,7 @@ GPU_UNUSED = Rule(
     "This is a GPU variant, but no test made a GPU context.",
     "See why the GPU tests were skipped, or why they fell back to the CPU.",
 )
-TOO_FEW = Rule(
-    "test-min-passed", "error", "Fewer tests passed than `test.min-passed`.", "See the skips by reason."
-)
+TOO_FEW = Rule("test-min-passed", "error", "Fewer tests passed than `test.min-passed`.", "See the skips by reason.")
 REQUIRED = Rule(
     "test-required",
     "error",
@@ -97,10 +95,7 @@ VARIABLES = Rule(
     "List production switches under `test.protect-env`.",
 )
 FLAKY = Rule(
-    "test-flaky",
-    "warning",
-    "A test failed, and then passed on a retry.",
-    "Find the cause before the override expires.",
+    "test-flaky", "warning", "A test failed, and then passed on a retry.", "Find the cause before the override expires."
 )
 POISONED = Rule(
     "test-gpu-poisoned",
@@ -120,12 +115,8 @@ OVERRIDE_EXPIRED = Rule(
     "An override is past its `until` date, and no longer applies.",
     "Remove it, or renew it on purpose.",
 )
-OVERRIDE_UNUSED = Rule(
-    "test-override-unused", "warning", "An override matches no test.", "Correct or remove it."
-)
-OVERRIDE = Rule(
-    "test-override", "note", "An override applied to these tests.", "Remove it when its reason has gone."
-)
+OVERRIDE_UNUSED = Rule("test-override-unused", "warning", "An override matches no test.", "Correct or remove it.")
+OVERRIDE = Rule("test-override", "note", "An override applied to these tests.", "Remove it when its reason has gone.")
 SKIPS = Rule(
     "test-skips",
     "note",
@@ -158,7 +149,8 @@ def check_outcomes(tests: list[TestResult]) -> Iterator[Finding]:
     for test in tests:
         if rule := _BY_OUTCOME.get(test.outcome):
             yield rule.at(test.id, test.message or test.outcome, detail=test.detail)
-    if left := [test.id for test in tests if test.outcome == "not-run"]:
+    left = [test.id for test in tests if test.outcome == "not-run"]
+    if left and not any(test.outcome in FAILURES for test in tests):
         yield NOT_RUN.at(left[0], f"{count(len(left), 'test')} never ran: {some(left, 3)}")
     skipped = [test for test in tests if test.outcome == "skipped"]
     first = {test.message: test.id for test in reversed(skipped)}
@@ -176,11 +168,7 @@ def check_whole(tests: list[TestResult], suite: Suite) -> Iterator[Finding]:
         yield TOO_FEW.at("pytest", f"{passed} passed, but min-passed is {suite.min_passed}")
     for pattern in suite.require_run:
         matching = [test for test in tests if covers(pattern, test.id)]
-        if idle := [
-            f"{test.id} ({test.message or test.outcome})" for test in matching if not test.was_executed
-        ]:
-            yield REQUIRED.at(
-                pattern, f"require-run has {pattern}, but these were not executed: {some(idle, 3)}"
-            )
+        if idle := [f"{test.id} ({test.message or test.outcome})" for test in matching if not test.was_executed]:
+            yield REQUIRED.at(pattern, f"require-run has {pattern}, but these were not executed: {some(idle, 3)}")
         elif not matching:
             yield REQUIRED.at(pattern, f"require-run has {pattern}, which matches no collected test")

@@ -1,6 +1,5 @@
 """Build: from a clean snapshot, at a fixed path, with any PEP 517 backend."""
 
-import shutil
 import time
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -30,17 +29,13 @@ def execute(run: Run) -> Iterator[Finding]:
     record.python = python.version
     tools = run.background.submit(lambda: {name: version(name) for name in _TOOLS})
     name = f"{run.project.name or 'project'}-{record.variant}-{python.abi}"
-    with workshop.claim(
-        Path(settings.root), name, lambda: run.progress.doing("waiting for another build")
-    ) as shop:
+    with workshop.claim(Path(settings.root), name, lambda: run.progress.doing("waiting for another build")) as shop:
         source = snapshot.take(
             run.project.path, shop / "src", include=settings.include, avoid=[run.folder.path, shop.parent]
         )
         record.source = source.source
         if dirty := record.source.dirty:
-            message = (
-                f"{count(len(dirty), 'file')} not as in commit {record.source.commit[:7]}: {some(dirty, 10)}"
-            )
+            message = f"{count(len(dirty), 'file')} not as in commit {record.source.commit[:7]}: {some(dirty, 10)}"
             yield rules.DIRTY.at(dirty[0], message)
         builder = Builder(run, python, shop, source.project)
         record.tools |= tools.result() | builder.toolchain
@@ -52,34 +47,41 @@ def execute(run: Run) -> Iterator[Finding]:
                 built = builder.make()
                 seconds = time.monotonic() - started
                 if not any(file.suffix == ".whl" for file in built):
-                    yield rules.NO_WHEEL.at(
-                        "build", f"the build gave no wheel; its log is {run.log_name('build')}"
-                    )
+                    yield rules.NO_WHEEL.at("build", f"the build gave no wheel; its log is {run.log_name('build')}")
                     return
                 yield from finishing.finish(run, builder, built)
         except BuildFailed as failure:
-            yield _explain(run, failure, source.project)
+            yield _explain(run, builder, failure)
             return
-    is_compiled = not all(wheel.name.endswith("-any.whl") for wheel in record.wheels)
-    if is_compiled and seconds > _WORTH_CACHING and not compilers.find_cache(builder.variables):
-        yield rules.NO_COMPILER_CACHE.at(
-            "ccache", f"with ccache, a rebuild would save most of these {seconds:.0f} s"
-        )
+    if not builder.made_binaries:
+        yield from _silent_fallback(run, builder)
+    elif seconds > _WORTH_CACHING and not compilers.find_cache(builder.variables):
+        yield rules.NO_COMPILER_CACHE.at("ccache", f"with ccache, a rebuild would save most of these {seconds:.0f} s")
     run.stage.summary = ", ".join(file.name for file in record.files)
 
 
-def _explain(run: Run, failure: BuildFailed, tree: Path) -> Finding:
-    with run.log("build").open(errors="replace") as log:
-        output = log.read(_SEARCHED).replace(f"{tree}/", "")
-    if (absent := compilers.missing(output)) and not shutil.which(absent, path=failure.path):
-        hint = (
-            f"Install the compiler, or point CC, CXX or CUDA_HOME at it. The log is {run.log_name('build')}."
-        )
-        raise RunnerError(f"a compiler is missing: {absent}", hint)
+def _explain(run: Run, builder: Builder, failure: BuildFailed) -> Finding:
+    output = _output_unless_compiler_is_missing(run, builder)
     error, context = compilers.first_error(output)
     message = error or f"{failure.step} {ending(failure.status)}"
     hint = f"Mend this first. The whole output is in {run.log_name('build')}."
     return rules.FAILED.at(failure.step, message, hint=hint, detail=context or last_lines(output))
+
+
+def _silent_fallback(run: Run, builder: Builder) -> Iterator[Finding]:
+    """Many projects catch a failed compile and go on to build a wheel without their extension."""
+    error, context = compilers.first_error(_output_unless_compiler_is_missing(run, builder), of_any_tool=False)
+    if error:
+        yield rules.FELL_BACK.at("build", f"the wheel holds no binary, after {error}", detail=context)
+
+
+def _output_unless_compiler_is_missing(run: Run, builder: Builder) -> str:
+    with run.log("build").open(errors="replace") as log:
+        output = log.read(_SEARCHED).replace(f"{builder.tree}/", "")
+    if absent := compilers.missing(output, builder.variables["PATH"]):
+        hint = f"Install it, or point CC, CXX or CUDA_HOME at it. The log is {run.log_name('build')}."
+        raise RunnerError(f"a compiler is missing: {absent}", hint)
+    return output
 
 
 def _replay_differences(run: Run) -> Iterator[Finding]:

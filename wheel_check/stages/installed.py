@@ -15,9 +15,7 @@ from wheel_check.run import Run
 def installed(run: Run, purpose: str, wheel: Wheel, more: Iterable[str] = ()) -> Iterator[Environment]:
     for fault in archive.check_integrity(wheel):
         if fault.rule != archive.IRREGULAR.id:
-            raise Error(
-                f"{wheel.path.name} is not safe to install: {fault.where}: {fault.message}", fault.hint
-            )
+            raise Error(f"{wheel.path.name} is not safe to install: {fault.where}: {fault.message}", fault.hint)
     if run.options.no_gpu:
         run.stage.gaps = ["--no-gpu"]
     if vendor := run.gpu_to_use(wheel):
@@ -26,7 +24,5 @@ def installed(run: Run, purpose: str, wheel: Wheel, more: Iterable[str] = ()) ->
     run.progress.doing(f"installing {wheel.path.name}")
     with run.environments.with_wheel(purpose, python, wheel, more) as environment:
         if vendor:
-            run.gpus.check(
-                vendor, environment, [name for elf in wheel.binaries.values() for name in elf.needed]
-            )
+            run.gpus.check(vendor, environment, [name for elf in wheel.binaries.values() for name in elf.needed])
         yield environment

@@ -34,19 +34,11 @@ def _rehearse(run: Run) -> Iterator[Finding]:
     run.progress.doing("rehearsing the upload")
     files = run.record.files
     with loopback_index(Path(mkdtemp(dir=run.scratch)), run.config.publish.timeout) as rehearsal:
-        result = twine.send(
-            [run.path(file) for file in files], rehearsal, sealed_variables(), run.log("publish")
-        )
+        result = twine.send([run.path(file) for file in files], rehearsal, sealed_variables(), run.log("publish"))
         if result.status:
-            yield rules.REHEARSAL.at(
-                files[0].name, "twine could not upload to the loopback index", detail=result.tail
-            )
+            yield rules.REHEARSAL.at(files[0].name, "twine could not upload to the loopback index", detail=result.tail)
             return
-        served = survey.listed_for(
-            Index(rehearsal, timeout=60, trusts_environment=False), files, download=True
-        )
+        served = survey.listed_for(Index(rehearsal, timeout=60, trusts_environment=False), files, download=True)
     for file in files:
         if served[file.name].get(file.name) != file.sha256:
-            yield rules.REHEARSAL.at(
-                file.name, "the loopback index does not serve the bytes that were tested"
-            )
+            yield rules.REHEARSAL.at(file.name, "the loopback index does not serve the bytes that were tested")

@@ -1,5 +1,6 @@
 """Repair: graft the libraries that users will not have, and give the wheel the tag that it earns."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from wheel_check.formats.loader import Unresolved
 from wheel_check.formats.policy import Platform, known_platforms, libc_family, parse_platform
 from wheel_check.formats.repack import Content, name_with_platforms, repack, with_platforms
 from wheel_check.formats.wheel import Wheel, read_wheel
+from wheel_check.process import ask
 from wheel_check.record import Artifact
 from wheel_check.rules import archive, elf, link
 from wheel_check.rules import build as rules
@@ -48,6 +50,8 @@ class _Repair:
         self.platforms: list[str] = []  # stays empty where the wheel is not to be rewritten
         self.changes: dict[str, Content] = {}
         self.outcome = ""
+        stated = (variables.get("LD_LIBRARY_PATH", "") for variables in (as_text(run.config.build.env), os.environ))
+        self.library_path = [str(run.folder.graft), *filter(None, ":".join(stated).split(":"))]
 
     def plan(self) -> Iterator[Finding]:
         wheel, config = self.wheel, self.run.config
@@ -56,11 +60,7 @@ class _Repair:
             return
         claimed = elf.linux_platforms(wheel)
         binaries = elf.native_binaries(wheel)
-        if (
-            not claimed
-            or (wheel.binaries and not binaries)
-            or not {"WHEEL", "METADATA"} <= wheel.texts.keys()
-        ):
+        if not claimed or (wheel.binaries and not binaries) or not {"WHEEL", "METADATA"} <= wheel.texts.keys():
             self.outcome = "nothing to repair"  # pure, or so wrong that the audit says it best
             return
         cpu = claimed[0].cpu
@@ -82,9 +82,7 @@ class _Repair:
         elif platform := floor or elf.best_platform(binaries, family, cpu):
             self.platforms, self.outcome = platform.tags, f"tagged {platform}"
         else:
-            yield rules.REPAIR_FAILED.at(
-                wheel.path.name, "its binaries are too new for every known platform tag"
-            )
+            yield rules.REPAIR_FAILED.at(wheel.path.name, "its binaries are too new for every known platform tag")
 
     def write(self, artifact: Artifact) -> Artifact:
         run, wheel = self.run, self.wheel
@@ -109,22 +107,28 @@ class _Repair:
         known = known_platforms(floor.family, cpu) if floor else []
         if floor not in known:
             raise UsageError(
-                f"repair.platform: there is no {stated} for {cpu}",
-                f"Choose from {some(map(str, known), 30)}.",
+                f"repair.platform: there is no {stated} for {cpu}", f"Choose from {some(map(str, known), 30)}."
             )
         return floor
 
     def _is_left_out(self, needs: link.Needs, need: Unresolved) -> bool:
         """Also what is in the wheel already, or is torch's though undeclared: the audit judges those."""
-        family, supplier = libraries.family_of(need.library), needs.supplier(need)
+        family, supplier = libraries.family_of(need.library), needs.supplier(need, by_folder=False)
         if family == "openmp" and supplier == "torch" and not needs.links_torch:
             supplier = ""  # nothing makes sure that torch's copy is loaded first
         return bool(
             supplier
             or need.library in needs.shipped
+            or (needs.supplier(need) and family != "openmp" and not self._is_on_this_machine(need))
             or family in _never_grafted(needs.links_torch)
             or waiver(self.run.config.allow, link.missing(need))
         )
+
+    def _is_on_this_machine(self, need: Unresolved) -> bool:
+        folders = [*self.library_path, *self.wheel.binaries[need.member].search_path]
+        if any(Path(folder, need.library).exists() for folder in folders if folder.startswith("/")):
+            return True
+        return f"\t{need.library} " in ask(["/sbin/ldconfig", "-p"])
 
     def _graft(
         self, binaries: list[str], cpu: str, floor: Platform | None, left_out: list[str], links_torch: bool
@@ -132,23 +136,12 @@ class _Repair:
         run = self.run
         # The patterns are for what the grafted libraries need in turn.
         families = _never_grafted(links_torch)
-        exclude = sorted(
-            {*left_out, *run.config.repair.exclude, *(p for f in families for p in libraries.patterns(f))}
-        )
-        library_path = [str(run.folder.graft), as_text(run.config.build.env).get("LD_LIBRARY_PATH", "")]
+        exclude = sorted({*left_out, *run.config.repair.exclude, *(p for f in families for p in libraries.patterns(f))})
         folder = Path(mkdtemp(dir=run.scratch))
         run.progress.doing(f"running auditwheel on {self.wheel.path.name}")
         try:
             graft = Graft(
-                self.wheel,
-                binaries,
-                cpu,
-                floor,
-                exclude,
-                library_path,
-                epoch_of(run),
-                folder,
-                run.log("repair"),
+                self.wheel, binaries, cpu, floor, exclude, self.library_path, epoch_of(run), folder, run.log("repair")
             )
             self.platforms, self.changes = graft.run()
         except RepairFailed as failure:
@@ -165,8 +158,6 @@ class _Repair:
                 yield rules.REPAIR_FAILED.at(self.wheel.path.name, cause, detail=output)
             return
         grafted = [name for name in self.changes if ".libs/" in name and name not in self.wheel.binaries]
-        yield from (
-            rules.GRAFTED.at(name, f"{libraries.stem(name)} was grafted into the wheel") for name in grafted
-        )
+        yield from (rules.GRAFTED.at(name, f"{libraries.stem(name)} was grafted into the wheel") for name in grafted)
         self.outcome = f"tagged {parse_platform(self.platforms[-1])}"
         self.outcome += f", grafted {some(map(libraries.stem, grafted))}" if grafted else ""

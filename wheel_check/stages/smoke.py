@@ -40,9 +40,7 @@ def execute(run: Run) -> Iterator[Finding]:
             parts = [count(kinds.count(kind), noun) for kind, noun in nouns.items() if kind in kinds]
             if vendor := run.gpu_to_use(wheel):
                 fatbins = [
-                    (name, fatbin)
-                    for name, elf in wheel.binaries.items()
-                    for fatbin in gpu.kernels(elf, vendor)
+                    (name, fatbin) for name, elf in wheel.binaries.items() for fatbin in gpu.kernels(elf, vendor)
                 ]
                 check = _load_on_gpu if vendor == "cuda" else _compare_with_gpu
                 yield from about(artifact.name, check(run, fatbins, environment))
@@ -56,9 +54,7 @@ def _plan(run: Run, wheel: Wheel, environment: Environment) -> Plan:
     plan = Plan(wheel, settings, environment.site_packages, has_torch=bool(environment.version_of("torch")))
     if settings.script:
         if not (script := run.project.path / settings.script).is_file():
-            raise UsageError(
-                f"smoke.script: there is no file {script}", "Give a Python file's path, from the project."
-            )
+            raise UsageError(f"smoke.script: there is no file {script}", "Give a Python file's path, from the project.")
         plan.add_script(script, settings.script)
     if run.gpu_to_use(wheel):
         plan.add_imports_without_gpu()
@@ -72,9 +68,7 @@ def _probe(run: Run, plan: Plan, environment: Environment) -> Iterator[Finding]:
     run.progress.doing("importing and loading")
     probed = execution.execute(run, plan, environment, "CUDA" if run.gpu_needed_by(wheel) else "CPU")
     built_torch = run.record.torch if run.record.stage("build").status == "passed" else ""
-    yield from Verdicts(
-        wheel, probed, built_torch, environment.version_of("torch"), run.options.no_gpu
-    ).findings()
+    yield from Verdicts(wheel, probed, built_torch, environment.version_of("torch"), run.options.no_gpu).findings()
     yield from host_libraries(wheel, probed, environment)
 
 
@@ -85,9 +79,7 @@ def _load_on_gpu(run: Run, fatbins: list[tuple[str, Fatbin]], environment: Envir
     for refusal in run.gpus.load(places) if places else ():
         name, fatbin = fatbins[refusal.index]
         if refusal.code == PTX_TOO_NEW:
-            raise RunnerError(
-                f"the driver is too old for the PTX in {name}: {refusal.text}", "Upgrade the driver."
-            )
+            raise RunnerError(f"the driver is too old for the PTX in {name}: {refusal.text}", "Upgrade the driver.")
         if refusal.code == _OUT_OF_MEMORY:
             raise RunnerError(f"the GPU has no memory left to load {name}", "Use a card that is not shared.")
         if refusal.code == NO_IMAGE:
@@ -107,9 +99,7 @@ def _compare_with_gpu(run: Run, fatbins: list[tuple[str, Fatbin]], _: Environmen
     return _missing(lacking, fatbins)
 
 
-def _missing(
-    lacking: dict[tuple[str, str], list[Fatbin]], fatbins: list[tuple[str, Fatbin]]
-) -> Iterator[Finding]:
+def _missing(lacking: dict[tuple[str, str], list[Fatbin]], fatbins: list[tuple[str, Fatbin]]) -> Iterator[Finding]:
     # The audit's own finding, so that a waiver for this library and architecture holds here too.
     for (library, architecture), refused in lacking.items():
         yield gpu.arch_missing(library, architecture, refused, sum(name == library for name, _ in fatbins))

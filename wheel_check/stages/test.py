@@ -38,16 +38,12 @@ def execute(run: Run) -> Iterator[Finding]:
         if override.variants and record.variant not in override.variants:
             continue
         if override.until and override.until < today:
-            yield rules.OVERRIDE_EXPIRED.at(
-                override.match, f"it expired on {override.until}: {override.reason}"
-            )
+            yield rules.OVERRIDE_EXPIRED.at(override.match, f"it expired on {override.until}: {override.reason}")
         else:
             overrides.append(override)
     for artifact in record.wheels:
         wheel = run.wheel(artifact)
-        with installed(
-            run, "test", wheel, test_requirements(settings, run.project, wheel.metadata)
-        ) as environment:
+        with installed(run, "test", wheel, test_requirements(settings, run.project, wheel.metadata)) as environment:
             yield from about(artifact.name, _test(run, wheel, environment, overrides))
     if run.options.pytest_args:
         run.stage.gaps.append("tests narrowed by --pytest-args")
@@ -88,9 +84,7 @@ def _test(run: Run, wheel: Wheel, environment: Environment, overrides: list[Over
     yield from _variables(state.ledger.entries, settings.protect_env)
     for override in overrides:
         if covered := [entry for entry in state.ledger.entries if override in entry.overrides]:
-            yield rules.OVERRIDE.at(
-                override.match, f"it covers {count(len(covered), 'test')}: {override.reason}"
-            )
+            yield rules.OVERRIDE.at(override.match, f"it covers {count(len(covered), 'test')}: {override.reason}")
         elif is_whole and not options.pytest_args:
             yield rules.OVERRIDE_UNUSED.at(override.match, f"the override {override.match} matches no test")
 
@@ -99,10 +93,7 @@ def _supervise(run: Run, wheel: Wheel, environment: Environment, state: State) -
     settings, site = run.config.test, environment.site_packages
     scratch = Path(mkdtemp(dir=run.scratch))
     source = snapshot.take(
-        run.project.path,
-        scratch / "tree",
-        include=run.config.build.include,
-        avoid=[run.folder.path, run.scratch],
+        run.project.path, scratch / "tree", include=run.config.build.include, avoid=[run.folder.path, run.scratch]
     )
     _note_source(run, source.source)
     for path in settings.paths:
@@ -120,17 +111,12 @@ def _supervise(run: Run, wheel: Wheel, environment: Environment, state: State) -
         own_gpus = share_out(vendor, len(run.record.gpus), run.config.min_gpus) if settings.jobs > 1 else []
     launchers = [
         Launcher(
-            environment,
-            source.project,
-            arguments,
-            variables | (own_gpus[job % len(own_gpus)] if own_gpus else {}),
+            environment, source.project, arguments, variables | (own_gpus[job % len(own_gpus)] if own_gpus else {})
         )
         for job in range(settings.jobs)
     ]
     logs = [run.log(f"test-{job + 1}" if settings.jobs > 1 else "test") for job in range(settings.jobs)]
-    roots = [
-        root.replace("/", ".") for root in import_roots(wheel) if root not in ("test", "tests", "conftest")
-    ]
+    roots = [root.replace("/", ".") for root in import_roots(wheel) if root not in ("test", "tests", "conftest")]
     run.progress.doing("running pytest")
     Scheduler(state, {"site": str(site), "roots": roots, "gpu": bool(vendor)}, logs, scratch).run(launchers)
     state.suite.used_gpu |= (environment.path / "used-gpu").exists()
@@ -139,13 +125,8 @@ def _supervise(run: Run, wheel: Wheel, environment: Environment, state: State) -
 def _note_source(run: Run, source: Source) -> None:
     """Tests that are not the built commit's cannot vouch for a release."""
     built = run.record.source
-    if run.record.stage("build").status == "passed" and (source.commit, source.dirty) != (
-        built.commit,
-        built.dirty,
-    ):
-        difference = (
-            f"changed files ({some(source.dirty, 3)})" if source.commit == built.commit else "another commit"
-        )
+    if run.record.stage("build").status == "passed" and (source.commit, source.dirty) != (built.commit, built.dirty):
+        difference = f"changed files ({some(source.dirty, 3)})" if source.commit == built.commit else "another commit"
         run.stage.gaps.append(f"the tests came from {difference}")
 
 

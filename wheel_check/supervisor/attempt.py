@@ -114,9 +114,7 @@ class Attempt:
         self._is_poisoned = bool(event["poison"])
         if test := self._unfinished.pop(event["position"], None):
             test.variables = [*test.variables, *event["variables"], *self.batch.variables]
-            self._settle(
-                test, event["outcome"], event["seconds"], event.get("message", ""), event.get("detail", "")
-            )
+            self._settle(test, event["outcome"], event["seconds"], event.get("message", ""), event.get("detail", ""))
             if self._is_poisoned:
                 self.state.findings.append(
                     rules.POISONED.at(test.result.id, f"{event['poison']}; the rest ran in a new process")
@@ -175,9 +173,7 @@ class Attempt:
     def _ended_in_order(self) -> bool:
         status = self.worker.status
         assert status is not None
-        if (
-            self._claimed is None
-        ):  # it never got to a session: bad options, or a conftest that does not import
+        if self._claimed is None:  # it never got to a session: bad options, or a conftest that does not import
             return self._has_exited and status > 0 and self.worker.phase == "start"
         return self._has_exited and status == self._claimed
 
@@ -187,14 +183,10 @@ class Attempt:
         is_explained = (status == 1 and self._has_failures) or (status in (1, 2, 4) and self._has_errors)
         if status not in (0, _NO_TESTS) and not is_explained:
             message = f"pytest {ending(status or 0)}, which no test's outcome explains"
-            self.state.findings.append(
-                rules.PYTEST_STATUS.at(self._scope(), message, detail=self.worker.evidence)
-            )
+            self.state.findings.append(rules.PYTEST_STATUS.at(self._scope(), message, detail=self.worker.evidence))
         if self._has_errors and self.batch.files is None and status != 1:
             self.following.clear()  # as in plain pytest, errors in collection stop the session
-        return (
-            status == 1 and self._has_failures
-        )  # --maxfail may have stopped it for a test that gets a retry
+        return status == 1 and self._has_failures  # --maxfail may have stopped it for a test that gets a retry
 
     def _pin_death(self) -> bool:
         """Returns whether the rest of the batch is worth a new process."""
@@ -208,9 +200,7 @@ class Attempt:
         else:
             what = f"it did not end within {worker.allowed or worker.timeout:g} s"
         if worker.phase == "test" and (test := self._current):
-            self._unfinished = {
-                place: other for place, other in self._unfinished.items() if other is not test
-            }
+            self._unfinished = {place: other for place, other in self._unfinished.items() if other is not test}
             self._settle(test, outcome, time.monotonic() - worker.since, what, worker.evidence)
             return True
         if worker.phase == "collection":
@@ -219,9 +209,7 @@ class Attempt:
                 self._collecting not in (*self.batch.ignored, *(self.batch.files or ()))
                 or len(self.batch.files or ()) > 1
             ):
-                self.following.append(
-                    dataclasses.replace(self.batch, ignored=(*self.batch.ignored, self._collecting))
-                )
+                self.following.append(dataclasses.replace(self.batch, ignored=(*self.batch.ignored, self._collecting)))
             return False
         when = {"start": "while pytest was starting", "exit": "at exit"}.get(worker.phase, "between tests")
         after = f", after {worker.subject}" if worker.subject else ""

@@ -16,24 +16,18 @@ from wheel_check.log import Log
 class Launcher:
     """One for each job, since each job may have a GPU of its own."""
 
-    def __init__(
-        self, environment: Environment, tree: Path, arguments: list[str], variables: dict[str, str]
-    ) -> None:
+    def __init__(self, environment: Environment, tree: Path, arguments: list[str], variables: dict[str, str]) -> None:
         self._python, self._tree, self._variables = environment.executable, tree, variables
         self._arguments = ["-p", f"{GUEST_PACKAGE}.plugin", *arguments]
         self._zygote: socket.socket | None = None
 
-    def start_zygote(
-        self, held: ExitStack, log_path: Path, timeout: float, refuse: Callable[[str], object]
-    ) -> None:
+    def start_zygote(self, held: ExitStack, log_path: Path, timeout: float, refuse: Callable[[str], object]) -> None:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         held.enter_context(ours)
         with theirs:
-            command = [self._python, "-m", f"{GUEST_PACKAGE}.zygote", str(theirs.fileno())]
+            command: process.Command = [self._python, "-m", f"{GUEST_PACKAGE}.zygote", str(theirs.fileno())]
             log = held.enter_context(Log(log_path))
-            zygote = process.start(
-                command, log, variables=self._variables, cwd=self._tree, pass_fds=[theirs.fileno()]
-            )
+            zygote = process.start(command, log, variables=self._variables, cwd=self._tree, pass_fds=[theirs.fileno()])
             held.enter_context(zygote)
         deadline = time.monotonic() + timeout
         while zygote.status is None and time.monotonic() < deadline:
@@ -46,11 +40,9 @@ class Launcher:
                 return
         refuse("torch cannot be imported on its own")
 
-    def start(
-        self, log: Log, line: socket.socket, variables: dict[str, str], *, afresh: bool
-    ) -> process.Process:
+    def start(self, log: Log, line: socket.socket, variables: dict[str, str], *, afresh: bool) -> process.Process:
         if afresh or not (zygote := self._zygote):
-            command = [self._python, "-m", "pytest", *self._arguments]
+            command: process.Command = [self._python, "-m", "pytest", *self._arguments]
             variables = self._variables | variables | {VARIABLE: str(line.fileno())}
             return process.start(command, log, variables=variables, cwd=self._tree, pass_fds=[line.fileno()])
 

@@ -40,10 +40,7 @@ class Entry:
         self.attempts += 1
         result.seconds = round(result.seconds + seconds, 4)
         if result.outcome in FAILURES and outcome == "passed":
-            result.outcome, result.message = (
-                "flaky",
-                f"passed on attempt {self.attempts}, after: {result.message}",
-            )
+            result.outcome, result.message = ("flaky", f"passed on attempt {self.attempts}, after: {result.message}")
         elif result.outcome not in FAILURES or outcome in FAILURES:  # a skip on retry makes nothing good
             result.outcome, result.message, result.detail = outcome, _clean(message), _clean(detail)
 

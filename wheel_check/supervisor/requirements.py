@@ -8,12 +8,7 @@ from wheel_check.project import Project
 
 _NAMES = ("test", "tests", "testing")
 _FILES = [f"requirements-{name}.txt" for name in _NAMES[:2]]
-_FILES += [
-    "test-requirements.txt",
-    "requirements/test.txt",
-    "requirements/tests.txt",
-    "tests/requirements.txt",
-]
+_FILES += ["test-requirements.txt", "requirements/test.txt", "requirements/tests.txt", "tests/requirements.txt"]
 
 
 def test_requirements(settings: Test, project: Project, metadata: Metadata) -> list[str]:
@@ -29,15 +24,10 @@ def _declared(project: Project, metadata: Metadata) -> list[str]:
             return [f"{metadata.name}[{name}]"]
     for file in (project.path / name for name in _FILES):
         if file.is_file():
-            lines = (
-                re.sub(r"(^|\s)(#|--hash|\\$).*", "", line)
-                for line in file.read_text("utf-8-sig").splitlines()
-            )
+            lines = (re.sub(r"(^|\s)(#|--hash|\\$).*", "", line) for line in file.read_text("utf-8-sig").splitlines())
             return [line.strip() for line in lines if line[:1].isalnum()]
     if listed := project.setting("tool", "cibuildwheel", "test-requires"):
-        return [
-            word for word in (listed.split() if isinstance(listed, str) else listed) if word[:1].isalnum()
-        ]
+        return [word for word in (listed.split() if isinstance(listed, str) else listed) if word[:1].isalnum()]
     if "dev" in project.groups and any(line.startswith("pytest") for line in project.group("dev")):
         return list(project.group("dev"))
     has_pytest = any(r.name.startswith("pytest") and '"dev"' in str(r.marker) for r in metadata.requirements)

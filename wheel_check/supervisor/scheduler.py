@@ -27,9 +27,7 @@ class Scheduler:
         self._forks = settings.isolation != "session"
         self._first = Batch("list" if self._forks else "run" if settings.jobs == 1 else "collect")
         self._is_split = (
-            self._first.task != "run"
-            or bool(state.shard)
-            or any(o.env or o.retries for o in settings.override)
+            self._first.task != "run" or bool(state.shard) or any(o.env or o.retries for o in settings.override)
         )
         self._queue = deque([self._first])
         self._busy = 0
@@ -44,9 +42,7 @@ class Scheduler:
             for name in (batch.files or {}).values() if batch.tests is None else ():
                 state.ledger.settle_file(name, "not-run")
         if self._queue:
-            state.findings.append(
-                rules.STOPPED.at("pytest", f"the run was stopped early: {self._reason_to_stop()}")
-            )
+            state.findings.append(rules.STOPPED.at("pytest", f"the run was stopped early: {self._reason_to_stop()}"))
         elif state.splits_coverage and self._is_split and state.shard and state.shard[1] > 1:
             state.findings.append(
                 rules.COVERAGE.at("pytest", "one shard cannot reach a coverage threshold, so none applied")
@@ -106,10 +102,7 @@ class Scheduler:
         attempt = Attempt(state, batch, worker)
         with Log(log_path) as log:
             worker.watch(
-                log,
-                lambda line: launcher.start(log, line, variables, afresh=batch.afresh),
-                orders,
-                attempt.handle,
+                log, lambda line: launcher.start(log, line, variables, afresh=batch.afresh), orders, attempt.handle
             )
         with state.lock:
             return attempt.conclude()

@@ -19,9 +19,7 @@ class State:
     suite: Suite
     announce: Callable[[str], object]
     findings: list[Finding] = field(default_factory=list)
-    origins: set[tuple[str, str]] = field(
-        default_factory=set
-    )  # the wheel's modules, and where they were loaded from
+    origins: set[tuple[str, str]] = field(default_factory=set)  # the wheel's modules, and where they were loaded from
     maxfail: int = 0
     failures: int = 0
     deaths: int = 0  # processes that died in a row, with no test finishing between them

@@ -118,18 +118,8 @@ def _last_words(output: str) -> str:
 
 
 def _own_frames(stacks: str) -> str:
-    noise = (
-        "/_pytest/",
-        "/pluggy/",
-        "/pytest/",
-        '"<frozen',
-        "/runpy.py",
-        "/_wheel_check/",
-        "Extension modules:",
-    )
-    return "\n".join(
-        [line for line in stacks.splitlines() if line and not any(map(line.__contains__, noise))][:60]
-    )
+    noise = ("/_pytest/", "/pluggy/", "/pytest/", '"<frozen', "/runpy.py", "/_wheel_check/", "Extension modules:")
+    return "\n".join([line for line in stacks.splitlines() if line and not any(map(line.__contains__, noise))][:60])
 
 
 def _native_stack(pid: int) -> str:
