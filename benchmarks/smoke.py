@@ -15,6 +15,14 @@ from timing import WHEEL_CHECK, environment, medians, row, seconds
 from wheel_check.formats.wheel import read_wheel
 from wheel_check.host.layout import module_path
 
+# One of scipy's modules cannot be imported directly.
+IMPORT_ALL = """
+import contextlib, sys
+for name in sys.argv[1:]:
+    with contextlib.suppress(ImportError):
+        __import__(name)
+"""
+
 
 def ours():
     """From the progress line that ends the set-up to the one that ends the stage."""
@@ -28,7 +36,7 @@ def plain(*, has_bytecode):
     if not has_bytecode:  # of the wheel's own modules, as after a fresh installation
         for file in Path("env").glob(f"lib/*/site-packages/{modules[0].partition('.')[0]}/**/*.pyc"):
             file.unlink()
-    return seconds([python, "-c", f"import {', '.join(modules)}"])
+    return seconds([python, "-c", IMPORT_ALL, *modules])
 
 
 wheel = Path(sys.argv[1]).resolve()

@@ -73,14 +73,27 @@ def image(tmp_path_factory):
         torch(
             folder,
             "2.5.0a0+nv",
-            {"torch/lib/libextra.so": compile_c(soname="libextra.so")},
+            {
+                "torch/lib/libextra.so": compile_c(soname="libextra.so"),
+                "torch-2.5.0a0+nv.dist-info/top_level.txt": "torch/lib",
+            },
             "Requires-Dist: six\nRequires-Dist: nvidia-dropped\n",
         ),
         make_wheel({"six.py": "HOST = True"}, name="six", version="0.1", folder=folder),
         make_wheel(name="unrelated", folder=folder),
     ]
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install", "-q", "--no-deps"]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        folder / "venv/bin/python",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-compile",
+    ]
     subprocess.run([*pip, *wheels], check=True)
     return folder / "venv"
 
@@ -90,7 +103,7 @@ HOSTED = 'environment.host-packages = ["torch"]\n'
 
 def test_host_packages_lend_torch_and_what_it_needs_and_nothing_else(image, wheelhouse):
     def state():
-        return {file: file.read_bytes() for file in image.rglob("*") if file.is_file() and file.suffix != ".pyc"}
+        return {file: file.read_bytes() for file in image.rglob("*") if file.is_file()}
 
     tests = f"""
         import importlib.metadata, importlib.util, subprocess, sys, demo, six

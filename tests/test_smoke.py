@@ -130,11 +130,30 @@ def test_a_library_from_the_host(tmp_path, way):
     files = {
         "needed": lambda: {C: extension(against=[foo])},
         "ctypes": lambda: {"demo/__init__.py": "import ctypes; ctypes.cdll.LoadLibrary('libfoo.so.1')"},
-        "dlopen": lambda: {C: extension(extra="#include <dlfcn.h>", init='dlopen("libfoo.so.1", RTLD_NOW)')},
+        "dlopen": lambda: {
+            C: extension(extra="#include <dlfcn.h>", init='if (!dlopen("libfoo.so.1", RTLD_NOW)) return NULL')
+        },
     }[way]()
     result = smoke(files, env={"LD_LIBRARY_PATH": str(tmp_path / "lib")})
     assert result.errors == {"smoke-host-library"}
     assert f"{tmp_path}/lib/libfoo.so.1" in result.says("smoke-host-library")
+
+
+def test_a_host_library_that_the_import_can_do_without_is_a_warning(tmp_path):
+    write({"lib/libfoo.so.1": compile_c(soname="libfoo.so.1")})
+    files = {C: extension(extra="#include <dlfcn.h>", init='dlopen("libfoo.so.1", RTLD_NOW)')}
+    result = smoke(files, env={"LD_LIBRARY_PATH": str(tmp_path / "lib")})
+    assert (result.status, result.rules("warning")) == (0, {"smoke-optional-library"})
+
+
+@pytest.mark.parametrize(("name", "status"), [("__doc__", 0), ("absent", 1)])
+def test_a_module_in_an_import_cycle_may_be_entered_through_its_partner(name, status):
+    source = """#include <Python.h>
+        static int run(PyObject* m) { return PyImport_ImportModule("demo.partner") ? PyModule_AddIntConstant(m, "x", 1) : -1; }
+        static PyModuleDef_Slot slots[] = {{Py_mod_exec, run}, {0}};
+        static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_c", .m_slots = slots};
+        PyMODINIT_FUNC PyInit__c(void) { return PyModuleDef_Init(&module); }"""
+    assert smoke({C: compile_c(source), "demo/partner.py": f"from ._c import x, {name}"}).status == status
 
 
 def test_libraries_of_dependencies_and_of_python_are_not_the_wheels(tmp_path, local_wheels):

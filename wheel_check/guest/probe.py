@@ -41,6 +41,10 @@ class Probe:
             with (self.folder / f"{number}.json").open("a") as file:
                 file.write(json.dumps(facts) + "\n")
 
+    def told(self, number: int) -> dict[str, Any]:
+        lines = (self.folder / f"{number}.json").read_text().splitlines()
+        return {name: value for line in lines for name, value in json.loads(line).items()}
+
     def run_children(self, numbers: list[int]) -> None:
         waiting = [(number, False) for number in reversed(numbers)]
         running: dict[int, tuple[int, bool]] = {}
@@ -64,8 +68,9 @@ class Probe:
                     waiting.append((number, True))
                     continue
                 self.tell(number, status=os.waitstatus_to_exitcode(status))
-                if status and self.steps[number]["fallback"]:
-                    waiting.append((self.steps[number]["fallback"], False))
+                step = self.steps[number]
+                if status and step["fallback"] and (step["kind"] == "load" or self.told(number).get("partner")):
+                    waiting.append((step["fallback"], False))
 
     def start(self, number: int, afresh: bool) -> int:
         with warnings.catch_warnings():
@@ -117,6 +122,8 @@ class Probe:
         )
 
     def do_import(self, step: Step) -> dict[str, Any]:
+        if step["retries"]:  # a module in an import cycle may have to be entered through its partner
+            import_module(self.told(step["retries"])["partner"])
         version = vars(import_module(step["target"])).get("__version__")
         return {"version": version if isinstance(version, str) else ""}
 
@@ -141,7 +148,7 @@ class Probe:
         library = ctypes.CDLL(step["target"], os.RTLD_NOW)
         if step["retries"]:
             # Opening a library that the package opened lazily binds nothing, so ask for what was missing.
-            first = (self.folder / f"{step['retries']}.json").read_text()
+            first = self.told(step["retries"]).get("error", "")
             if (symbol := re.search(r"undefined symbol: ([\w.$]+)", first)) and not any(
                 hasattr(scope, symbol[1]) for scope in (library, ctypes.CDLL(None))
             ):
@@ -184,7 +191,9 @@ class Probe:
 def _describe(error: BaseException) -> dict[str, Any]:
     lines = traceback.format_exception(type(error), error, error.__traceback__)
     theirs = [line for line in lines if not re.match(r'  File "(<frozen|.*/(_wheel_check|importlib)/)', line)]
+    *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
     return {
+        "partner": innermost.f_globals.get("__name__") if "partially initialized" in str(error) else None,
         "error": f"{type(error).__name__}: {error}"[:2000],
         "traceback": "".join(theirs)[-8000:],
         "absent": (error.name or "") if isinstance(error, ModuleNotFoundError) else "",

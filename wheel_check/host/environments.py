@@ -88,8 +88,8 @@ class Environments:
                 if hosted:
                     lent.mkdir()
                     host_packages.link(hosted.values(), lent)
-                    # Relative, since the build moves its environment. addsitedir also runs their own .pth files.
-                    line = "import os, site, sys; site.addsitedir(os.path.join(sys.prefix, 'host-packages'))\n"
+                    shutil.copyfile(GUEST / "lend.py", environment.site_packages / "_wheel_check_lend.py")
+                    line = f"import _wheel_check_lend; _wheel_check_lend.start({str(cache.root() / 'bytecode')!a})\n"
                     (environment.site_packages / "host-packages.pth").write_text(line)
                 yield environment
 

@@ -49,9 +49,8 @@ def link(packages: Iterable[Distribution], folder: Path) -> None:
     for distribution in packages:
         site = Path(str(distribution.locate_file("")))
         listed = {file.parts[0] for file in distribution.files or ()}
-        declared = {
-            name + end for name in (distribution.read_text("top_level.txt") or "").split() for end in ("", ".py")
-        }
+        top_level = {name.partition("/")[0] for name in (distribution.read_text("top_level.txt") or "").split()}
+        declared = {name + end for name in top_level - {""} for end in ("", ".py")}
         own_metadata = getattr(distribution, "_path", site).name
         for name in sorted({*listed, *declared, own_metadata} - {"..", "/", "__pycache__"}):
             if (site / name).exists() and not (folder / name).is_symlink():

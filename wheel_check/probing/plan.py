@@ -106,10 +106,15 @@ class Plan:
             parent = self._base()
         before = ["torch"] if self._has_torch and member in self._linking_torch else []
         self._imports[module] = self._add(parent, Step("import", module, module, member, before, is_inner=not is_root))
+        if member and not is_root:
+            self._add_fallback(self._imports[module], before)
         return self._imports[module]
 
     def _load(self, member: str) -> None:
         path = str((self._site / installed_path(member)).resolve())
         first = self._add(self._base() if self._linking_torch else 0, Step("load", path, member, member))
-        self.steps.append(Step("load", path, member, member, before=self.roots, retries=first))
+        self._add_fallback(first, self.roots)
+
+    def _add_fallback(self, first: int, before: list[str]) -> None:
+        self.steps.append(msgspec.structs.replace(self.steps[first], before=before, retries=first, children=[]))
         self.steps[first].fallback = len(self.steps) - 1

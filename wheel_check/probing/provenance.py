@@ -5,21 +5,30 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from wheel_check.findings import Finding
 from wheel_check.formats.elf import read_elf_file
 from wheel_check.formats.libraries import family_of
 from wheel_check.formats.policy import Platform
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host.environments import Environment
 from wheel_check.probing.execution import Probed
-from wheel_check.rules import smoke as rules
 from wheel_check.rules.elf import linux_platforms
 
 _PART_OF_LIBC = re.compile(r"/libnss_[^/]*$|/gconv/")
 
 
-def host_libraries(wheel: Wheel, probed: Probed, environment: Environment) -> Iterator[Finding]:
+class HostLibrary(NamedTuple):
+    path: str
+    user: str
+    is_linked: bool  # as opposed to opened at run time, which may be optional
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).name
+
+
+def host_libraries(wheel: Wheel, probed: Probed, environment: Environment) -> Iterator[HostLibrary]:
     platform = next(iter(linux_platforms(wheel)), Platform("linux", (), ""))
     lent = [link.resolve() for link in environment.lent.glob("*")]
     needed_by = cache(_needed_by)
@@ -43,9 +52,7 @@ def host_libraries(wheel: Wheel, probed: Probed, environment: Environment) -> It
                 continue
             if name in users or not needers:
                 reported.add(name)
-                yield rules.HOST_LIBRARY.at(
-                    users.get(name, step.label), f"it takes {name} from this machine, at {path}"
-                )
+                yield HostLibrary(path, users.get(name, step.label), name in users)
 
 
 def _loaded_in_each(probed: Probed, number: int, inherited: dict[str, bool]) -> Iterator[tuple[int, dict[str, bool]]]:

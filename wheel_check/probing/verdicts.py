@@ -54,10 +54,10 @@ class Verdicts:
                 (other.kind, other.target) == ("import", step.target) and report.passed
                 for other, report in zip(self.probed.steps, self.probed.reports, strict=True)
             )
+        if step.fallback and self.probed.reports[step.fallback].passed:
+            return True
         if step.kind != "load":
             return False
-        if self.probed.reports[step.fallback].passed:
-            return True
         file = step.member.rpartition("/")[2]
         users = {name for name, elf in self.wheel.binaries.items() if file in elf.needed}
         loaded = (set(map(self._member, report.libraries)) for report in self.probed.reports if report.passed)

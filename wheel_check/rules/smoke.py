@@ -71,6 +71,13 @@ HOST_LIBRARY = Rule(
     "not the GPU driver, and not from a dependency or a host package.",
     "Graft it, or depend on the package that ships it.",
 )
+OPTIONAL_LIBRARY = Rule(
+    "smoke-optional-library",
+    "warning",
+    "The wheel's code opened a library of this machine, but also imports without it. "
+    "The tests may use a feature that users will not have.",
+    "Graft it or depend on it, if the feature matters.",
+)
 GPU_INITIALISED = Rule(
     "smoke-gpu-initialised",
     "warning",

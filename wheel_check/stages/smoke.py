@@ -1,9 +1,13 @@
 """Smoke: load all of the wheel, with nothing but its declared dependencies, on the GPU that it needs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
 
+from wheel_check.config import waive
 from wheel_check.errors import RunnerError, UsageError
-from wheel_check.findings import Finding, about
+from wheel_check.findings import Finding, about, has_errors
 from wheel_check.formats.archs import support
 from wheel_check.formats.device_code import Fatbin
 from wheel_check.formats.wheel import Wheel, installed_path
@@ -11,7 +15,7 @@ from wheel_check.host.environments import Environment
 from wheel_check.host.gpus import NO_IMAGE, PTX_TOO_NEW, Place
 from wheel_check.probing import execution
 from wheel_check.probing.plan import Plan
-from wheel_check.probing.provenance import host_libraries
+from wheel_check.probing.provenance import HostLibrary, host_libraries
 from wheel_check.probing.verdicts import Verdicts
 from wheel_check.rules import gpu
 from wheel_check.rules import smoke as rules
@@ -66,10 +70,33 @@ def _probe(run: Run, plan: Plan, environment: Environment) -> Iterator[Finding]:
     if all(name.startswith(wheel.dist_info) for name in wheel.names) and not wheel.metadata.requirements:
         yield rules.EMPTY.at(wheel.path.name, "it holds nothing but its metadata")
     run.progress.doing("importing and loading")
+    findings, borrowed = _try(run, plan, environment)
+    yield from findings
+    opened = [library for library in borrowed if not library.is_linked]
+    optional = opened if opened and not has_errors(findings) and _passes_without(opened, run, plan, environment) else []
+    for library in borrowed:
+        rule = rules.OPTIONAL_LIBRARY if library in optional else rules.HOST_LIBRARY
+        yield rule.at(library.user, f"it takes {library.name} from this machine, at {library.path}")
+
+
+def _try(run: Run, plan: Plan, environment: Environment) -> tuple[list[Finding], list[HostLibrary]]:
+    wheel = plan.wheel
     probed = execution.execute(run, plan, environment, "CUDA" if run.gpu_needed_by(wheel) else "CPU")
     built_torch = run.record.torch if run.record.stage("build").status == "passed" else ""
-    yield from Verdicts(wheel, probed, built_torch, environment.version_of("torch"), run.options.no_gpu).findings()
-    yield from host_libraries(wheel, probed, environment)
+    verdicts = Verdicts(wheel, probed, built_torch, environment.version_of("torch"), run.options.no_gpu)
+    findings = verdicts.findings()
+    for finding in findings:
+        waive(run.config.allow, finding)
+    return findings, list(host_libraries(wheel, probed, environment))
+
+
+def _passes_without(libraries: list[HostLibrary], run: Run, plan: Plan, environment: Environment) -> bool:
+    """An empty file of the same name, first on the search path, makes the loader fail as on a user's machine."""
+    decoys = Path(mkdtemp(dir=run.scratch))
+    for library in libraries:
+        (decoys / library.name).touch()
+    findings, borrowed = _try(run, plan, replace(environment, library_path=(decoys, *environment.library_path)))
+    return not has_errors(findings) and all(library.is_linked for library in borrowed)
 
 
 def _load_on_gpu(run: Run, fatbins: list[tuple[str, Fatbin]], environment: Environment) -> Iterator[Finding]:
