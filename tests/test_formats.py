@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from email_validator import validate_email
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import SUFFIX, audit, compile_c, compile_cuda, extension, hip_library, make_wheel, needs_nvcc
@@ -22,6 +23,7 @@ from wheel_check.formats.elf import read_elf
 from wheel_check.formats.metadata import Metadata, with_identity
 from wheel_check.formats.repack import repack
 from wheel_check.index.simple import parse_html
+from wheel_check.rules.pypi_metadata import _PLAIN_ADDRESS
 from wheel_check.threads import pool
 
 edits = st.lists(
@@ -127,6 +129,11 @@ fields = st.sampled_from(
 def test_any_metadata_gives_findings_and_no_traceback(lines):
     result = audit(make_wheel(metadata="".join(f"{name}: {value}\n" for name, value in lines)), pypi=True)
     assert result.status == bool(result.errors)
+
+
+@given(st.from_regex(_PLAIN_ADDRESS, fullmatch=True))
+def test_the_shortcut_for_addresses_takes_only_valid_ones(address):
+    assert validate_email(address, check_deliverability=False).original == address
 
 
 @given(st.integers(0, 10**6), st.sampled_from([("", 1), ("MB", 10**6), (" MiB", 2**20), ("k", 1000), (" gib", 2**30)]))

@@ -47,6 +47,17 @@ def test_it_grafts_the_rest_and_leaves_torch_gpu_and_driver_libraries_out(on_thi
     assert wheel.exists()
 
 
+def test_a_large_binary_that_needs_no_graft_still_decides_the_tag(on_this_machine):
+    large = compile_c(
+        "#include <sys/random.h>\nchar data[17 << 20] = {1};\nvoid f(void) { getrandom(data, 1, 0); }",
+        soname="libbig.so",
+    )
+    data = extension("-Wl,-rpath,$ORIGIN", against=[large, on_this_machine("libfoo.so.1")])
+    result = check("repair", make_wheel({C: data, "demo/libbig.so": large}))
+    assert (grafted(result), result.wheel().name.endswith(f"manylinux_2_26_{CPU}.whl")) == (["libfoo"], True)
+    assert check("audit").status == 0
+
+
 def test_openmp_is_grafted_where_torch_is_not_linked(on_this_machine):
     wheel = make_wheel({C: extension(against=[on_this_machine("libgomp.so.1")])}, metadata="Requires-Dist: torch\n")
     assert grafted(check("repair", wheel)) == ["libgomp"]

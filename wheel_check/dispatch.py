@@ -1,5 +1,7 @@
 """Runs a parsed command. The one place where an exception becomes a message and an exit status."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -23,8 +25,9 @@ _OWN_MODULE = ("upload", "reproduce", "diff", "report", "init")
 
 def dispatch(name: str, given: dict[str, Any]) -> int:
     secrets.learn_variables(os.environ)
+    atexit.register(gc.freeze)  # spares the last collection, a tenth of a small audit's time
     try:
-        with _interruptible(), _libraries_silenced(), _pypa_build_first():
+        with _interruptible(), _libraries_silenced(), _pypa_build_first(), _tuned_for_threads():
             if name == "explain":
                 return int(import_module("wheel_check.actions.explain").main(given["arguments"]))
             options = Options.parse(given)
@@ -38,6 +41,19 @@ def dispatch(name: str, given: dict[str, Any]) -> int:
         error = blame_runner(problem) if isinstance(problem, OSError) else problem
         terminal.complain(str(error), error.hint)
         return error.status
+
+
+@contextmanager
+def _tuned_for_threads() -> Iterator[None]:
+    """Threads that inflate need the GIL for a moment after each chunk, and by default wait 5 ms for it."""
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    sys.setswitchinterval(0.0001)
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+        gc.set_threshold(*thresholds)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from wheel_check.options import Options
 from wheel_check.record import Artifact, Record, load
 from wheel_check.reports import html, junit
 from wheel_check.secrets import redact
+from wheel_check.threads import pool
 
 HOME = ".wheel-check"
 _FOLDERS = ("dist", "logs", "graft")
@@ -58,14 +59,17 @@ class Folder:
         """Copy a file into dist/, where it is known by its hash from now on."""
         self.dist.mkdir(exist_ok=True)
         target = self.dist / file.name
-        if file.resolve() != target:
-            target.unlink(missing_ok=True)
+        if file.resolve() == target:
+            return self.admit(target)
+        target.unlink(missing_ok=True)
+        with pool(1) as thread:
+            digest = thread.submit(sha256, file)
             shutil.copyfile(file, target)
-        return self.admit(target)
+        return self.admit(target, digest.result())
 
-    def admit(self, target: Path) -> Artifact:
+    def admit(self, target: Path, digest: str = "") -> Artifact:
         target.chmod(0o444)
-        return Artifact(f"dist/{target.name}", sha256(target), target.stat().st_size)
+        return Artifact(f"dist/{target.name}", digest or sha256(target), target.stat().st_size)
 
     def holds(self, artifact: Artifact) -> bool:
         return (self.path / artifact.path).is_file() and sha256(self.path / artifact.path) == artifact.sha256

@@ -119,9 +119,11 @@ def _open(options: Options, stages: tuple[str, ...]) -> Iterator[Run]:
             config=variants[variant].digest,
             date=replay.date if replay else datetime.datetime.now(datetime.UTC).date().isoformat(),
         )
-        record = _record_for(folder, fresh, options, stages)
         progress = stack.enter_context(Progress())
         background = stack.enter_context(pool(2))
+        opening = background.submit(_record_for, folder, fresh, options, stages)
+        import_module(f"wheel_check.stages.{stages[0]}")  # while the files are copied and hashed
+        record = opening.result()
         yield Run(options, variants[variant], folder, record, replay, stages, progress, scratch, background)
         with cancelling():
             background.shutdown(cancel_futures=True)

@@ -207,19 +207,19 @@ def ask(command: Command, *, variables: Mapping[str, str] | None = None, timeout
         return ""
 
 
-_cancelled = threading.Event()
+_cancellers: list[object] = []  # a list, since pools nest
 
 
 def check_cancelled() -> None:
-    if _cancelled.is_set() and threading.current_thread() is not threading.main_thread():
+    if _cancellers and threading.current_thread() is not threading.main_thread():
         raise Cancelled
 
 
 @contextmanager
 def cancelling() -> Iterator[None]:
     """Within this block, background threads end their commands and leave."""
-    _cancelled.set()
+    _cancellers.append(None)
     try:
         yield
     finally:
-        _cancelled.clear()
+        _cancellers.pop()

@@ -1,11 +1,21 @@
 """Thread pools that do not outlive an interruption."""
 
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from wheel_check.errors import FormatError
 from wheel_check.process import CORES, cancelling
+
+
+def ahead(chunks: Iterator[bytes], depth: int = 4) -> Iterator[bytes]:
+    """The same chunks, made on another thread while the caller works on the earlier ones."""
+    with pool(1) as thread:
+        coming = deque(thread.submit(next, chunks, b"") for _ in range(depth))
+        while chunk := coming.popleft().result():
+            coming.append(thread.submit(next, chunks, b""))
+            yield chunk
 
 
 @contextmanager
@@ -15,7 +25,7 @@ def pool(workers: int = min(CORES, 8)) -> Iterator[ThreadPoolExecutor]:
     try:
         yield executor
         executor.shutdown()
-    except FormatError:  # becomes a finding, and the run goes on
+    except (FormatError, GeneratorExit):  # the run goes on, with a finding or without the rest
         executor.shutdown(cancel_futures=True)
         raise
     except BaseException:

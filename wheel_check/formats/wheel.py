@@ -19,7 +19,7 @@ from wheel_check.errors import FormatError
 from wheel_check.formats.archs import Vendor
 from wheel_check.formats.elf import MAGIC, Elf, read_elf
 from wheel_check.formats.zip import Archive, Member
-from wheel_check.threads import pool
+from wheel_check.threads import ahead, pool
 
 if TYPE_CHECKING:
     from wheel_check.formats.metadata import Metadata
@@ -144,13 +144,17 @@ def read_wheel(
                     wheel.unreadable[member.name] = str(error)
         algorithms = {row[0]: row[1].partition("=")[0] for row in wheel.record or () if len(row) > 1}
 
+        unpacked = sum(member.size for member in archive.members)
+
         def scan(member: Member) -> None:
             algorithm = algorithms.get(member.name, "")
             digest = hashlib.new(algorithm if algorithm in HASHES else "sha256")
 
             def chunks() -> Iterator[bytes]:
                 text = wheel.texts.get(texts.get(member.name, ""))
-                for chunk in archive.chunks(member) if text is None else [text]:
+                source = archive.chunks(member) if text is None else iter([text])
+                # One member can be most of a wheel, and would keep just one core busy.
+                for chunk in ahead(source) if member.size > max(_IN_MEMORY, unpacked / 3) else source:
                     digest.update(chunk if hashed else b"")
                     yield chunk
 

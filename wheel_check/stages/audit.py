@@ -8,6 +8,7 @@ from wheel_check.errors import FormatError
 from wheel_check.findings import Finding, about
 from wheel_check.formats.wheel import Wheel
 from wheel_check.record import Artifact
+from wheel_check.rules import archive, elf, gpu, link, metadata, pypi, pypi_metadata
 from wheel_check.run import Run
 from wheel_check.text import count
 
@@ -15,8 +16,6 @@ _LISTED_MEMBERS = 12
 
 
 def execute(run: Run) -> Iterator[Finding]:
-    from wheel_check.rules import archive
-
     follows_pypi = _follows_pypi(run.config)
     wheels = []
     for file in run.record.files:
@@ -30,8 +29,6 @@ def execute(run: Run) -> Iterator[Finding]:
                 yield from about(file.name, _audit_sdist(run.path(file), run.config, follows_pypi))
         except FormatError as error:
             yield from about(file.name, [archive.unreadable(file.name, error)])
-
-    from wheel_check.rules import metadata, pypi
 
     yield from metadata.check_siblings(wheels)
     if follows_pypi:
@@ -50,16 +47,12 @@ def _follows_pypi(config: Config) -> bool:
 
 
 def _warm_up(wheel: Wheel, follows_pypi: bool) -> None:
-    """Imports and rendering take as long as inflating a mid-sized wheel, so they overlap with it."""
-    from wheel_check.rules import gpu, link, metadata, pypi, pypi_metadata  # noqa: F401
-
+    """Checking the metadata can take as long as inflating a mid-sized wheel, so the two overlap."""
     if follows_pypi:
         pypi_metadata.check(wheel.metadata, f"{wheel.dist_info}/METADATA")
 
 
 def _audit_wheel(run: Run, wheel: Wheel, follows_pypi: bool) -> Iterator[Finding]:
-    from wheel_check.rules import archive, elf, gpu, link, metadata, pypi
-
     yield from archive.check(wheel, run.config.audit)
     if run.project.is_source_of(wheel.metadata.name, run.record.project):
         from wheel_check.host.layout import missing_sources
@@ -77,7 +70,6 @@ def _audit_sdist(path: Path, config: Config, follows_pypi: bool) -> Iterator[Fin
     import zipfile
 
     from wheel_check.formats.sdist import read_sdist
-    from wheel_check.rules import pypi
 
     if path.name.endswith(".tar.gz"):
         sdist = read_sdist(path)
@@ -89,8 +81,6 @@ def _audit_sdist(path: Path, config: Config, follows_pypi: bool) -> Iterator[Fin
 
 
 def _describe(file: Artifact, wheel: Wheel, config: Config) -> None:
-    from wheel_check.rules import gpu
-
     largest = sorted(wheel.members, key=lambda member: -member.packed)[:_LISTED_MEMBERS]
     file.contents = {member.name: member.packed for member in largest}
     file.contents["(the rest)"] = wheel.size - sum(file.contents.values())

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -22,6 +22,8 @@ from wheel_check.rules import archive, elf, link
 from wheel_check.rules import build as rules
 from wheel_check.run import Run
 from wheel_check.text import some
+
+_LARGE = 16 << 20
 
 
 def execute(run: Run) -> Iterator[Finding]:
@@ -75,14 +77,20 @@ class _Repair:
         is_true = all(p.family == family for p in claimed) and not any(elf.too_new(binaries, claimed[0]))
         if is_true and not must_graft and floor in (None, claimed[0]):
             self.outcome = f"already {claimed[0]}"
-        elif config.repair.strategy == "auditwheel" and binaries:
-            yield from self._graft(list(binaries), cpu, floor, left_out, needs.links_torch)
+        elif not (earned := floor or elf.best_platform(binaries, family, cpu)):
+            yield rules.REPAIR_FAILED.at(wheel.path.name, "its binaries are too new for every known platform tag")
+        elif config.repair.strategy == "auditwheel" and (chosen := self._for_auditwheel(binaries, must_graft)):
+            kept_back = [name for name, member in needs.shipped.items() if member not in chosen]
+            yield from self._graft(chosen, earned, floor, left_out + kept_back, needs.links_torch)
         elif must_graft:
             yield from map(link.missing, must_graft)
-        elif platform := floor or elf.best_platform(binaries, family, cpu):
-            self.platforms, self.outcome = platform.tags, f"tagged {platform}"
         else:
-            yield rules.REPAIR_FAILED.at(wheel.path.name, "its binaries are too new for every known platform tag")
+            self.platforms, self.outcome = earned.tags, f"tagged {earned}"
+
+    def _for_auditwheel(self, binaries: Container[str], must_graft: list[Unresolved]) -> list[str]:
+        """It would unpack a large binary twice and pack it again, only to find the tag that is known by now."""
+        needy = {need.member for need in must_graft}
+        return [m.name for m in self.wheel.members if m.name in binaries and (m.size < _LARGE or m.name in needy)]
 
     def write(self, artifact: Artifact) -> Artifact:
         run, wheel = self.run, self.wheel
@@ -131,7 +139,7 @@ class _Repair:
         return f"\t{need.library} " in ask(["/sbin/ldconfig", "-p"])
 
     def _graft(
-        self, binaries: list[str], cpu: str, floor: Platform | None, left_out: list[str], links_torch: bool
+        self, binaries: list[str], earned: Platform, floor: Platform | None, left_out: list[str], links_torch: bool
     ) -> Iterator[Finding]:
         run = self.run
         # The patterns are for what the grafted libraries need in turn.
@@ -141,9 +149,17 @@ class _Repair:
         run.progress.doing(f"running auditwheel on {self.wheel.path.name}")
         try:
             graft = Graft(
-                self.wheel, binaries, cpu, floor, exclude, self.library_path, epoch_of(run), folder, run.log("repair")
+                self.wheel,
+                binaries,
+                earned.cpu,
+                floor,
+                exclude,
+                self.library_path,
+                epoch_of(run),
+                folder,
+                run.log("repair"),
             )
-            self.platforms, self.changes = graft.run()
+            tags, self.changes = graft.run()
         except RepairFailed as failure:
             cause, output = failure.args
             absent = re.search(r'library "(.*)" could not be located', cause)
@@ -159,5 +175,6 @@ class _Repair:
             return
         grafted = [name for name in self.changes if ".libs/" in name and name not in self.wheel.binaries]
         yield from (rules.GRAFTED.at(name, f"{libraries.stem(name)} was grafted into the wheel") for name in grafted)
-        self.outcome = f"tagged {parse_platform(self.platforms[-1])}"
+        platform = max([earned, *filter(None, map(parse_platform, tags))], key=lambda each: each.version)
+        self.platforms, self.outcome = platform.tags, f"tagged {platform}"
         self.outcome += f", grafted {some(map(libraries.stem, grafted))}" if grafted else ""
