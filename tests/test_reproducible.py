@@ -217,6 +217,14 @@ def test_the_compiler_cache_never_changes_a_byte(tmp_path):
 
 
 @needs_ccache
+def test_a_compiler_that_is_named_by_its_path_is_cached_too(tmp_path):
+    project(C_PROJECT, folder="p")
+    env = {"CCACHE_DIR": str(tmp_path / "ccache"), "CC": f"{shutil.which('gcc')} -pthread"}
+    assert sha256("-C", "p", env=env) == sha256("-C", "p", env=env)
+    assert cache_hits(env) == 1
+
+
+@needs_ccache
 @needs_nvcc
 def test_the_compiler_cache_sees_host_code_in_cuda_files(tmp_path):
     before = "$PYTORCH_NVCC -c -Xcompiler=-fPIC k.cu -o k.o; nvcc -shared k.o -o demo/libk.so"

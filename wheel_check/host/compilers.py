@@ -65,17 +65,22 @@ def without_cache() -> dict[str, str]:
 
 
 def with_cache(program: str, shims: Path, toolchain: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
-    """Put a cache in front of the compilers through PATH, which every backend obeys and no flag shows."""
+    """Put a cache in front of the compilers through PATH, CC and CXX, which every backend obeys and no flag shows."""
     is_ccache = Path(program).name == "ccache"
     path = variables.get("PATH", "")
     shims.mkdir()
-    named = [variables.get(name, "") for name in ("CC", "CXX")]
-    for name in {*_NAMES, *(f"{triplet}-{name}" for triplet in _triplets() for name in ("gcc", "g++")), *named}:
-        if name and "/" not in name and (compiler := shutil.which(name, path=path)):
-            if is_ccache:
+    stated = {name: variables[name].partition(" ") for name in ("CC", "CXX") if _is_uncached(variables.get(name, ""))}
+    for name in {*_NAMES, *_full_names(), *(compiler for compiler, _, _ in stated.values())}:
+        if name and "/" not in name and (found := shutil.which(name, path=path)):
+            if is_ccache:  # a link, which ccache knows to skip when meson puts another ccache in front
                 (shims / name).symlink_to(program)
             else:
-                _script(shims / name, f'exec {shlex.join([program, compiler])} "$@"\n')
+                _wrap(program, found, shims)
+    by_path = {
+        name: _wrap(program, compiler, shims / name) + space + flags
+        for name, (compiler, space, flags) in stated.items()
+        if compiler.startswith("/") and shutil.which(compiler)
+    }
     launcher = _script(shims / "cuda-launcher", _NVCC_LAUNCHER % shlex.quote(program)) if is_ccache else program
     (shims / "toolchain").write_text(repr(sorted(toolchain.items())))
     defaults = {
@@ -89,6 +94,7 @@ def with_cache(program: str, shims: Path, toolchain: Mapping[str, str], variable
     if "hipcc" not in toolchain and (nvcc := shutil.which(f"{home}/bin/nvcc" if home else "nvcc", path=path)):
         defaults["PYTORCH_NVCC"] = shlex.join([launcher, nvcc])
     return {name: value for name, value in defaults.items() if name not in variables} | {
+        **by_path,
         "PATH": f"{shims}:{path}",
         "TORCH_NO_COMPILER_WRAPPER": "1",  # it would wrap the shims once more
         # No setting of the user's may let a hit differ from a compile.
@@ -101,15 +107,24 @@ def with_cache(program: str, shims: Path, toolchain: Mapping[str, str], variable
     }
 
 
+def _is_uncached(command: str) -> bool:
+    return bool(command) and not re.search(r"(^|/)s?ccache\b", command)
+
+
+def _wrap(program: str, compiler: str, folder: Path) -> str:
+    return _script(folder / Path(compiler).name, f'exec {shlex.join([program, compiler])} "$@"\n')
+
+
 def _script(path: Path, body: str) -> str:
+    path.parent.mkdir(exist_ok=True)
     path.write_text(f"#!/bin/sh\n{body}")
     path.chmod(0o755)
     return str(path)
 
 
-def _triplets() -> list[str]:
+def _full_names() -> list[str]:
     """Debian's Pythons call the compiler by its full name."""
-    return [triplet] if (triplet := sysconfig.get_config_var("MULTIARCH")) else []
+    return [f"{sysconfig.get_config_var('MULTIARCH')}-{name}" for name in ("gcc", "g++")]
 
 
 def missing(output: str, path: str) -> str:

@@ -21,6 +21,7 @@ STYLES = {
     **dict.fromkeys(("note", "not-run"), "dim"),
 }
 _SHOWN_PER_RULE = 10
+_DETAILED_PER_RULE = 3
 
 
 def write(lines: Iterable[Line], stream: TextIO) -> None:
@@ -109,7 +110,8 @@ def finding_lines(findings: list[Finding], *, name_wheels: bool) -> Iterator[Lin
         yield label(finding), f" [{finding.rule}] {finding.where}{wheel}"
         yield "", f"  {finding.message}"
         if finding.severity != "note":
-            yield from (("", f"  | {line}") for line in last_lines(finding.detail, 45).splitlines())
+            detail = finding.detail if seen[label(finding), finding.rule] <= _DETAILED_PER_RULE else ""
+            yield from (("", f"  | {line}") for line in last_lines(detail, 45).splitlines())
             yield "", f"  fix: {finding.hint}"
         elif finding.waived:
             yield "", f"  reason: {finding.waived}"

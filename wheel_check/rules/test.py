@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from wheel_check.findings import Finding, Rule
 from wheel_check.record import FAILURES, Suite, TestResult
-from wheel_check.text import count, covers, some
+from wheel_check.text import count, covers, last_lines, some
 
 _USE_OVERRIDE = "To set a test aside, give it a [[test.override]] with a reason."
 FAILED = Rule(
@@ -148,7 +148,7 @@ _BY_OUTCOME = {"failed": FAILED, "error": FAILED, "crashed": CRASHED, "timeout":
 def check_outcomes(tests: list[TestResult]) -> Iterator[Finding]:
     for test in tests:
         if rule := _BY_OUTCOME.get(test.outcome):
-            yield rule.at(test.id, test.message or test.outcome, detail=test.detail)
+            yield rule.at(test.id, test.message or test.outcome, detail=last_lines(test.detail, 12 if rule is FAILED else 60))
     left = [test.id for test in tests if test.outcome == "not-run"]
     if left and not any(test.outcome in FAILURES for test in tests):
         yield NOT_RUN.at(left[0], f"{count(len(left), 'test')} never ran: {some(left, 3)}")

@@ -7,8 +7,8 @@ from wheel_check.formats.metadata import Metadata
 from wheel_check.project import Project
 
 _NAMES = ("test", "tests", "testing")
-_FILES = [f"requirements-{name}.txt" for name in _NAMES[:2]]
-_FILES += ["test-requirements.txt", "requirements/test.txt", "requirements/tests.txt", "tests/requirements.txt"]
+_PATTERNS = ("requirements-{}.txt", "{}-requirements.txt", "requirements/{}.txt", "{}/requirements.txt")
+_FILES = [pattern.format(name) for pattern in _PATTERNS for name in _NAMES]
 
 
 def test_requirements(settings: Test, project: Project, metadata: Metadata) -> list[str]:
