@@ -108,6 +108,7 @@ def dirty():
         (change_wheel, "has changed"),
         (forge_verdict, "not run: smoke, test, publish"),
         (change_config, "another configuration"),
+        (lambda: [change_config(), *map(check, ("audit", "smoke"))], "another configuration"),
         (swap_tests, "the tests came from changed files"),
         (dirty, "demo/new.py"),
         (lambda: check("run", "--no-gpu"), "--no-gpu"),

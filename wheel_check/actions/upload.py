@@ -59,9 +59,10 @@ def main(options: Options) -> int:
     return 0
 
 
-def check_can_release(config: Config, options: Options) -> None:
+def check_can_release(options: Options) -> None:
     """Refuses at once what would otherwise be refused after the last stage."""
-    destination_of(config.publish)
+    variants = load_variants(options.project, options.config)
+    destination_of(variants[choose_variant(variants, options.variant)].publish)
     _refuse_partial(options)
     if options.arguments:
         raise Error("a wheel that was built elsewhere cannot be uploaded", "Build it through `build.command` instead.")

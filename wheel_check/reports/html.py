@@ -69,6 +69,10 @@ def _folded(title: str, detail: str, *, is_open: bool = False) -> list[Markup]:
     return [element("details", element("summary", title), element("pre", detail), **state)] if detail else []
 
 
+def _with_code(hint: str) -> list[str]:
+    return [element("code", part) if number % 2 else part for number, part in enumerate(hint.split("`"))]
+
+
 def _findings(findings: list[Finding]) -> Iterator[Markup]:
     for number, finding in enumerate(findings[:_MOST_ROWS]):
         rule = element("small", finding.rule)
@@ -77,7 +81,9 @@ def _findings(findings: list[Finding]) -> Iterator[Markup]:
             element("h3", _badge(label(finding)), " ", element("code", finding.where), " ", rule),
             element("p", finding.message),
             *_folded("Output", finding.detail, is_open=number == 0 and finding.severity == "error"),
-            element("p", f"Waived: {finding.waived}" if finding.waived else finding.hint, class_="hint"),
+            element(
+                "p", *([f"Waived: {finding.waived}"] if finding.waived else _with_code(finding.hint)), class_="hint"
+            ),
         )
     if len(findings) > _MOST_ROWS:
         yield element("p", f"{len(findings) - _MOST_ROWS} more are in report.json.")

@@ -6,8 +6,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Self
 
+from wheel_check.log import read_tail
 from wheel_check.record import Stage
 from wheel_check.reports import terminal
 from wheel_check.secrets import redact
@@ -34,9 +36,11 @@ class Progress:
         self._heart.join()
 
     @contextmanager
-    def stage(self, stage: Stage) -> Iterator[None]:
+    def stage(self, stage: Stage, logs: Path) -> Iterator[None]:
         with self.step(stage.name, "started"):
             yield
+            for log in sorted(logs.glob(f"{stage.name}*.log")) if self._folds else ():
+                terminal.write((("", f"| {line}") for line in read_tail(log).splitlines()), sys.stderr)
         self._say(f"{stage.status} in {stage.seconds:.1f} s")
 
     @contextmanager

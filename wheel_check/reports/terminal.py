@@ -67,6 +67,8 @@ def closing(record: Record) -> str:
     errors = sum(finding.severity == "error" for finding in record.findings)
     reasons = count(errors, "error") if record.verdict == "failed" else "; ".join(record.gaps())
     upload = f"Uploaded {', '.join(record.uploaded)}." if record.uploaded else "Nothing was uploaded."
+    if any(finding.stage == "upload" for finding in record.findings):
+        upload = "The upload did not finish."
     return f"{reasons or 'all six stages'}. {upload}"
 
 

@@ -148,7 +148,9 @@ _BY_OUTCOME = {"failed": FAILED, "error": FAILED, "crashed": CRASHED, "timeout":
 def check_outcomes(tests: list[TestResult]) -> Iterator[Finding]:
     for test in tests:
         if rule := _BY_OUTCOME.get(test.outcome):
-            yield rule.at(test.id, test.message or test.outcome, detail=last_lines(test.detail, 12 if rule is FAILED else 60))
+            yield rule.at(
+                test.id, test.message or test.outcome, detail=last_lines(test.detail, 12 if rule is FAILED else 60)
+            )
     left = [test.id for test in tests if test.outcome == "not-run"]
     if left and not any(test.outcome in FAILURES for test in tests):
         yield NOT_RUN.at(left[0], f"{count(len(left), 'test')} never ran: {some(left, 3)}")

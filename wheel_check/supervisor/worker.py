@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -119,7 +120,8 @@ def _last_words(output: str) -> str:
 
 def _own_frames(stacks: str) -> str:
     noise = ("/_pytest/", "/pluggy/", "/pytest/", '"<frozen', "/runpy.py", "/_wheel_check/", "Extension modules:")
-    return "\n".join([line for line in stacks.splitlines() if line and not any(map(line.__contains__, noise))][:60])
+    own = [line for line in stacks.splitlines() if line and not any(map(line.__contains__, noise))][:60]
+    return re.sub(r'File "[^"]*?/(tree|site-packages|host-packages)/', 'File "', "\n".join(own))
 
 
 def _native_stack(pid: int) -> str:
