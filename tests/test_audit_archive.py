@@ -172,3 +172,17 @@ def test_siblings_must_agree_on_requirements():
     result = audit(one, make_wheel(tag="cp312-none-any", metadata="Requires-Dist: numpy>=1\n"))
     assert result.errors == {"metadata-siblings"}
     assert "numpy>=1" in result.says("metadata-siblings")
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [
+        ("demo/./data.txt", "archive-duplicate"),
+        ("demo/data.txt/inner.py", "archive-duplicate"),
+        ("demo-1.0.data/lib/x", "archive-path-escapes"),
+        ("Demo/other.py", "archive-case-clash"),
+        ("demo/_c.cp311-win_amd64.pyd", "elf-any-tag"),
+    ],
+)
+def test_members_that_cannot_be_installed_everywhere(name, rule):
+    assert audit(make_wheel(FILES | {name: "x"})).errors == {rule}

@@ -202,3 +202,45 @@ def test_the_wheel_is_never_executed(tmp_path):
     code = f"open({str(tmp_path / 'ran')!r}, 'w')"
     assert audit(make_wheel({"demo/__init__.py": code, "demo.pth": f"import os; {code}"})).status == 0
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "is_damaged"),
+    [
+        (C, "", True),
+        (C, "not a binary", True),
+        ("demo/libbig.so.1", "version https://git-lfs.github.com/spec/v1\n", True),
+        ("demo/libscript.so", "INPUT(libreal.so.1)", False),
+    ],
+)
+def test_files_that_only_look_like_libraries(name, content, is_damaged):
+    result = audit(make_wheel({name: content, "demo/libreal.so.1": compile_c()}))
+    assert result.errors == ({"elf-damaged"} if is_damaged else set())
+
+
+@pytest.mark.parametrize(
+    ("name", "tag", "rule"),
+    [
+        (C, tagged("manylinux_2_28_riscv64.manylinux_2_28"), "elf-wrong-cpu"),
+        (C, tagged(f"manylinux_2_28_{CPU}.musllinux_1_2"), "elf-wrong-cpu"),
+        (C, tagged("linux", f"cp38.{PYTHON}-cp38.{PYTHON}"), "elf-wrong-python"),
+        (C.replace(CPU, "riscv64"), tagged("linux"), "elf-wrong-python"),
+        (C.replace("gnu", "musl"), tagged("manylinux_2_28"), "elf-wrong-python"),
+        ("demo/_c.so", tagged("linux", "py3-none"), "elf-abi3"),
+    ],
+)
+def test_every_tag_must_be_true(name, tag, rule):
+    assert audit(make_wheel({name: extension(init="PyFunction_New(0, 0)")}, tag=tag)).errors == {rule}
+
+
+@pytest.mark.skipif(CPU != "x86_64", reason="x86-64 only")
+def test_a_processor_above_the_baseline():
+    data = extension("-march=x86-64-v3", "-mneeded")
+    assert "x86-64-v3" in audit(make_wheel({C: data}, tag=tagged("manylinux_2_28"))).says("elf-too-new")
+
+
+def test_cxx_names_match_the_symbol_and_not_its_arguments():
+    source = "namespace ns { struct run {}; struct Op { Op(); }; Op::Op() {} } void other(ns::run) {}"
+    wheel = make_wheel({"demo/libx.so": compile_c(source, compiler="g++")})
+    assert audit(wheel, config='audit.require-symbols = ["ns::Op::Op"]').status == 0
+    assert audit(wheel, config='audit.require-symbols = ["ns::run"]').status == 1

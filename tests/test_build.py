@@ -18,6 +18,7 @@ from support import (
     commit,
     git,
     is_running,
+    make_wheel,
     project,
     start,
     wait_for,
@@ -247,7 +248,10 @@ def test_identities_that_cannot_be():
 
 
 def test_the_sdist_has_the_nightly_identity_and_is_what_the_wheel_is_built_from():
-    project(config="build.sdist = true\n" + NIGHTLY)
+    project(config="build.sdist = true\n" + NIGHTLY, folder="flit")
+    assert "build-sdist-left-out" in check("build", "-C", "flit").rules("warning")
+    shutil.rmtree("flit")
+    project(C_PROJECT, "build.sdist = true\n" + NIGHTLY)
     result = check("run")
     assert (result.report["verdict"], "2 files" in result.text) == ("passed", True)
     with tarfile.open(f".wheel-check/default/{result.report['sdists'][0]['path']}") as archive:
@@ -281,3 +285,40 @@ def test_keep_going():
     assert check("run").stages["test"] == "not-run"
     result = check("run", "--keep-going")
     assert (result.status, result.stages["audit"], result.stages["publish"]) == (1, "failed", "passed")
+
+
+def test_a_failed_optional_extension_beside_a_sound_one():
+    setup = C_PROJECT["setup.py"].replace('["c.c"])', '["c.c"]), Extension("demo._d", ["d.c"], optional=True)')
+    project(C_PROJECT | {"setup.py": setup, "d.c": "int error;\nint a = mistake;"}, 'build.before = "hipcc -v || true"')
+    assert "d.c:2" in check("build").says("build-fell-back")
+
+
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+def test_edits_that_git_status_hides_are_still_dirty(mark):
+    project()
+    git("update-index", mark, "demo/__init__.py")
+    assert check("build").report["source"]["dirty"] == []
+    write({"demo/__init__.py": "EDITED = 1"})
+    assert check("build").report["source"]["dirty"] == ["demo/__init__.py"]
+
+
+def test_a_sparse_checkout_that_ignores_modes_is_clean():
+    project({"pyproject.toml": SCM % ".", "demo/__init__.py": "", "docs/left_out.txt": ""})
+    git("tag", "v2.5"), git("sparse-checkout", "set", "demo"), git("config", "core.fileMode", "false")
+    Path("demo/__init__.py").chmod(0o755)
+    assert check("build").wheel().name == "demo-2.5-py3-none-any.whl"
+
+
+def test_links_lead_out_of_the_snapshot_but_never_back_into_the_source(tmp_path):
+    folder = project(config='build.before = "echo changed > alias; cp link demo/data.txt"', folder="p", committed=False)
+    write({"shared.txt": "shared", "p/original": "original"})
+    (folder / "link").symlink_to("../shared.txt")
+    (folder / "alias").symlink_to(folder / "original")
+    assert contents(check("build", "-C", "p", "--out", "run").wheel("run"))["demo/data.txt"] == b"shared"
+    assert (folder / "original").read_text() == "original"
+
+
+def test_naming_another_file_does_not_cost_the_build():
+    project()
+    built = check("build").wheel()
+    assert (check("audit", make_wheel(name="other")).status, built.exists()) == (0, True)

@@ -141,3 +141,10 @@ def test_init_sees_torch_and_cuda():
     assert 'requires = ["torch"]' in Path("wheel-check.toml").read_text()
     assert '["cpu", "cuda"]' in Path(".github/workflows/wheels.yml").read_text()
     assert "test_wheel_nightly" in nox("-l").text
+
+
+def test_the_runners_own_do_nothing_flags_are_obeyed():
+    write({f"p/{name}": text for name, text in DOORS.items()})
+    dry = invoke("--dry", "-r", "p", "release-nightly")
+    assert (dry.status, dry.text) == (0, f"wheel-check release --project={Path('p').absolute()}\n")
+    assert "skipped" in nox("-f", "p/noxfile.py", "--install-only", "-s", "release_nightly").text

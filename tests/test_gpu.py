@@ -143,3 +143,13 @@ def test_it():
     )
     assert result.status == 0
     assert sorted(path.name for path in Path().glob("saw-*")) == ["saw-5", "saw-7"]
+
+
+def test_a_context_from_collection_is_reported_and_a_poisoned_one_blames_its_file(stand_in_cuda):
+    start = DRIVER % "libcuda.so.1"
+    write(
+        {"test_a.py": start + "driver.stand_in_assert()", "test_b.py": start + "def test_b(): driver.stand_in_kernel()"}
+    )
+    result = check("test", make_wheel(), config=CUDA)
+    assert result.tests == {"test_a.py": "crashed", "test_b": "passed"}
+    assert "test_a.py" in result.says("test-gpu-at-import")

@@ -109,7 +109,7 @@ def dirty():
         (forge_verdict, "not run: smoke, test, publish"),
         (change_config, "another configuration"),
         (lambda: [change_config(), *map(check, ("audit", "smoke"))], "another configuration"),
-        (swap_tests, "the tests came from changed files"),
+        (swap_tests, "the test stage ran with changed files"),
         (dirty, "demo/new.py"),
         (lambda: check("run", "--no-gpu"), "--no-gpu"),
         (lambda: check("run", "--pytest-args", "-k answer"), "narrowed"),
@@ -290,3 +290,15 @@ def play(step, variables, machine, artifacts):
         own = {"RUNNER_TEMP": str(machine), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         env = os.environ | own | variables | step.get("env", {})
         subprocess.run(["bash", "-ec", step["run"]], cwd=machine / "checkout", env=env, check=True)
+
+
+def test_a_server_that_says_yes_to_everything_is_no_upload():
+    def sign_in_page(environ, start_response):
+        environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+        start_response("200 OK", [("Content-Type", "text/html")])
+        return [b"Please sign in"]
+
+    with serving(sign_in_page) as url:
+        releasable(url, "publish.timeout = 4")
+        result = check("release", env=LOGIN)
+    assert (result.status, "does not list" in result.text, result.report["uploaded"]) == (3, True, [])

@@ -2,7 +2,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import C_PROJECT, CPU, PYTHON, SUFFIX, audit, check, compile_c, extension, make_wheel, project
+from support import C_PROJECT, CPU, PYTHON, SUFFIX, audit, check, compile_c, extension, make_wheel, project, write
 from support.binaries import extension_source
 
 from wheel_check.formats.elf import read_elf
@@ -124,3 +124,24 @@ def test_a_library_made_during_the_build_is_grafted_even_by_a_later_command(offl
     assert grafted(check("repair")) == ["libfoo"]
     assert "link-build-path" not in check("audit").rules("warning")
     assert check("smoke").status == 0
+
+
+def test_a_namesake_in_the_source_is_not_grafted_and_a_dependencys_name_stops_nothing(offline, tmp_path):
+    real = compile_c("int foo(void) { return 1; }", soname="libfoo.so")
+    write({"system/libfoo.so": real})
+    link = f'libraries=["foo"], library_dirs=["{tmp_path}/system"], runtime_library_dirs=["{tmp_path}/system"]'
+    files = {
+        "pyproject.toml": C_PROJECT["pyproject.toml"] + '    optional-dependencies = { more = ["pyfoo"] }',
+        "setup.py": C_PROJECT["setup.py"].replace('["c.c"]', f'["c.c"], {link}'),
+        "c.c": extension_source(extra="int foo(void);", init="if (foo() != 1) abort()"),
+        "tests/mocks/libfoo.so": compile_c("int foo(void) { return 0; }", soname="libfoo.so"),
+    }
+    project(C_PROJECT | files, folder="p")
+    result = check("run", "-C", "p")
+    assert (result.report["verdict"], "libfoo" in result.says("repair-grafted")) == ("passed", True)
+
+
+@pytest.mark.parametrize("platforms", [f"musllinux_1_2_{CPU}", f"manylinux_2_17_{CPU}.musllinux_1_2_{CPU}"])
+def test_a_binary_that_needs_no_libc_keeps_its_tags(platforms):
+    wheel = make_wheel({"demo/libx.so": compile_c("int x;", "-nostdlib")}, tag=f"py3-none-{platforms}")
+    assert check("repair", wheel).wheel().name == wheel.name

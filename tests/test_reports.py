@@ -76,7 +76,14 @@ def test_a_run_folder_of_format_1_opens_whole():
     stored = json.loads((SUPPORT / "report-format-1.json").read_text())
     write({"run/report.json": json.dumps(stored)})
     opened = json.loads(record.load(Path("run")).as_json())
-    assert {key: opened[key] for key in stored} == stored
+    assert known_to(stored, opened) == stored
+
+
+def known_to(stored, opened):
+    """Later releases may add fields."""
+    if isinstance(stored, dict):
+        return {key: known_to(value, opened[key]) for key, value in stored.items()}
+    return [known_to(*pair) for pair in zip(stored, opened, strict=True)] if isinstance(stored, list) else opened
 
 
 @pytest.mark.parametrize(

@@ -218,3 +218,39 @@ def test_torch_is_imported_at_most_twice(tmp_path, local_wheels):
     assert (tmp_path / "count").read_text() == "xx"
     forgetful = smoke(files | {"third/__init__.py": "import _c, torch"}, metadata="Requires-Dist: torch\n")
     assert "import it before" in forgetful.says("link-missing-library")
+
+
+@pytest.mark.parametrize(
+    ("files", "config", "extra"),
+    [
+        ({"demo/inner/__init__.py": "import six", f"demo/inner/_c{SUFFIX}": None}, "", "test"),
+        ({"demo/cli.py": "import six"}, 'smoke.imports = ["demo.cli"]', "plot"),
+        (
+            {"demo/cli.py": "import six", "demo-1.0.dist-info/entry_points.txt": "[console_scripts]\nx = demo.cli:f"},
+            "",
+            "plot",
+        ),
+    ],
+)
+def test_an_extra_excuses_neither_what_was_asked_for_nor_a_test_dependency(files, config, extra):
+    files = {name: data or extension() for name, data in files.items()}
+    assert smoke(files, config, metadata=f"Requires-Dist: six; extra == '{extra}'\n").status == 1
+
+
+@pytest.mark.parametrize(("places", "errors"), [(["/lib"], {"smoke-hidden-failure"}), (["/lib", ""], set())])
+def test_a_package_that_looks_for_its_library_in_the_wrong_place(places, errors):
+    package = f"import contextlib, ctypes\nfor place in {places}:\n    with contextlib.suppress(OSError): ctypes.CDLL(__path__[0] + place + '/libcore.so')"
+    assert smoke({"demo/__init__.py": package, "demo/libcore.so": compile_c()}).errors == errors
+
+
+def test_the_probes_own_imports_hide_nothing():
+    assert smoke({"demo/__init__.py": "import importlib; importlib.util.find_spec('x')"}).errors == {"smoke-import"}
+
+
+def test_a_package_that_is_named_like_a_test_is_still_imported():
+    assert check("smoke", make_wheel({"ab_test/__init__.py": "1 / 0"}, name="ab_test")).status == 1
+
+
+def test_a_destructor_that_aborts():
+    data = extension(extra="__attribute__((destructor)) static void f(void) { abort(); }")
+    assert "at exit" in smoke({C: data}).says("smoke-crash")

@@ -475,3 +475,57 @@ def test_other_pythons(minor, monkeypatch):
     assert list(result.tests.values()) == ["passed", "timeout", "passed", "passed"]
     assert "in test_culprit" in result.says("test-timeout")
     assert check("smoke", make_wheel(), "--python", f"3.{minor}").status == 0
+
+
+@pytest.mark.parametrize("package", [{}, {"demo/__init__.py": "def f():\n    import core"}])
+def test_the_source_tree_cannot_stand_in_for_a_package_that_the_wheel_lacks(package):
+    write({"demo/__init__.py": "def f(): pass", "core/__init__.py": ""})
+    assert "since the wheel lacks it" in suite("def test_a(): demo.f()", package=package).says("test-source-imported")
+
+
+@pytest.mark.parametrize("config", ["", 'isolation = "file"', "jobs = 2"])
+def test_pyargs_beside_a_source_package(config):
+    package = PACKAGE | {"demo/test_in.py": "import os\ndef test_in(): os.abort()\ndef test_after(): pass"}
+    write(package)
+    result = suite("def test_a(): pass", f'args = "--pyargs demo test_a.py"\n{config}', package=package)
+    assert result.tests == {"test_in": "crashed", "test_after": "passed", "test_a": "passed"}
+
+
+def test_tests_inside_the_package_under_any_name():
+    inner = {
+        "demo/_tests/__init__.py": "",
+        "demo/_tests/util.py": "",
+        "demo/_tests/test_x.py": "from . import util\ndef test_x(): pass",
+    }
+    write(
+        PACKAGE
+        | inner
+        | {"demo/check_y.py": "def test_y(): assert 0", "pytest.ini": "[pytest]\npython_files = test_* check_*"}
+    )
+    assert suite({}).tests == {"test_x": "passed", "test_y": "failed"}
+
+
+def test_a_suite_that_fakes_the_file_system_or_switches_xdist_off():
+    tests = (
+        "def test_a(monkeypatch):\n    for name in ('lseek', 'write', 'getpid'): monkeypatch.setattr(os, name, None)"
+    )
+    assert suite(tests, 'requires = ["pytest-xdist"]\nargs = "-p no:xdist"').status == 0
+
+
+def test_coverage_of_a_source_folder():
+    write({"src/demo/__init__.py": ""})
+    assert suite("def test_a(): pass", 'requires = ["pytest-cov"]\nargs = "--cov=src --cov-fail-under=90"').status == 0
+
+
+def test_masking_keeps_tests_apart_and_covers_shortened_secrets():
+    tests = """
+        @pytest.mark.parametrize("url", ["https://a:b@h/", "https://c@h/"])
+        def test_a(url): assert os.environ["HF_TOKEN"] == url
+    """
+    result = suite(tests, env={"HF_TOKEN": "hf_" + "Q7x9" * 10})
+    assert (len(result.tests), "Q7x9" in result.stdout) == (2, False)
+
+
+def test_a_deselected_test_counts_as_never_executed():
+    suite("def test_a(): pass\ndef test_three_gpus(): pass", 'args = ["-k", "not three"]', "--out", "run")
+    assert "test_three_gpus" in check("report", "run").says("test-never-executed")

@@ -69,7 +69,9 @@ def _for_users(old: Wheel, new: Wheel) -> Iterator[Difference]:
     if old.size != new.size:
         yield Difference("size", f"{size(old.size)} -> {size(new.size)} ({new.size - old.size:+,} bytes)")
     yield from _sets("requirements", map(str, old.metadata.requirements), map(str, new.metadata.requirements))
-    yield from _sets("GPU architectures", images_of(old), images_of(new))
+    yield from _sets("GPU architectures", images_of(*old.binaries.values()), images_of(*new.binaries.values()))
+    for name in sorted(old.binaries.keys() & new.binaries.keys()) if len(old.binaries) > 1 else ():
+        yield from _sets(f"GPU architectures of {name}", images_of(old.binaries[name]), images_of(new.binaries[name]))
     yield from _sets("needed libraries", *({n for e in w.binaries.values() for n in e.needed} for w in (old, new)))
 
 
@@ -95,7 +97,7 @@ def _members(old: Wheel, new: Wheel) -> Iterator[Difference]:
         for a, b in changed[:_MOST_EXPLAINED]:
             with ExitStack() as held:
                 one, other = _content(old_archive, a, held), _content(new_archive, b, held)
-                yield Difference(b.name, "; ".join(_explain(one, other, _parts(old, a), _parts(new, b))))
+                yield Difference(b.name, "\n".join(_explain(one, other, _parts(old, a), _parts(new, b))))
     yield from (Difference(b.name, "changed") for _, b in changed[_MOST_EXPLAINED:])
     for what, differing in (
         ("the permissions", [b.name for a, b in common if a.mode != b.mode]),

@@ -6,6 +6,7 @@ import re
 import string
 from collections.abc import Iterable
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, field
@@ -46,8 +47,10 @@ class Build(Table, frozen=True):
     def __post_init__(self) -> None:
         _check_requirements(self.requires)
         for pattern in self.include:
-            if not pattern.strip("./") or pattern.startswith("/") or ".." in pattern.split("/"):
-                raise ValueError(f"include takes patterns below the project's folder, not '{pattern}'")
+            if not pattern.strip("./") or re.search(r"^/|(^|/)\.\.(/|$)|[^/]\*\*|\*\*[^/]", pattern):
+                raise ValueError(
+                    f"include takes patterns below the project's folder, such as data/**/*.bin, not '{pattern}'"
+                )
 
 
 class Repair(Table, frozen=True):
@@ -130,8 +133,8 @@ class Nightly(Table, frozen=True):
     version: str = ""
 
     def __post_init__(self) -> None:
-        for _, key, spec, _ in string.Formatter().parse(self.name + self.version):
-            if key is not None and (key not in PLACEHOLDERS or spec):
+        for _, key, spec, conversion in string.Formatter().parse(self.name + self.version):
+            if key is not None and (key not in PLACEHOLDERS or spec or conversion):
                 hint = suggestion(key, PLACEHOLDERS)
                 raise ValueError(f"unknown placeholder {{{key}}}{hint}; there are {', '.join(PLACEHOLDERS)}")
 
@@ -149,6 +152,11 @@ class Publish(Table, frozen=True):
 
     def __post_init__(self) -> None:
         parse_size(self.size_limit)
+        for url in (self.repository_url, self.index_url):
+            try:
+                _ = urlsplit(url).port
+            except ValueError:
+                raise ValueError("a URL has a malformed host or port; write / in a password as %2F") from None
         if self.repository and self.repository_url:
             raise ValueError("set repository or repository-url, not both")
 
@@ -187,7 +195,7 @@ def waive(allows: Iterable[Allow], finding: Finding) -> None:
 
 
 def parse_size(value: str | int) -> int:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmg])(i?))?b?", str(value).strip().lower())
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmg])(i?))?b?", str(value).strip().lower())
     if not found:
         raise ValueError(f"'{value}' is no size; write it as 100 MiB, 100MB or 1.5 GiB")
     power = " kmg".index(found[2] or " ")

@@ -1,6 +1,7 @@
 """The Invoke door: `ns = collection()` in tasks.py gives the tasks."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +26,17 @@ class _CommandTask(Task[Any]):
         def body(context: Context, **given: Any) -> None:
             from wheel_check.cli import main
 
-            words = [command.name, f"--project={_tasks_folder() / project}"]
+            # Invoke finds its tasks in another folder without going there, and notes that folder only here.
+            home = Path(context.config._project_prefix or ".")
+            words = [command.name, f"--project={home / project}"]
             paths = given.pop(command.arguments[0], []) if command.arguments else []
             for name, value in given.items():
                 if value not in (None, False):
                     flag = f"--{name.replace('_', '-')}"
                     words.append(flag if value is True else f"{flag}={value}")
-            if status := main([*words, *paths]):
+            if context.config.run.dry:
+                print(shlex.join(["wheel-check", *words, *paths]))
+            elif status := main([*words, *paths]):
                 raise Exit(code=status)
 
         body.__doc__ = command.help
@@ -58,10 +63,3 @@ class _CommandTask(Task[Any]):
         if self.command.arguments:
             arguments.append(Argument(names=(self.command.arguments[0],), kind=list, help="repeatable"))
         return arguments
-
-
-def _tasks_folder() -> Path:
-    """Invoke looks upwards for its tasks, but stays in the folder where it was called."""
-    here = Path.cwd()
-    holders = (f for f in (here, *here.parents) if (f / "tasks.py").exists() or (f / "tasks/__init__.py").exists())
-    return next(holders, here)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from wheel_check.config import waive
 from wheel_check.errors import Error
 from wheel_check.findings import Finding, has_errors
+from wheel_check.formats.policy import parse_platform
 from wheel_check.record import STAGES, Record, Stage, TestResult, tally
 from wheel_check.rules import test as rules
 from wheel_check.text import count, some
@@ -20,9 +21,16 @@ def groups(records: Sequence[Record]) -> list[list[int]]:
         raise Error(f"these results are of different commits: {some(r.source.commit[:7] for r in records)}", _SAME_RUN)
     found: dict[tuple[str, ...], list[int]] = {}
     for position, record in enumerate(records):
-        tags = ("-".join(wheel.name.split("-")[-3:-1]) + wheel.name.rpartition("_")[2] for wheel in record.wheels)
+        tags = (_audience(wheel.name) for wheel in record.wheels)
         found.setdefault((record.variant, *sorted(tags)), []).append(position)
     return list(found.values())
+
+
+def _audience(wheel: str) -> str:
+    """Its tags without the C library's version, which a rebuild may change."""
+    *_, python, abi, platforms = ["", "", *wheel.removesuffix(".whl").split("-")]
+    platform = parse_platform(platforms.partition(".")[0])
+    return f"{python} {abi} {(platform.family, platform.cpu) if platform else platforms}"
 
 
 def builds(records: Sequence[Record]) -> list[Record]:
@@ -41,13 +49,18 @@ def one_build(records: Sequence[Record]) -> Record:
     merged = _combine(records)
     tested = [record for record in records if record.stage("test").status != "not-run"]
     shards = [record for record in tested if record.shard and record.shard[1] > 1]
-    if shards:
-        _check_shards(shards)
-        merged.findings += _judge_shards(shards)
+    for pythons in sorted(set(map(_pythons, shards))):  # one wheel may be tested on several
+        alike = [record for record in shards if _pythons(record) == pythons]
+        _check_shards(alike)
+        merged.findings += _judge_shards(alike)
         if has_errors(finding for finding in merged.findings if finding.stage == "test"):
             merged.stage("test").status = "failed"
     merged.verdict = merged.judge()
     return merged
+
+
+def _pythons(record: Record) -> tuple[str, ...]:
+    return tuple(suite.python for suite in record.suites)
 
 
 def all_builds(builds: Sequence[Record]) -> Record:
@@ -58,7 +71,7 @@ def all_builds(builds: Sequence[Record]) -> Record:
         for stage in merged.stages:
             if stage.status == "passed" and any(build.stage(stage.name).status == "not-run" for build in builds):
                 stage.status = "not-run"
-    merged.findings += _never_executed(merged.tests)
+    merged.findings += _never_executed(merged)
     merged.verdict = merged.judge()
     return merged
 
@@ -126,7 +139,9 @@ def _judge_shards(shards: Sequence[Record]) -> Iterator[Finding]:
             yield finding
 
 
-def _never_executed(tests: list[TestResult]) -> Iterator[Finding]:
+def _never_executed(record: Record) -> Iterator[Finding]:
+    deselected = [TestResult(name, "not-run", message="deselected") for s in record.suites for name in s.deselected]
+    tests = deselected + record.tests
     executed = {test.id for test in tests if test.was_executed}
     executed |= {name.partition("::")[0] for name in executed}  # one job may skip a whole file that another runs
     if idle := {test.id: test.message or test.outcome for test in tests if test.id not in executed}:

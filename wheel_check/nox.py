@@ -25,6 +25,8 @@ def _add(command: Command, project: str) -> None:
         if command.name in UPLOADING and not _named_outright(session):
             print(f"error: {session.name} uploads, so it runs only as `nox -s {session.name}`", file=sys.stderr)
             raise SystemExit(2)
+        if session._runner.global_config.install_only:
+            session.skip("--install-only, and there is nothing to install")
         # session.error would turn every status into 1.
         if status := main([command.name, f"--project={project}", *session.posargs]):
             raise SystemExit(status)

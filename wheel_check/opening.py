@@ -1,7 +1,7 @@
 """Sets a run up: its settings, its folder, and the record that it starts or continues."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -34,6 +34,8 @@ def open_run(options: Options, stages: tuple[str, ...]) -> Iterator[Run]:
     if stages[0] == "build" and not Project(options.project).is_buildable:
         raise UsageError(f"{options.project} has no pyproject.toml or setup.py", "Name the project with -C.")
     _check_files(options.arguments, stages)
+    if options.arguments and not options.out and _holds_another_build(Folder(path), options.arguments):
+        path = path.with_name(f"{path.name}-named")
     if path == options.replay and not continues:
         raise UsageError(f"the replay would overwrite {path}", "Give it another --out.")
     with ExitStack() as stack:
@@ -55,10 +57,23 @@ def open_run(options: Options, stages: tuple[str, ...]) -> Iterator[Run]:
             background.shutdown(cancel_futures=True)
 
 
+def _holds_another_build(folder: Folder, given: tuple[Path, ...]) -> bool:
+    """Looking at some other file must not cost the wheel that was built here."""
+    record = records.load(folder.path) if folder.has_record else None
+    return record is not None and record.stage("build").status == "passed" and not _are_files_of(record, given)
+
+
+def _are_files_of(record: Record, given: Iterable[Path]) -> bool:
+    named = {file.name: sha256(file) for file in given}
+    return named in ({file.name: file.sha256 for file in files} for files in (record.files, record.wheels))
+
+
 def _check_files(files: tuple[Path, ...], stages: tuple[str, ...]) -> None:
     for file in files:
         if not file.is_file():
             raise UsageError(f"there is no file {file}")
+        if not file.name.isprintable():
+            raise UsageError(f"the name of {file} is not UTF-8, or has control characters")
         if not file.name.lower().endswith((".whl", ".tar.gz", ".zip")):
             raise UsageError(f"{file.name} is neither a wheel nor an sdist")
     if len({file.name for file in files}) < len(set(files)):
@@ -86,9 +101,7 @@ def _are_its_own(given: list[Path], folder: Folder, earlier: Record, fresh: Reco
     has_evidence = any(each.status != "not-run" for each in earlier.stages[: STAGES.index(stage)])
     if not has_evidence or (earlier.variant, earlier.config) != (fresh.variant, fresh.config):
         return False
-    named = {file.name: sha256(file) for file in given}
-    is_same = named in ({file.name: file.sha256 for file in files} for files in (earlier.files, earlier.wheels))
-    return is_same and all(map(folder.holds, earlier.files))
+    return _are_files_of(earlier, given) and all(map(folder.holds, earlier.files))
 
 
 def _continued(folder: Folder, record: Record, fresh: Record, options: Options) -> Record:

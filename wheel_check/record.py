@@ -57,6 +57,8 @@ class Suite(Struct):
     """What it takes to judge one wheel's tests, possibly after its shards have been merged."""
 
     wheel: str = ""
+    python: str = ""
+    deselected: list[str] = []
     collection: str = ""  # digest of all that was collected, before sharding
     needs_gpu: bool = False
     used_gpu: bool = False
@@ -133,6 +135,7 @@ class Record(Struct):
         void = STAGES[STAGES.index(name) :]
         self.stages = [Stage(stage.name) if stage.name in void else stage for stage in self.stages]
         self.findings = [found for found in self.findings if found.stage not in (*void, "upload")]
+        self.uploaded = []
         if "test" in void:
             self.tests, self.suites, self.shard = [], [], None
 

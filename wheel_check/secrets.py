@@ -8,15 +8,16 @@ from urllib.parse import quote, unquote
 MASK = "****"
 _SHORTEST = 6  # masking shorter values, such as "1" or "true", would garble ordinary text
 _SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|(^|_)(KEY|PASS|PAT|AUTH|JWT))(_|$)", re.IGNORECASE
+    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|APIKEY|(TOKEN|(^|_)(KEYS?|PASS|PAT|AUTH|JWT))(\d|_|$)", re.IGNORECASE
 )
 _UPLOAD_NAME = re.compile(
     r"TWINE_.*|UV_PUBLISH_.*|ACTIONS_ID_TOKEN_REQUEST_.*|.*_ID_TOKEN|CI_JOB_JWT.*|.*OIDC_TOKEN.*"
     r"|(FLIT|PDM_PUBLISH|MATURIN)_(USERNAME|PASSWORD)|HATCH_INDEX_(USER|AUTH)|.*PYPI.*(TOKEN|PASSWORD).*"
 )
-_USER_INFO = re.compile(r"://([^/\s'\"]{1,4000})@")
+_USER_INFO = re.compile(r"://([^/\s'\":]{1,200}:(?!\d+/)[^\s'\"@]{1,4000}|[^/\s'\"]{1,4000})@")
 _SIGNED_QUERY = re.compile(r"([?&][\w-]{0,40}(?:token|key|signature|sig|secret|password)=)[^&\s'\"]+", re.I)
 _known: set[str] = set()
+_ends: dict[str, str] = {}
 
 
 def learn(*values: str) -> None:
@@ -24,6 +25,9 @@ def learn(*values: str) -> None:
         # Logs are masked line by line, so each line of a long key is a secret too.
         forms = (value, quote(value, safe="", errors="replace"), *value.splitlines())
         _known.update(form for form in forms if len(form) >= _SHORTEST)
+        if re.fullmatch(r"[\w+/=.-]{20,}", value):  # pytest and others shorten long values to their two ends
+            _ends[value[:10]] = rf"{re.escape(value[:10])}[\w+/=-]*"
+            _ends[value[-10:]] = rf"[\w+/=-]{{0,500}}{re.escape(value[-10:])}"
 
 
 def learn_urls(text: str) -> None:
@@ -43,6 +47,8 @@ def learn_variables(variables: Mapping[str, str]) -> None:
 def redact(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, MASK)
+    for end, pattern in list(_ends.items()):
+        text = re.sub(pattern, MASK, text) if end in text else text
     if "://" in text:
         text = _SIGNED_QUERY.sub(rf"\1{MASK}", _USER_INFO.sub(f"://{MASK}@", text))
     return text
@@ -53,5 +59,6 @@ def without_upload_credentials(variables: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in variables.items()
-        if not _UPLOAD_NAME.fullmatch(name) and not (len(password) >= _SHORTEST and value == password)
+        if not _UPLOAD_NAME.fullmatch(name)
+        and not (len(password) >= _SHORTEST and (password in value or password in unquote(value)))
     }

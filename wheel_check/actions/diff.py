@@ -20,6 +20,6 @@ def main(options: Options) -> int:
     if options.json:
         print(json.dumps({"identical": not found, "differences": [each._asdict() for each in found]}, indent=1))
     else:
-        lines = [f"{where}: {what}".replace("; ", "\n    ") for where, what in found]
+        lines = [f"{where}: {what}".replace("\n", "\n    ") for where, what in found]
         terminal.write((("", line) for line in lines or ["The files are identical."]), sys.stdout)
     return int(bool(found))

@@ -66,18 +66,16 @@ def _torch_tables(project: Project) -> Iterator[str]:
     needs = [*(project.setting("build-system", "requires") or ()), *(project.setting("project", "dependencies") or ())]
     setup = project.path / "setup.py"
     uses_torch = any(re.match(r"torch\b(?![-_])", line) for line in needs)
-    if not uses_torch and not (setup.exists() and b"import torch" in setup.read_bytes()):
+    if not uses_torch and not (setup.exists() and re.search(rb"(import|from)\s+torch\b", setup.read_bytes())):
         return
     yield "\n[environment]\n"
-    if host_packages.installed(find_python(None), "torch"):
-        yield 'host-packages = ["torch"]  # the torch that is installed here; or pin one under `constraints`\n'
-    else:
-        yield '# Pin one torch for build and tests, or use an image\'s own with host-packages = ["torch"]:\n'
-        yield '# constraints = ["torch==2.13.0"]\n'
+    torch = host_packages.installed(find_python(None), "torch")
+    yield '# Pin one torch for build and tests, or use a GPU image\'s own with host-packages = ["torch"].\n'
+    yield f'# constraints = ["torch=={torch.version.partition("+")[0] if torch else "2.13.0"}"]\n'
     if not uses_torch:
         yield '\n[build]\nrequires = ["torch"]  # setup.py imports it\n'
     if _has_cuda_sources(project.path):
-        yield '\n[variants.cpu]\ngpu = "none"\n'
+        yield '\n[variants.cpu]\ngpu = "none"\nnightly.name = "{name}-cpu"  # two files cannot have one name\n'
         yield '\n[variants.cuda]\ngpu = "cuda"\naudit.gpu-archs = "8.0;9.0+PTX"\n'
         yield 'build.env = { TORCH_CUDA_ARCH_LIST = "8.0;9.0+PTX", FORCE_CUDA = "1" }\n'
 

@@ -77,6 +77,6 @@ def _compare(first: Folder, second: Folder) -> Iterator[Finding]:
     for a, b in zip(one, other, strict=False):
         found += differences(first.verified(a), second.verified(b))
     for where, what in found:
-        finding = rules.NOT_REPRODUCIBLE.at(where, what)
+        finding = rules.NOT_REPRODUCIBLE.at(where, what.replace("\n", "; "))
         finding.stage = "repair"
         yield finding

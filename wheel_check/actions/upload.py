@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from wheel_check.config_file import choose_variant, load_variants
 from wheel_check.errors import Error, RunnerError
 from wheel_check.folder import Folder, claim, default_path, sha256
 from wheel_check.index import survey, twine
-from wheel_check.index.destination import Destination, destination_of
+from wheel_check.index.destination import Destination, destination_of, is_pypi
 from wheel_check.index.simple import Index
 from wheel_check.options import Options
 from wheel_check.record import Artifact, Record
@@ -88,6 +89,7 @@ def send(jobs: Sequence[Job], options: Options) -> None:
         for destination, parcel in parcels.items():
             if names := lacking[destination]:
                 _upload([copies[destination] / name for name in names], destination, parcel.jobs[0][0].log("upload"))
+                _confirm(destination, [parcel.files[name] for name in names])
             for _, record in parcel.jobs:
                 record.uploaded = [file.name for file in record.files]
 
@@ -147,6 +149,19 @@ def _lacking(destination: Destination, parcel: _Parcel) -> list[str]:
     there = {finding.where for finding in findings if finding.rule == rules.ALREADY_THERE.id}
     # Wheels first: while only the sdist is there, installers would compile it.
     return sorted(parcel.files.keys() - there, key=lambda name: (not name.endswith(".whl"), name))
+
+
+def _confirm(destination: Destination, files: list[Artifact]) -> None:
+    """A proxy's sign-in page answers 200 too. PyPI needs no such check, and its pages lag by minutes."""
+    deadline = time.monotonic() + min(_PATIENCE, destination.timeout)
+    while not is_pypi(destination.upload_url):
+        listed = survey.listed_for(Index(destination, timeout=_PATIENCE), files)
+        if not (absent := [file.name for file in files if listed[file.name].get(file.name) != file.sha256]):
+            return
+        if time.monotonic() > deadline:
+            message = f"the server took the upload, but {destination.index_url} does not list {some(absent)} as tested"
+            raise RunnerError(message, "Check `publish.repository-url` and `publish.index-url`.")
+        time.sleep(1)
 
 
 def _upload(files: list[Path], destination: Destination, log: Path) -> None:

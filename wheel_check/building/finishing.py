@@ -1,16 +1,15 @@
 """Turns the backend's output into files that depend on the commit and the toolchain alone."""
 
 import posixpath
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from wheel_check.building.backend import Builder
 from wheel_check.building.binaries import blank_nvcc_names, set_search_path
 from wheel_check.building.epoch import epoch_of
+from wheel_check.building.leftovers import keep_for_grafting
 from wheel_check.findings import Finding
-from wheel_check.formats.elf import Elf, read_elf_file
-from wheel_check.formats.loader import Unresolved
+from wheel_check.formats.elf import Elf
 from wheel_check.formats.metadata import Metadata, with_identity
 from wheel_check.formats.repack import Content, extract, repack
 from wheel_check.formats.sdist import read_sdist, repack_sdist
@@ -20,7 +19,6 @@ from wheel_check.identity import Identity, nightly, pyproject_for
 from wheel_check.rules import archive
 from wheel_check.rules import build as rules
 from wheel_check.rules.elf import linux_platforms
-from wheel_check.rules.link import Needs
 from wheel_check.run import Run
 
 
@@ -54,14 +52,7 @@ def _wheel(run: Run, builder: Builder, file: Path) -> Iterator[Finding]:
     repack(file, run.folder.dist / name, epoch=epoch_of(run), changes=changes, stem=stem)
     run.record.wheels.append(run.folder.admit(run.folder.dist / name))
     if linux_platforms(wheel) and wheel.binaries:
-        needs = Needs(wheel, run.config)
-        wanted_libraries = [need.library for need in needs.unmet if not _is_supplied(builder, needs, need)]
-        _keep_for_grafting(run, builder.shop, wheel, wanted_libraries)
-
-
-def _is_supplied(builder: Builder, needs: Needs, need: Unresolved) -> bool:
-    is_in_dependency = any((site / f / need.library).exists() for site in builder.sites for f in need.searched)
-    return bool(needs.supplier(need, by_folder=is_in_dependency))
+        keep_for_grafting(builder, wheel)
 
 
 def _without_build_traces(run: Run, builder: Builder, wheel: Wheel) -> dict[str, Content]:
@@ -96,20 +87,6 @@ def _portable_entries(builder: Builder, member: str, elf: Elf) -> list[str]:
     return entries if portable == entries else list(dict.fromkeys(portable))
 
 
-def _keep_for_grafting(run: Run, shop: Path, wheel: Wheel, wanted: list[str]) -> None:
-    """Libraries that exist only in the workshop must outlive it, for the repair stage."""
-    if not wanted:
-        return
-    linked_against = {entry for elf in wheel.binaries.values() for entry in elf.search_path}
-    candidates = sorted(shop.rglob("*.so*"), key=lambda file: (str(file.parent) in linked_against, file))
-    by_name = {file.name: file for file in candidates if file.is_file()}
-    for name in wanted:
-        if name in by_name and not (run.folder.graft / name).exists() and (elf := read_elf_file(by_name[name])):
-            run.folder.graft.mkdir(exist_ok=True)
-            shutil.copyfile(by_name[name], run.folder.graft / name)
-            wanted += elf.needed
-
-
 def _sdist(run: Run, builder: Builder, file: Path) -> Iterator[Finding]:
     sdist = read_sdist(file)
     info = sdist.texts.get(f"{sdist.top}/PKG-INFO", b"")
@@ -117,7 +94,10 @@ def _sdist(run: Run, builder: Builder, file: Path) -> Iterator[Finding]:
     changes = {}
     if wanted != builder.own and (builder.own or wanted != built):
         pyproject = pyproject_for(sdist.texts.get(f"{sdist.top}/pyproject.toml", b""), builder.own or built, wanted)
-        if pyproject is None:
+        # Most backends find the package by the project's name, and would find nothing under another.
+        backend = run.project.setting("build-system", "build-backend") or "setuptools"
+        is_renamed = wanted.name != (builder.own or built).name
+        if pyproject is None or (is_renamed and not backend.startswith(("setuptools", "mesonpy"))):
             yield rules.SDIST_LEFT_OUT.at(file.name, f"it cannot be made to build as {wanted.name} {wanted.version}")
             return
         changes = {"PKG-INFO": with_identity(info, wanted.name, wanted.version), "pyproject.toml": pyproject}

@@ -19,6 +19,7 @@ _LOAD, _DYNAMIC, _INTERP, _GNU_STACK = 1, 2, 3, 0x6474E551
 _NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _SONAME, _RPATH, _RUNPATH = 1, 4, 5, 6, 10, 14, 15, 29
 _GNU_HASH, _VERNEED, _VERNEEDNUM = 0x6FFFFEF5, 0x6FFFFFFE, 0x6FFFFFFF
 _NOBITS, _DYNSYM = 8, 11
+_GNU_PROPERTY, _ISA_NEEDED = 0x6474E553, struct.pack("<2I", 0xC0008002, 4)
 _PAGE = 4096
 # (e_machine, bits, is little-endian) -> the name in platform tags
 _CPUS = {
@@ -70,6 +71,7 @@ class Elf(msgspec.Struct):
     imports: list[str] = []
     exports: list[str] = []  # those that start with Py or _Py, unless every one was asked for
     executable_stack: str = ""  # the evidence for it
+    cpu_level: int = 0  # the x86-64 level that its notes demand
     damage: list[str] = []
     sections: list[Section] = []
     fatbins: list[Fatbin] = []
@@ -158,6 +160,9 @@ class _Reader:
             self.elf.executable_stack = "its GNU_STACK segment is executable"
         elif _GNU_STACK not in by_kind and self.elf.cpu in ("x86_64", "i686"):
             self.elf.executable_stack = "it has no GNU_STACK segment, which on x86 means an executable stack"
+        if (notes := by_kind.get(_GNU_PROPERTY)) and self.elf.cpu == "x86_64":
+            _, found, level = self.data[notes.offset : notes.offset + min(notes.file_size, 256)].partition(_ISA_NEEDED)
+            self.elf.cpu_level = level[0].bit_length() if found and level else 0
         if dynamic := by_kind.get(_DYNAMIC):
             self.read_dynamic(dynamic, every_export)
 

@@ -11,6 +11,8 @@ from packaging.utils import canonicalize_name
 
 from wheel_check.errors import FormatError
 
+_DEVELOPERS_EXTRA = re.compile(r'extra == "(test|dev|doc|lint|bench|typing)')
+
 
 class Metadata:
     """Takes whatever it is given; the rules say what is wrong with it."""
@@ -36,7 +38,9 @@ class Metadata:
 
     @cached_property
     def optional(self) -> set[str]:
-        return {str(canonicalize_name(r.name)) for r in self.requirements} - self.required
+        """Those of extras that are meant for users."""
+        for_users = (r for r in self.requirements if not _DEVELOPERS_EXTRA.search(str(r.marker)))
+        return {str(canonicalize_name(r.name)) for r in for_users} - self.required
 
 
 def with_identity(data: bytes, name: str, version: str) -> bytes:

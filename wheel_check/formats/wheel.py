@@ -30,6 +30,8 @@ _OWN_TASK = 128 << 10  # threads only slow each other down on smaller members
 _OTHER_SYSTEMS = (b"MZ\x90\x00", b"MZx\x00", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe\0\0\0\2")
 _FILE_NAME = re.compile(r"([^-]+)-([^-]+)(?:-\d[^-]*)?-([^-]+)-([^-]+)-([^-]+)\.whl")
 _EXTENSION = re.compile(r"(?:.*/)?(\w+)(?:\.([\w-]+))?\.so")
+_LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
+_TAGGED_EXTENSION = re.compile(r"\.(abi3\.so|cpython-\w+-\w+-linux-\w+\.so|cp\d+-win\w+\.pyd)$")
 _LIBRARY_WORD = re.compile(rb"lib[\w+-]+")
 
 
@@ -44,6 +46,7 @@ class Wheel:
     hashes: dict[str, str] = field(default_factory=dict)  # as RECORD spells them
     unreadable: dict[str, str] = field(default_factory=dict)
     binaries: dict[str, Elf] = field(default_factory=dict)
+    not_elf: dict[str, str] = field(default_factory=dict)  # what is named like a library -> what it is instead
     has_other_systems: bool = False  # it holds Windows or macOS binaries
     named_in_loaders: set[str] = field(default_factory=set)  # libraries that Python code loads by hand
 
@@ -174,7 +177,8 @@ def read_wheel(
             scan(member)
         for task in tasks:
             task.result()
-    wheel.binaries = dict(sorted(wheel.binaries.items()))
+    # Threads fill these in any order.
+    wheel.binaries, wheel.not_elf = dict(sorted(wheel.binaries.items())), dict(sorted(wheel.not_elf.items()))
     return wheel
 
 
@@ -189,6 +193,10 @@ def _inspect(wheel: Wheel, member: Member, chunks: Iterator[bytes], every_export
             spool.flush()
             with mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 wheel.binaries[member.name] = read_elf(data, every_export=every_export)
+    elif _LIBRARY_NAME.search(member.name) and (not first or first.startswith(b"version https://git-lfs")):
+        wheel.not_elf[member.name] = "a Git LFS pointer" if first else "empty"
+    elif _TAGGED_EXTENSION.search(member.name):
+        wheel.not_elf[member.name] = "no ELF file"
     elif first.startswith(_OTHER_SYSTEMS):
         wheel.has_other_systems = True
     elif member.name.endswith(".py") and (b"ctypes" in first or b"load_library" in first or b"dlopen" in first):

@@ -22,7 +22,7 @@ class Channel:
         self._descriptor, self._pid = descriptor, os.getpid()
 
     def send(self, event: str, **facts: Any) -> None:
-        if self._getpid() == self._pid:  # not a copy that a test forked
+        if self._getpid() == self._pid or event == "unfit":  # not from a copy that a test forked
             facts["event"] = event
             data = (self._encode(facts) + "\n").encode()
             while data:

@@ -4,50 +4,54 @@ from __future__ import annotations
 
 import atexit
 import os
-import stat
 import sys
 from collections.abc import Generator
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from .capture import Captures
 from .channel import channel
+from .origins import Origins
 from .runtimes import loaded_runtime
 from .stacks import Listener
 from .variables import Changes
 
 Wrapper = Generator[None, Any, None]
 _LONGEST_DETAIL = 8000
-_MOST_CAPTURED = 16 << 20
 
 _send = channel().send
 _orders = channel().receive()
 _listener = Listener(os.dup(2), _orders["supervisor"])
 _listener.start()
 _changes = Changes()
-_captures: list[int] = []
+_gpu_reports: set[bool] = set()
+_captures = Captures()
+_origins = Origins(_orders["site"], _orders["roots"])
+sys.meta_path.insert(0, _origins)
 atexit.register(_send, "exited")  # registered before the tests' own handlers, so it runs after them
 
 
-class _InstalledFirst:
-    """Whatever is on sys.path, the wheel's top-level names come from the wheel."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [_orders["site"]]) if name in _orders["roots"] and "." not in name else None
-
-
-sys.meta_path.insert(0, _InstalledFirst())
+@pytest.hookimpl(hookwrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
+    if hasattr(config.option, "numprocesses"):  # xdist's workers would be out of the supervisor's sight
+        vars(config.option).update(numprocesses=0, dist="no", distload=False, tx=[])
+    yield
 
 
 @pytest.hookimpl(hookwrapper=True, trylast=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
     # pytest's capture files die with a crash, unless the supervisor holds them too.
-    _captures.extend(os.dup(fd) for fd in (1, 2) if stat.S_ISREG(os.fstat(fd).st_mode))
-    if _captures:
-        channel().share(_captures)
+    _captures.find()
+    if _captures.descriptors:
+        channel().share(_captures.descriptors)
     options = early_config.known_args_namespace
+    for source in [each for each in getattr(options, "cov_source", ()) if isinstance(each, str)]:
+        # coverage goes by real paths, and the packages in that folder are links to the wheel's
+        options.cov_source += [
+            str(path.resolve()) for path in Path(source).glob("*") if path.is_symlink() and path.is_dir()
+        ]
     if getattr(options, "cov_source", None) and _orders["coverage"] != "whole":
         _send("coverage")
         if _orders["coverage"] == "part":
@@ -71,6 +75,7 @@ class _Collection:
         self.folders = {folder for file in self.only or () for folder in file.parents}
         self.listed: dict[str, str] = {}
         self.order: dict[int, int] = {}
+        self.deselected: list[str] = []
 
     def is_wanted(self, path: Path) -> bool:
         return path not in self.ignored and (self.only is None or path in self.only or path in self.folders)
@@ -81,7 +86,8 @@ class _Collection:
         arguments = []
         for argument in self.config.args:
             path = Path(os.path.abspath(self.config.invocation_params.dir / argument.partition("::")[0]))
-            if not path.exists() or self.is_wanted(path):
+            is_module = self.config.option.pyargs and not argument.partition("::")[0].endswith(".py")
+            if is_module or not path.exists() or self.is_wanted(path):
                 arguments.append(argument.partition("::")[0] if _orders["list_files"] else argument)
         self.config.args = arguments
 
@@ -101,6 +107,9 @@ class _Collection:
         return None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if _orders["gpu"] and "::" not in report.nodeid and (poison := _check_gpu(in_test=False)):
+            print(f"Importing it left the GPU unusable: {poison}", file=sys.stderr, flush=True)
+            os._exit(1)
         if not report.passed:
             message, detail = _words(report)
             _send(
@@ -111,6 +120,9 @@ class _Collection:
                 detail=detail,
             )
 
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        self.deselected += (item.nodeid for item in items)
+
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self.order[id(item)] = len(self.order)  # before any plugin shuffles them
 
@@ -119,7 +131,7 @@ class _Collection:
         _send("collecting", id="", path="")
         yield
         tests = [(item.nodeid, str(item.path), self.order.get(id(item), 0)) for item in items]
-        _send("collected", tests=tests, files=self.listed)
+        _send("collected", tests=tests, files=self.listed, deselected=self.deselected)
         items[:] = [items[position] for position in channel().receive()]
         for position, item in enumerate(items):
             item.stash[_POSITION] = position
@@ -131,7 +143,6 @@ _POSITION = pytest.StashKey[int]()
 class _Execution:
     def __init__(self) -> None:
         self.result: dict[str, Any] = {}
-        self.used_gpu = False
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
@@ -141,7 +152,7 @@ class _Execution:
         _changes.begin_test()
         _send("started", position=position)
         yield
-        poison = self.check_gpu() if _orders["gpu"] or result["outcome"] in ("failed", "error") else ""
+        poison = _check_gpu(in_test=True) if _orders["gpu"] or result["outcome"] in ("failed", "error") else ""
         if poison and result["outcome"] not in ("failed", "error"):
             result.update(outcome="failed", message=f"it left the GPU unusable: {poison}")
         if result["outcome"]:
@@ -153,12 +164,13 @@ class _Execution:
     def pytest_runtest_call(self) -> Wrapper:
         yield
         _changes.sample()
-        for capture in _captures:  # pytest would read it all into memory
-            if (size := os.lseek(capture, 0, os.SEEK_CUR)) > _MOST_CAPTURED:
-                tail = os.pread(capture, 1 << 16, size - (1 << 16))
-                os.ftruncate(capture, 0)
-                os.lseek(capture, 0, os.SEEK_SET)
-                os.write(capture, b"[%d bytes left out]\n%s" % (size - len(tail), tail.partition(b"\n")[2]))
+        _captures.trim()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_setup(self) -> None:
+        _captures.trim()
+
+    pytest_runtest_teardown = pytest_runtest_setup
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         result, is_subtest = self.result, hasattr(report, "context")
@@ -178,25 +190,21 @@ class _Execution:
         result["outcome"] = outcome
         result["message"], result["detail"] = _words(report)
 
-    def check_gpu(self) -> str:
-        runtime = loaded_runtime()
-        if runtime and not self.used_gpu and runtime.has_context():
-            self.used_gpu = True
-            _send("gpu")
-        return runtime.poison() if runtime else ""
-
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
         _listener.start()
         _send("finishing")
         yield
-        origins = {}
-        for name, module in list(sys.modules.items()):
-            if any(f"{name}.".startswith(f"{root}.") for root in _orders["roots"]):
-                file = getattr(module, "__dict__", {}).get("__file__")
-                if isinstance(file, str) and os.path.exists(file):
-                    origins[name] = os.path.realpath(file)
-        _send("finished", status=int(session.exitstatus), origins=origins)
+        _send("finished", status=int(session.exitstatus), origins=_origins.report())
+
+
+def _check_gpu(*, in_test: bool) -> str:
+    """Reports the first context. Returns the error that has made it unusable, if one has."""
+    runtime = loaded_runtime()
+    if runtime and in_test not in _gpu_reports and runtime.has_context():
+        _gpu_reports.add(in_test)
+        _send("gpu", in_test=in_test)
+    return runtime.poison() if runtime else ""
 
 
 def _words(report: Any) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """Runs the smoke stage's tree of steps, each in a fork of the process that ran its parent.
 
-probe.py FOLDER [STEP]. Results go to files in FOLDER, never to standard output, which belongs to the wheel.
+probe.py FOLDER [STEP [MODULE]]. Results go to files in FOLDER, never to standard output, which belongs to the wheel.
 """
 
 from __future__ import annotations
@@ -42,7 +42,8 @@ class Probe:
                 file.write(json.dumps(facts) + "\n")
 
     def told(self, number: int) -> dict[str, Any]:
-        lines = (self.folder / f"{number}.json").read_text().splitlines()
+        file = self.folder / f"{number}.json"
+        lines = file.read_text().splitlines() if file.exists() else []
         return {name: value for line in lines for name, value in json.loads(line).items()}
 
     def run_children(self, numbers: list[int]) -> None:
@@ -50,6 +51,7 @@ class Probe:
         running: dict[int, tuple[int, bool]] = {}
         # After this, a fork may fail where a new process would not; so a failure gets a second try.
         forks_are_doubtful = threading.active_count() > 1 or is_gpu_initialised()
+        has_native_threads = len(os.listdir("/proc/self/task")) > 1  # OpenMP deadlocks in a fork
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         while waiting or running:
             while waiting and len(running) < self.plan["width"]:
@@ -63,7 +65,8 @@ class Probe:
             pid, status = os.wait() if running else (0, 0)
             if pid in running:
                 number, afresh = running.pop(pid)
-                if status and forks_are_doubtful and not afresh:
+                is_doubtful = forks_are_doubtful or (has_native_threads and "error" not in self.told(number))
+                if status and is_doubtful and not afresh:
                     (self.folder / f"{number}.json").unlink(missing_ok=True)
                     waiting.append((number, True))
                     continue
@@ -77,7 +80,8 @@ class Probe:
             warnings.simplefilter("ignore")
             pid = os.fork()
         if pid == 0 and afresh:
-            os.execv(sys.executable, [sys.executable, "-m", __spec__.name, str(self.folder), str(number)])
+            first = ["torch"] if "torch" in sys.modules else []
+            os.execv(sys.executable, [sys.executable, "-m", __spec__.name, str(self.folder), str(number), *first])
         if pid == 0:
             self.run(number)
         return pid
@@ -103,10 +107,12 @@ class Probe:
             faulthandler.cancel_dump_traceback_later()
             signal.alarm(0)
             self.run_children(step["children"])
-        if step["is_inner"]:
+        if step["is_inner"] and not step["member"]:
             _leave(0)
-        self.set_deadline(stacks)
-        raise SystemExit(0)  # a real exit, since destructors and exit handlers can crash too
+        self.set_deadline(stacks)  # destructors and exit handlers can crash or hang too
+        if step["is_inner"]:
+            ctypes.PyDLL(None).exit(0)  # the library's own, without the cost of Python's
+        raise SystemExit(0)
 
     def set_deadline(self, stacks: int) -> None:
         # The watchdog is a C thread, which needs neither the GIL nor a signal. The alarm outlasts it at exit.
@@ -115,8 +121,7 @@ class Probe:
 
     def finish(self, **facts: Any) -> None:
         watch = self.watch
-        watch.take_stock()
-        watch.look_for_harm(self.steps[self.current]["target"])
+        watch.conclude(self.steps[self.current]["target"])
         self.tell(
             self.current, done=True, libraries=watch.libraries, failures=watch.failures, harms=watch.harms, **facts
         )
@@ -209,9 +214,14 @@ def _leave(status: int) -> NoReturn:
 
 if __name__ == "__main__":
     del sys.path[0]
+    # A package that uses this without importing it must fail here as it does for users.
+    del sys.modules["importlib.util"], vars(sys.modules["importlib"])["util"]
     probe = Probe(Path(sys.argv[1]))
     probe.watch.take_stock()
     if len(sys.argv) > 2:
+        probe.steps[int(sys.argv[2])].update(
+            is_inner=False, before=sys.argv[3:] + probe.steps[int(sys.argv[2])]["before"]
+        )
         probe.run(int(sys.argv[2]))
     probe.tell(0, done=True, libraries=probe.watch.libraries)
     probe.run_children(probe.steps[0]["children"])

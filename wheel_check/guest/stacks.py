@@ -23,6 +23,14 @@ class Listener:
         faulthandler.enable(output)
         faulthandler.register(DUMP_SIGNAL, output)
         os.register_at_fork(before=self.stop)  # Python warns of forking with threads, which a test could notice
+        plain_fork = os.fork
+
+        def fork() -> int:
+            if pid := plain_fork():
+                self.start()
+            return pid
+
+        vars(os)["fork"] = fork
 
     def start(self) -> None:
         if self._thread is None:

@@ -16,6 +16,7 @@ _TEST_CODE = re.compile(r"/(tests?/|test_[^/]*$|[^/]*_test\.py$|conftest\.py$|_?
 
 class Changes:
     def __init__(self) -> None:
+        self._environ = os.environ
         self._now: dict[bytes, bytes] = vars(os.environ)["_data"]
         self._production = dict(self._now)
         self._written: set[bytes] = set()  # ever, so that only these need comparing
@@ -40,6 +41,10 @@ class Changes:
         self.sample()
 
     def sample(self) -> None:
+        if os.environ is not self._environ:  # a mock has taken its place
+            mocked = {os.fsencode(name): os.fsencode(str(value)) for name, value in dict(os.environ).items()}
+            differing = mocked.items() ^ self._production.items()
+            self._touched.update(name for name, _ in differing if not name.startswith(_PYTESTS_OWN))
         for name in self._written:
             if self._now.get(name) != self._production.get(name):
                 self._touched.add(name)

@@ -13,6 +13,7 @@ from typing import Any
 from .runtimes import is_gpu_initialised
 
 _RTLD_DI_LINKMAP = 2
+_LOADING_HELPERS = ("ctypes", "torch._ops", "numpy.ctypeslib")
 
 
 class _LinkMap(ctypes.Structure):
@@ -36,6 +37,7 @@ class Watch:
         self._in_wheel = [False]
         self._seen: set[bytes] = set()
         self._harmed: set[str] = set()
+        self._sought: dict[str, str] = {}
         self.libraries: dict[str, bool] = {}  # path -> whether the wheel's own code brought it in
         self.failures: dict[str, str] = {}  # the wheel's files that did not load -> why
         self.harms: dict[str, str] = {}  # harm -> module
@@ -43,7 +45,15 @@ class Watch:
 
     def reset(self) -> None:
         """A fork reports only what it adds."""
-        self.libraries, self.failures, self.harms = {}, {}, {}
+        self.libraries, self.failures, self.harms, self._sought = {}, {}, {}, {}
+
+    def conclude(self, module: str) -> None:
+        self.take_stock()
+        self.look_for_harm(module)
+        loaded = {os.path.basename(os.fsdecode(name)) for name in self._seen} if self._sought else set()
+        for path in self._owned if self._sought else ():
+            if (name := os.path.basename(path)) in self._sought and name not in loaded:
+                self.failures.setdefault(path, self._sought[name])
 
     def take_stock(self) -> None:
         address = self._first
@@ -101,22 +111,33 @@ class Watch:
 
         def run_source(loader: SourceFileLoader, module: Any) -> None:
             execute(loader, module)
+            if loader.name == "cffi.api":
+                module.FFI.dlopen = around_dlopen(module.FFI.dlopen)
             if loader.path in self._owned:
                 self.look_for_harm(loader.name)
 
-        def open_library(library: ctypes.CDLL, name: Any, *arguments: Any, **options: Any) -> None:
-            caller = sys._getframe(1)
-            while caller.f_back and caller.f_globals.get("__name__") in ("ctypes", "torch._ops"):
-                caller = caller.f_back
-            path = os.path.realpath(os.fsdecode(name)) if "/" in str(name) else ""
-            with self._loading(path, path in self._owned or caller.f_code.co_filename in self._owned):
-                initialise(library, name, *arguments, **options)
+        def around_dlopen(original: Any) -> Any:
+            def watched(owner: Any, name: Any, *arguments: Any, **options: Any) -> Any:
+                caller = sys._getframe(1)
+                while caller.f_back and caller.f_globals.get("__name__", "").startswith(_LOADING_HELPERS):
+                    caller = caller.f_back
+                path = os.path.realpath(os.fsdecode(name)) if "/" in str(name) else ""
+                by_wheel = path in self._owned or caller.f_code.co_filename in self._owned
+                try:
+                    with self._loading(path, by_wheel):
+                        return original(owner, name, *arguments, **options)
+                except OSError as error:
+                    if by_wheel and path not in self._owned:  # it may be looking for its own file in the wrong place
+                        self._sought[os.path.basename(str(name))] = str(error)
+                    raise
 
-        execute, initialise = SourceFileLoader.exec_module, ctypes.CDLL.__init__
+            return watched
+
+        execute = SourceFileLoader.exec_module
         for owner, name, replacement in (
             (ExtensionFileLoader, "create_module", around_extension(ExtensionFileLoader.create_module)),
             (ExtensionFileLoader, "exec_module", around_extension(ExtensionFileLoader.exec_module)),
             (SourceFileLoader, "exec_module", run_source),
-            (ctypes.CDLL, "__init__", open_library),
+            (ctypes.CDLL, "__init__", around_dlopen(ctypes.CDLL.__init__)),
         ):
             setattr(owner, name, replacement)

@@ -6,6 +6,7 @@ tests ask for them, and are handed over only if nothing that they read at import
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import json
 import os
@@ -18,6 +19,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from itertools import count, takewhile
 from types import ModuleType
 from typing import Any
 
@@ -31,7 +33,10 @@ _UNREAD = ("PYTEST_", "COV_CORE_", "COVERAGE_", VARIABLE)
 
 
 def _conditions() -> dict[str, object]:
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(_UNREAD)}
+    # libc's own list, since os.putenv goes past os.environ.
+    entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    pairs = (os.fsdecode(entry).partition("=") for entry in takewhile(bool, map(entries.__getitem__, count())))
+    variables = {name: value for name, _, value in pairs if not name.startswith(_UNREAD)}
     return {**variables, "the CPU affinity": os.sched_getaffinity(0), "dlopen's mode": sys.getdlopenflags()}
 
 
@@ -40,7 +45,7 @@ class Preloaded:
 
     def __init__(self) -> None:
         before = {name.partition(".")[0] for name in sys.modules}
-        self.conditions, variables = _conditions(), dict(os.environ)
+        variables = dict(os.environ)
         with warnings.catch_warnings(record=True) as self.warned:
             warnings.simplefilter("always")
             import torch
@@ -50,6 +55,7 @@ class Preloaded:
         self.variables = {name: value for name, value in os.environ.items() if variables.get(name) != value}
         os.environ.clear()
         os.environ.update(variables)
+        self.conditions = _conditions()
         new = {name for name in sys.modules if "." not in name} - before
         packages = {name for name in new if (getattr(sys.modules[name], "__file__", "") or "").startswith(sys.prefix)}
         self.hidden: dict[str, dict[str, ModuleType]] = {name: {} for name in packages}
@@ -77,8 +83,9 @@ class Preloaded:
     def exec_module(self, module: ModuleType) -> None:
         name, now = module.__name__, _conditions()
         changed = sorted(key for key in {*now, *self.conditions} if now.get(key) != self.conditions.get(key))
-        if changed and os.getpid() == self.pid:
+        if changed:
             channel().send("unfit", message=f"{changed[0]} changed before {name} was imported")
+            os.kill(self.pid, signal.SIGKILL)  # the worker, even if this is a process that a test forked
             os._exit(1)
         if name == "torch":
             for caught in self.warned:

@@ -11,7 +11,9 @@ from wheel_check.host import cache
 from wheel_check.process import ask
 
 _NAMES = ("cc", "c++", "gcc", "g++", "clang", "clang++")
-_ERROR = re.compile(r"^\S.*?[:(]\d+[:)].*\b(?:fatal )?error\b.*|^error(?:\[E\d+\]):.*|.*undefined reference to.*")
+_ERROR = re.compile(
+    r"^\S.*?[:(]\d+\)?: *(?:fatal |catastrophic )?error\b.*|^error(?:\[E\d+\]):.*|.*undefined reference to.*"
+)
 _TOOL_ERROR = re.compile(
     r"^(?:nvcc fatal|CMake Error|\S*ld: |\S*meson\.build:.*ERROR|\w*(?:Error|Exception): |error: ).*"
 )

@@ -12,6 +12,7 @@ from wheel_check.errors import RunnerError, UsageError
 from wheel_check.folder import HOME
 from wheel_check.process import check_cancelled, clean_variables
 from wheel_check.record import NO_COMMIT_TIME, Source
+from wheel_check.text import printable
 
 _TOOL_FOLDERS = {HOME, ".git", ".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 # Objects and extension modules. A libfoo.so stays, since it may be a vendored input.
@@ -28,12 +29,12 @@ class Snapshot:
 def take(project: Path, target: Path, *, include: Sequence[str] = (), avoid: Sequence[Path] = ()) -> Snapshot:
     """Copy the project's whole repository to `target`, since builds reach outside their folder."""
     top = _repository_of(project)
-    copier = _Copier(project, {*avoid, target})
+    copier = _Copier(top or project, project, {*avoid, target})
     if top:
         commit, time = _git(top, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
         source = Source(commit, int(time))
         copier.time = source.time
-        source.dirty = sorted(copier.repository(top, target))
+        source.dirty = sorted(map(printable, set(copier.repository(top, target))))
     else:
         source = Source()
         copier.folder(project, target)
@@ -56,8 +57,8 @@ def _repository_of(project: Path) -> Path | None:
 
 
 class _Copier:
-    def __init__(self, project: Path, avoid: set[Path]) -> None:
-        self.project, self.avoid = project, avoid
+    def __init__(self, top: Path, project: Path, avoid: set[Path]) -> None:
+        self.top, self.project, self.avoid = top, project, avoid
         self.time = NO_COMMIT_TIME
         self.is_sdist = (project / "PKG-INFO").exists()
 
@@ -68,11 +69,13 @@ class _Copier:
         index = _git(top, "ls-files", "--stage", "-z")
         _git(target, "update-index", "-z", "--index-info", stdin=index)
         status = _git(top, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=dirty")
-        dirty = []
+        _adopt_origin(top, target)
+        dirty, listed = _hidden_edits(top, target), {entry[3:] for entry in status.split("\0")}
         for entry in index.split("\0")[:-1]:
             name = entry.partition("\t")[2]
             if not entry.startswith(_SUBMODULE):
-                self.file(top / name, target / name)
+                # With core.fileMode off, the disk's mode is no part of the commit.
+                self.file(top / name, target / name, None if name in listed else entry.startswith("100755"))
             elif (top / name / ".git").exists():
                 dirty += [f"{name}/{file}" for file in self.repository(top / name, target / name)]
             else:
@@ -92,6 +95,13 @@ class _Copier:
             if not self.is_leftover(path):
                 (self.folder if path.is_dir() and not path.is_symlink() else self.file)(path, target / path.name)
 
+    def link_for(self, link: Path) -> Path:
+        """A link within the source stays within the copy, and one that leaves it still leads there."""
+        aim = Path(os.path.normpath(link.parent / link.readlink()))
+        if not aim.is_relative_to(self.top):
+            return aim
+        return Path(os.path.relpath(aim, link.parent)) if link.readlink().is_absolute() else link.readlink()
+
     def is_leftover(self, path: Path) -> bool:
         """Asked only of what git does not track."""
         if path.name in _TOOL_FOLDERS or path in self.avoid:
@@ -106,18 +116,45 @@ class _Copier:
         marks = ("pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG")
         return is_run_folder or (is_output and not is_package) or any((path / mark).exists() for mark in marks)
 
-    def file(self, source: Path, target: Path) -> None:
+    def file(self, source: Path, target: Path, is_program: bool | None = None) -> None:
         check_cancelled()
         if source.is_symlink():
             target.parent.mkdir(parents=True, exist_ok=True)
             target.unlink(missing_ok=True)
-            target.symlink_to(source.readlink())
+            target.symlink_to(self.link_for(source))
         elif source.is_file():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
             # The caller's umask and clock must not reach the wheel.
-            target.chmod(0o755 if source.stat().st_mode & 0o100 else 0o644)
+            target.chmod(0o755 if (source.stat().st_mode & 0o100 if is_program is None else is_program) else 0o644)
             os.utime(target, (self.time, self.time))
+
+
+def _adopt_origin(top: Path, target: Path) -> None:
+    """The clone's own is the checkout's path, which builds that record their origin would embed."""
+    if url := _git(top, "remote", "get-url", "origin", may_fail=True).strip():
+        _git(target, "config", "remote.origin.url", re.sub(r"://[^/]*@", "://", url))
+    else:
+        _git(target, "config", "--remove-section", "remote.origin", may_fail=True)
+
+
+def _hidden_edits(top: Path, target: Path) -> list[str]:
+    """`git status` passes over files that are marked assume-unchanged or skip-worktree."""
+    edited, sparse = [], []
+    for entry in _git(top, "ls-files", "-v", "--stage", "-z").split("\0")[:-1]:
+        facts, _, name = entry.partition("\t")
+        mark, mode, blob, _ = facts.split()
+        if mark in "Ss" and not (top / name).exists():
+            sparse.append(f"{name}\0")
+        elif (
+            mark in "Ssh"
+            and mode.startswith("100")
+            and _git(top, "hash-object", "--", name, may_fail=True).strip() != blob
+        ):
+            edited.append(name)
+    if sparse:
+        _git(target, "update-index", "--skip-worktree", "-z", "--stdin", stdin="".join(sparse))
+    return edited
 
 
 def _steps(top: Path, name: str) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """Resolves and installs through uv."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -75,7 +76,11 @@ class Uv:
         self._run(f"install {wheel.name}", *_install(environment), "--no-index", "--no-cache", wheel)
 
     def _variables(self) -> dict[str, str]:
-        return process.clean_variables() | self._index.variables | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+        # The index for installing may take the very password that is kept from builds and tests.
+        own = {name: value for name, value in os.environ.items() if name.startswith("UV_") and "PUBLISH" not in name}
+        return (
+            process.clean_variables() | own | self._index.variables | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+        )
 
     def _run(self, purpose: str, *arguments: str | Path) -> None:
         # In the scratch folder, so that no project's [tool.uv] applies.

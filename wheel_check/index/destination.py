@@ -32,7 +32,7 @@ class Destination:
 
 
 def is_pypi(url: str) -> bool:
-    return any(urlsplit(url).hostname == urlsplit(upload).hostname for upload, _ in _KNOWN.values())
+    return any(urlsplit(url).hostname == urlsplit(known).hostname for pair in _KNOWN.values() for known in pair)
 
 
 def destination_of(settings: Publish) -> Destination:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urljoin, urlsplit
 import requests
 
 from wheel_check.errors import RunnerError
-from wheel_check.index.destination import Destination
+from wheel_check.index.destination import Destination, is_pypi
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _Links = dict[str, tuple[str, str]]  # file name -> URL, and sha256 if it is stated
@@ -31,7 +31,7 @@ class Index:
                     name: self._hash(link) if name in ours and (download or not stated) else stated
                     for name, (link, stated) in links.items()
                 }
-        except (requests.RequestException, ValueError, LookupError, TypeError) as error:
+        except (requests.RequestException, ValueError, LookupError, TypeError, AttributeError) as error:
             cause = error if isinstance(error, requests.HTTPError) else type(error).__name__
             hint = "Check the network, the credentials and `publish.index-url`."
             raise RunnerError(f"cannot read the index at {url}: {cause}", hint) from None
@@ -43,7 +43,7 @@ class Index:
             if not response.is_redirect:
                 break
             # Some indexes redirect to PyPI for a project that they lack, and that is not the destination.
-            if urlsplit(target).hostname != urlsplit(url).hostname:
+            if is_pypi(target) and not is_pypi(url):
                 return {}
             response = self._get(target, allow_redirects=False)
         if response.status_code == requests.codes.not_found:
@@ -51,7 +51,7 @@ class Index:
         response.raise_for_status()
         if "json" in response.headers.get("content-type", ""):
             return {
-                file["filename"]: (urljoin(response.url, file["url"]), file["hashes"].get("sha256", "").lower())
+                file["filename"]: (urljoin(response.url, file["url"]), (file["hashes"].get("sha256") or "").lower())
                 for file in response.json()["files"]
             }
         return parse_html(response.text, response.url)

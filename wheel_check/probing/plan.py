@@ -25,9 +25,16 @@ class Step(msgspec.Struct):
     member: str = ""
     before: list[str] = []
     is_inner: bool = True  # it may leave without Python's clean-up, and be skipped if already imported
+    may_need_extra: bool = False
     children: list[int] = []
     fallback: int = 0  # the step to try if this one fails
     retries: int = 0  # the step that this one is the fallback of
+
+
+def _is_by_product(module: str) -> bool:
+    """Tests, examples and scripts get into wheels by mistake, and are not meant to be imported."""
+    parts = module.split(".")
+    return bool(_NOT_PACKAGES & {parts[0], parts[-1]} or TEST_FILE.search(f"{'/'.join(parts)}.py"))
 
 
 class Plan:
@@ -44,14 +51,20 @@ class Plan:
             if name in binaries and module_path(name)
         }
         self.roots = self._ordered_roots()
-        for module in [*self.roots, *self._extensions, *settings.imports]:
+        for module in [*self.roots, *self._extensions]:
+            self._import(module)
+        for step in self.steps:
+            step.may_need_extra = step.is_inner and not any(
+                f"{m}.".startswith(f"{step.target}.") for m in settings.imports
+            )
+        for module in settings.imports:
             self._import(module)
         for name, elf in binaries.items():
             if elf.is_library and name not in self._extensions.values() and ".so" in Path(name).name:
                 self._load(name)
         for name, target in scripts_of(wheel.texts.get("entry_points.txt", b"")).items():
             parent = self._nearest(target.partition(":")[0].strip())
-            self._add(parent, Step("entry_point", target, f"{name} = {target}"))
+            self._add(parent, Step("entry_point", target, f"{name} = {target}", may_need_extra="[" in target))
         for operator in settings.ops:
             step = Step("operator", operator, operator, before=[*self.roots, *settings.imports])
             self._add(self._imports[self.roots[0]] if self.roots else 0, step)
@@ -65,12 +78,12 @@ class Plan:
 
     def _ordered_roots(self) -> list[str]:
         """The package that is named like the project comes first."""
-        roots = [root for root in import_roots(self.wheel) if not _NOT_PACKAGES & {root.split("/")[0], Path(root).name}]
-        names = [root.replace("/", ".") for root in roots if not TEST_FILE.search(f"{root}.py")]
         project = canonicalize_name(self.wheel.metadata.name)
-        return sorted(
-            names, key=lambda name: (name in self._extensions, not project.startswith(canonicalize_name(name)))
-        )
+        roots = {
+            root.replace("/", "."): project.startswith(canonicalize_name(root)) for root in import_roots(self.wheel)
+        }
+        kept = [name for name, is_own in roots.items() if is_own or not _is_by_product(name)]
+        return sorted(kept, key=lambda name: (name in self._extensions, not roots[name]))
 
     def _add(self, parent: int, step: Step) -> int:
         self.steps.append(step)

@@ -93,8 +93,11 @@ class Verdicts:
         if step.kind == "operator":
             finding.message = f"{step.label}: {report.error.removeprefix('LookupError: ')}"
         package = canonicalize_name(report.absent.partition(".")[0])
-        if package and step.is_inner and step.kind != "operator" and package in self.wheel.metadata.optional:
-            finding.severity, finding.hint = ("warning", f"It is optional, and needs the extra that brings {package}.")
+        if step.may_need_extra and package in self.wheel.metadata.optional:
+            finding.severity, finding.hint = (
+                "warning",
+                f"It needs the extra with {package}, so nothing in it was checked.",
+            )
         elif package and report.absent.partition(".")[0] != step.target.partition(".")[0]:
             finding.hint = f"Declare the package that provides '{report.absent}' as a dependency."
         return finding

@@ -22,8 +22,9 @@ class Progress:
     def __init__(self) -> None:
         self._is_live = sys.stderr.isatty()
         self._folds = os.environ.get("GITHUB_ACTIONS") == "true"
-        self._stage = self._activity = ""
-        self._since = self._spoke = time.monotonic()
+        self._stage = ""
+        self._spoke = time.monotonic()
+        self._activities = {0: ("", self._spoke)}  # the stage's own, and each worker's
         self._ended = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
@@ -57,16 +58,20 @@ class Progress:
 
     def doing(self, activity: str) -> None:
         """A step that is worth a line in a log."""
-        self.at(activity)
+        self._activities = {0: (activity, time.monotonic())}
         if not self._is_live:
             self._say(activity)
 
-    def at(self, activity: str) -> None:
-        """One of many small steps, which a log shows only in the heartbeat."""
-        self._activity, self._since = activity, time.monotonic()
+    def at(self, activity: str, worker: int) -> None:
+        """One of a worker's many small steps, which a log shows only in the heartbeat. Empty when it has ended."""
+        self._activities.pop(worker, None)
+        if activity:
+            self._activities[worker] = activity, time.monotonic()
 
     def _status(self) -> str:
-        return f"{self._activity} ({time.monotonic() - self._since:.0f} s)"
+        own, *workers = list(self._activities.values())
+        activity, since = workers[0] if workers else own  # the one that has lasted longest
+        return f"{activity} ({time.monotonic() - since:.0f} s)"
 
     def _say(self, text: str) -> None:
         self._spoke = time.monotonic()

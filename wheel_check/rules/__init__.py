@@ -6,7 +6,7 @@ from wheel_check.findings import Rule
 
 _MODULES = (
     *("run", "build", "archive", "metadata", "pypi", "pypi_metadata"),
-    *("elf", "link", "gpu", "smoke", "test", "publish"),
+    *("elf", "symbols", "link", "gpu", "smoke", "test", "publish"),
 )
 
 

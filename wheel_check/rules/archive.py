@@ -1,5 +1,6 @@
 """The wheel as a container: RECORD, member names, size and contents."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -45,7 +46,7 @@ DUPLICATE = Rule(
 ESCAPE = Rule(
     "archive-path-escapes",
     "error",
-    "A member's path is absolute or climbs out of the installation.",
+    "A member's path is absolute, climbs out of the installation, or is under an unknown .data folder.",
     "Give it a plain relative path with forward slashes.",
 )
 CASE_CLASH = Rule(
@@ -86,6 +87,7 @@ _STRAY = re.compile(
     r"|(^|/)(CMakeCache\.txt|\.DS_Store|\.ninja_(log|deps)|build\.ninja|\.env|\.pypirc|core\.\d+)$"
     r"|(\.(pyc|o|orig|rej|swp|gcda|gcno)|~)$|^(build|tests?)/"
 )
+_DATA_FOLDER = re.compile(r"[^/]+\.data/([^/]*)")
 _ESCAPES = re.compile(r"^/|^[A-Za-z]:|\\|(^|/)\.\.(/|$)")
 # Installers read these the same way; only PyPI minds them.
 _HARMLESS = re.compile(r"data descriptor|has a comment|extensible data")
@@ -104,9 +106,20 @@ def check_integrity(wheel: Wheel) -> Iterator[Finding]:
     for member in wheel.members:
         if _ESCAPES.search(member.name):
             yield ESCAPE.at(member.name, "it would be written outside the installation")
-    for path, times in Counter(map(installed_path, wheel.names)).items():
+    for name in wheel.names:
+        if (data := _DATA_FOLDER.match(name)) and data[1] not in ("purelib", "platlib", "scripts", "data", "headers"):
+            yield ESCAPE.at(name, f"installers know no place called '{data[1]}' under .data")
+    paths = Counter(posixpath.normpath(installed_path(name)) for name in wheel.names)
+    for path, times in paths.items():
         if times > 1:
             yield DUPLICATE.at(path, f"it is in the wheel {times} times")
+    for path in sorted(_folders(paths) & paths.keys()):
+        yield DUPLICATE.at(path, "it is both a file and a folder")
+
+
+def _folders(paths: Iterable[str]) -> set[str]:
+    folders = list({path.rpartition("/")[0] for path in paths})
+    return {folder[: end.start()] for folder in folders for end in re.finditer("/|$", folder)}
 
 
 def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
@@ -159,7 +172,7 @@ def check_record(wheel: Wheel) -> Iterator[Finding]:
 
 def _case_clashes(wheel: Wheel) -> Iterator[Finding]:
     first: dict[str, str] = {}
-    for name in wheel.names:
+    for name in [*sorted(_folders(wheel.names)), *wheel.names]:
         if (other := first.setdefault(name.casefold(), name)) != name:
             finding = CASE_CLASH.at(name, f"it differs from {other} by case alone")
             if all("linux" in platform for platform in wheel.platforms):

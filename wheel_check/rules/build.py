@@ -19,8 +19,8 @@ NO_WHEEL = Rule(
 FELL_BACK = Rule(
     "build-fell-back",
     "error",
-    "The compiler failed, the project carried on, and the wheel has no compiled code.",
-    "Mend the compiler's error, or waive this if a pure Python wheel is what you want.",
+    "The compiler failed on one of the project's files, and the build carried on without it.",
+    "Mend the compiler's error, or waive this if the wheel is meant to do without it.",
 )
 DIRTY = Rule(
     "build-dirty",
@@ -32,7 +32,7 @@ SDIST_LEFT_OUT = Rule(
     "build-sdist-left-out",
     "warning",
     "An sdist under the nightly's name and version would build a wheel under another, so there is none.",
-    "Give name and version as plain values under [project], or publish sdists with --channel stable.",
+    "Give the version as a plain value under [project] and keep the name, or publish sdists with --channel stable.",
 )
 NO_COMPILER_CACHE = Rule(
     "build-no-compiler-cache",

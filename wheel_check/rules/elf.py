@@ -1,10 +1,8 @@
 """Whether each binary keeps the promises of the wheel's tags."""
 
 import re
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterator
 
-from wheel_check.config import Audit
 from wheel_check.findings import Finding, Rule
 from wheel_check.formats.elf import CPU_NAMES, Elf
 from wheel_check.formats.policy import Platform, known_platforms, libc_family, numbers, parse_platform
@@ -39,7 +37,7 @@ WRONG_PYTHON = Rule(
 TOO_NEW = Rule(
     "elf-too-new",
     "error",
-    "A binary needs a GLIBC, GLIBCXX, CXXABI or other symbol version, or a symbol, that systems with its tag lack.",
+    "A binary needs a symbol version (GLIBC, GLIBCXX, CXXABI), a symbol or a processor that its tag does not promise.",
     "Build in a manylinux image of the tag's age, or raise `repair.platform`.",
 )
 ABI3 = Rule(
@@ -66,18 +64,8 @@ DEBUG_INFO = Rule(
     "A binary carries debug information.",
     "Compile with -g0 or link with -s, unless you ship it on purpose.",
 )
-REQUIRED_SYMBOL = Rule(
-    "elf-required-symbol",
-    "error",
-    "No binary exports a symbol that `audit.require-symbols` asks for.",
-    "Find out why its source was not compiled, or why it is hidden.",
-)
-FORBIDDEN_SYMBOL = Rule(
-    "elf-forbidden-symbol",
-    "error",
-    "A binary exports or needs a symbol that `audit.forbid-symbols` names.",
-    "Hide it with a version script, or remove its use.",
-)
+
+_CPU_SPELLINGS = ("i386", "arm", "powerpc64le", "powerpc64")  # where Python's name is not the tag's
 
 
 def linux_platforms(wheel: Wheel) -> list[Platform]:
@@ -101,11 +89,19 @@ def _suits(elf: Elf, platform: Platform) -> bool:
     return same_cpu and (platform.family == "linux" or libc_family(elf) in ("", platform.family))
 
 
-def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
+def check(wheel: Wheel) -> Iterator[Finding]:
     native = native_binaries(wheel)
     yield from _foreign(wheel, native)
     if linux_platforms(wheel) and wheel.abis != ["none"] and not wheel.binaries and not wheel.unreadable:
         yield NO_BINARIES.at(wheel.path.name, f"it is tagged {wheel.name_parts[3]}, but holds no binary")
+    for platform in linux_platforms(wheel) if native else ():
+        if not any(_suits(elf, platform) for elf in native.values()):
+            yield WRONG_CPU.at(next(iter(native)), f"the wheel is also tagged {platform}, but no binary is for that")
+    for name, kind in wheel.not_elf.items():
+        if linux_platforms(wheel) and not name.endswith(".pyd"):
+            yield DAMAGED.at(name, f"it is named like a shared library, but is {kind}")
+        elif "any" in wheel.platforms and not wheel.binaries and kind == "no ELF file":
+            yield ANY_TAG.at(name, "it is an extension module for one system, but the tag is 'any'")
     for name, elf in wheel.binaries.items():
         if name in native or ".so" in name.rpartition("/")[2]:
             yield from (DAMAGED.at(name, damage) for damage in elf.damage)
@@ -119,9 +115,8 @@ def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
         if oldest := next((p for p in linux_platforms(wheel) if p.family == family), None):
             yield from too_new(native, oldest)
     yield from _wrong_python(wheel)
-    if "abi3" in wheel.abis:
+    if "abi3" in wheel.abis or (wheel.extensions and wheel.abis == ["none"] and "py3" in wheel.pythons):
         yield from _abi3(wheel, native)
-    yield from _symbols(wheel, config)
 
 
 def _foreign(wheel: Wheel, native: dict[str, Elf]) -> Iterator[Finding]:
@@ -151,10 +146,13 @@ def too_new(binaries: dict[str, Elf], platform: Platform) -> Iterator[Finding]:
             continue
         newest: dict[str, str] = {}
         for library, versions in elf.versions.items():
-            for version in sorted(versions, key=numbers) if library not in shipped else ():
+            is_own = library in shipped and (elf.search_path or not platform.provides(library))
+            for version in () if is_own else sorted(versions, key=numbers):
                 if not platform.allows(version):
                     newest[version.partition("_")[0]] = version
         forbidden = {s for library in elf.needed for s in platform.forbidden_symbols(library)}
+        if elf.cpu_level > 1 and platform.family != "linux":
+            newest["CPU"] = f"an x86-64-v{elf.cpu_level} processor"
         if needs := [*newest.values(), *sorted(forbidden.intersection(elf.imports) if forbidden else ())]:
             yield TOO_NEW.at(name, f"it needs {', '.join(needs)}, which {platform} does not promise")
 
@@ -172,23 +170,25 @@ def _wrong_python(wheel: Wheel) -> Iterator[Finding]:
     by_module: dict[str, dict[str, str]] = {}
     for name, suffix in wheel.extensions.items():
         by_module.setdefault(name.removesuffix(".so").removesuffix(suffix).rstrip("."), {})[name] = suffix
+    abis = wheel.pythons if wheel.abis == ["none"] else wheel.abis
     for builds in by_module.values():
-        if not any(_can_import(wheel, suffix) for suffix in builds.values()):
+        if not all(any(_can_import(abi, suffix, wheel) for suffix in builds.values()) for abi in abis):
             name, suffix = min(builds.items())
-            yield WRONG_PYTHON.at(name, f"it is built for {suffix}, but the tag is {'-'.join(wheel.name_parts[2:4])}")
+            yield WRONG_PYTHON.at(name, f"it is built for {suffix}, but the tag is {'-'.join(wheel.name_parts[2:])}")
 
 
-def _can_import(wheel: Wheel, suffix: str) -> bool:
-    built = re.match(r"cpython-(\d+[a-z]*)", suffix)
-    if not built:
-        return suffix != "abi3" or not all(abi.endswith("t") for abi in wheel.abis)
-    return f"cp{built[1]}" in wheel.abis or (wheel.abis == ["none"] and wheel.pythons == [f"cp{built[1]}"])
+def _can_import(abi: str, suffix: str, wheel: Wheel) -> bool:
+    if not (built := re.fullmatch(r"cpython-(\d+[a-z]*)-(\w+)-linux-(\w+)", suffix)):
+        return not (suffix == "abi3" and abi.endswith("t")) and suffix.startswith("pypy") <= abi.startswith("pypy")
+    families = {"linux", "musllinux"} if "musl" in built[3] else {"linux", "manylinux", "musllinux"}
+    fits = (p.family in families and built[2] in (p.cpu, *_CPU_SPELLINGS) for p in linux_platforms(wheel))
+    return abi == f"cp{built[1]}" and ("any" in wheel.platforms or any(fits))
 
 
 def _abi3(wheel: Wheel, native: dict[str, Elf]) -> Iterator[Finding]:
     import abi3info
 
-    oldest = min((int(found[1]) for tag in wheel.pythons if (found := re.fullmatch(r"cp3(\d+)", tag))), default=2)
+    oldest = min((int(found[1]) for tag in wheel.pythons if (found := re.fullmatch(r"cp3(\d+)", tag))), default=98)
     since = {symbol.name: item.added.minor for symbol, item in (*abi3info.FUNCTIONS.items(), *abi3info.DATAS.items())}
     own = {symbol for elf in native.values() for symbol in elf.exports}
     for name, elf in native.items():
@@ -199,31 +199,6 @@ def _abi3(wheel: Wheel, native: dict[str, Elf]) -> Iterator[Finding]:
             if since.get(symbol, 99) > oldest
         ]
         if faults and not wheel.extensions.get(name, "").startswith("cpython-"):
-            yield ABI3.at(name, f"it is tagged abi3 from Python 3.{oldest} on, but needs {some(faults)}")
-
-
-def _symbols(wheel: Wheel, config: Audit) -> Iterator[Finding]:
-    for files, patterns in _by_file(config.require_symbols):
-        exports = [s for name, elf in wheel.binaries.items() if fnmatchcase(name, files) for s in elf.exports]
-        for pattern in patterns:
-            if not _matching(exports, pattern):
-                yield REQUIRED_SYMBOL.at(wheel.path.name if files == "*" else files, f"nothing exports {pattern}")
-    for files, patterns in _by_file(config.forbid_symbols):
-        for name, elf in wheel.binaries.items():
-            for pattern in patterns if fnmatchcase(name, files) else ():
-                if found := _matching(elf.exports + elf.imports, pattern):
-                    yield FORBIDDEN_SYMBOL.at(name, f"it has {some(found)}, which '{pattern}' forbids")
-
-
-def _by_file(setting: tuple[str, ...] | dict[str, tuple[str, ...]]) -> list[tuple[str, tuple[str, ...]]]:
-    return list(setting.items()) if isinstance(setting, dict) else [("*", setting)] if setting else []
-
-
-def _matching(symbols: Sequence[str], pattern: str) -> list[str]:
-    """A pattern with `::` is a C++ name, and matches it with any arguments or members."""
-    if "::" not in pattern:
-        return [symbol for symbol in symbols if fnmatchcase(symbol, pattern)]
-    parts = pattern.partition("(")[0].split("::")
-    mangled = "".join(f"*{part}" if "*" in part else f"{len(part)}{part}" for part in parts if part)
-    mangled = "St" + mangled.removeprefix("3std") if parts[0] == "std" else mangled
-    return [symbol for symbol in symbols if fnmatchcase(symbol, f"_Z*{mangled}*")]
+            yield ABI3.at(
+                name, f"the tag {'-'.join(wheel.name_parts[2:4])} promises the stable ABI, but it needs {some(faults)}"
+            )

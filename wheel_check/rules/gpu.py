@@ -37,6 +37,12 @@ PTX_MISSING = Rule(
     "`audit.gpu-archs` asks for +PTX, but a fatbin has none that later GPUs could compile.",
     "Add +PTX to the build's architecture list.",
 )
+UNCHECKED = Rule(
+    "gpu-unchecked",
+    "warning",
+    "A cubin or code object is a file of its own. Only the package knows which GPUs it is loaded on.",
+    "Cover it with a test in `test.require-run`.",
+)
 DAMAGED = Rule(
     "gpu-damaged",
     "error",
@@ -67,6 +73,8 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
     for name, elf in wheel.binaries.items():
         if elf.device_damage:
             yield DAMAGED.at(name, elf.device_damage)
+        if targets and elf.cpu in expected:
+            yield UNCHECKED.at(name, "it is device code outside a fatbin, and was not compared with gpu-archs")
         for target in targets:
             yield from _coverage(name, kernels(elf, target.vendor), target)
 
@@ -98,10 +106,10 @@ def grid(wheel: Wheel, targets: list[Target]) -> dict[str, dict[str, str]]:
     return rows
 
 
-def images_of(wheel: Wheel) -> set[str]:
-    return {i for elf in wheel.binaries.values() for f in elf.fatbins if f.has_kernels for i in f.images}
+def images_of(*binaries: Elf) -> set[str]:
+    return {i for elf in binaries for f in elf.fatbins if f.has_kernels for i in f.images}
 
 
 def built_for(wheel: Wheel) -> list[Target]:
-    names = {i if i.startswith("gfx") else f"sm_{numbers(i)[0]}" for i in images_of(wheel)}
+    names = {i if i.startswith("gfx") else f"sm_{numbers(i)[0]}" for i in images_of(*wheel.binaries.values())}
     return [Target(name) for name in sorted(names, key=lambda name: (name[0], len(name), name))]

@@ -39,6 +39,12 @@ EXTERNAL = Rule(
     "These libraries are expected from a dependency, the GPU driver or `repair.exclude`.",
     "The smoke stage confirms where they come from.",
 )
+PRESUMED = Rule(
+    "link-presumed",
+    "warning",
+    "Only a dependency's name suggests that it supplies a needed library.",
+    "The smoke stage settles it. If it does, list the library in `repair.exclude`.",
+)
 BUILD_PATH = Rule(
     "link-build-path",
     "warning",
@@ -63,8 +69,8 @@ LIBPYTHON = Rule(
 _PROVIDERS = {
     "torch": r"torch",
     "openmp": r"torch|intel-openmp",
-    "cuda": r"torch|nvidia-.*|cuda-.*|cupy.*|tensorrt.*|jax.*",
-    "rocm": r"torch|rocm.*|hip.*",
+    "cuda": r"torch|nvidia-.*|cuda-.*|cupy.*|tensorrt.*|jax|jax-cuda.*",
+    "rocm": r"torch|rocm.*|hip-.*",
 }
 _SYSTEM_FOLDER = re.compile(r"/(usr/)?lib(32|64)?(/[\w-]+-linux-\w+)?/?")
 _TOO_COMMON = {"lib", "libs", "python", "core", "data", "base", "runtime", "bin", "tools", "utils", "torch"}
@@ -89,21 +95,21 @@ class Needs:
         self.shipped = {name.rpartition("/")[2]: name for name in self.binaries}
         self.shipped |= {elf.soname: name for name, elf in self.binaries.items() if elf.soname not in self.shipped}
 
-    def supplier(self, need: Unresolved, *, by_folder: bool = True) -> str:
-        """Who is expected to bring the library; empty if nobody is. `by_folder` admits the weakest clue."""
+    def supplier(self, need: Unresolved) -> str:
+        """Who is known to bring the library; empty if nobody is."""
         family = "" if is_renamed(need.library) else family_of(need.library)
         if family == "driver":
             return "the GPU driver"
         if any(fnmatchcase(need.library, pattern) for pattern in self._excluded):
             return "repair.exclude"
-        providers = _PROVIDERS.get(family, "")
-        foreign = [folder for folder in need.searched if by_folder and f"{folder}/__init__.py" not in self._installed]
+        known = (name for name in self._dependencies if re.fullmatch(_PROVIDERS.get(family, ""), name))
+        return min(known, key=lambda name: (name != "torch", name), default="")
+
+    def likely_supplier(self, need: Unresolved) -> str:
+        """A dependency that is named like the library, as tbb is, or like a folder on its search path."""
+        foreign = [folder for folder in need.searched if f"{folder}/__init__.py" not in self._installed]
         clues = _words([stem(need.library), *(folder.partition("/")[0] for folder in foreign)]) - _TOO_COMMON
-        for name in sorted(self._dependencies, key=lambda name: (name != "torch", name)):
-            # tbb for libtbb.so, or any dependency whose own folder is on the search path
-            if re.fullmatch(providers, name) or (family != "torch" and clues & _words([name])):
-                return name
-        return ""
+        return min((name for name in self._dependencies if clues & _words([name])), default="")
 
 
 def _words(names: Iterable[str]) -> set[str]:
@@ -130,6 +136,8 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
             yield LIBPYTHON.at(need.member, f"it needs {library}")
         elif supplier := needs.supplier(need):
             external.setdefault(supplier, set()).add(library)
+        elif likely := needs.likely_supplier(need):
+            yield PRESUMED.at(need.member, f"it needs {library}, which the dependency {likely} may supply")
         else:
             yield missing(need)
     for supplier, libraries in external.items():
@@ -149,7 +157,12 @@ def _one_binary(wheel: Wheel, name: str, elf: Elf) -> Iterator[Finding]:
     if paths and elf.search_path != [""]:
         yield BUILD_PATH.at(name, f"its search path has {some(entry or 'an empty entry' for entry in paths)}")
     family = family_of(name) or family_of(elf.soname)
+    is_namesake = stem(name) == "libshm" and "torch" not in map(family_of, elf.needed)
     is_torch_itself = family == "torch" and name.startswith("torch/")
     is_portable = stem(name).startswith(("libdrm", "libze_"))  # not tied to the kernel module's version
-    if family in ("driver", "torch", "python") and elf.is_library and not (is_torch_itself or is_portable):
+    if (
+        family in ("driver", "torch", "python")
+        and elf.is_library
+        and not (is_torch_itself or is_namesake or is_portable)
+    ):
         yield BUNDLED.at(name, f"it is a copy of {stem(elf.soname or name)}")

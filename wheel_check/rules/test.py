@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from wheel_check.findings import Finding, Rule
 from wheel_check.record import FAILURES, Suite, TestResult
+from wheel_check.secrets import redact
 from wheel_check.text import count, covers, last_lines, some
 
 _USE_OVERRIDE = "To set a test aside, give it a [[test.override]] with a reason."
@@ -63,6 +64,12 @@ GPU_UNUSED = Rule(
     "This is a GPU variant, but no test made a GPU context.",
     "See why the GPU tests were skipped, or why they fell back to the CPU.",
 )
+GPU_AT_IMPORT = Rule(
+    "test-gpu-at-import",
+    "warning",
+    "A GPU context was made while tests were collected, so having one no longer proves that a test used the GPU.",
+    "Move the call into a fixture, or name the GPU tests in `test.require-run`.",
+)
 TOO_FEW = Rule("test-min-passed", "error", "Fewer tests passed than `test.min-passed`.", "See the skips by reason.")
 REQUIRED = Rule(
     "test-required",
@@ -73,7 +80,7 @@ REQUIRED = Rule(
 SOURCE_IMPORTED = Rule(
     "test-source-imported",
     "error",
-    "One of the wheel's modules was loaded from somewhere else, so the tests say nothing of the wheel's copy.",
+    "The tests ran code that is not the wheel's: another copy of one of its modules, or a package that it lacks.",
     "Remove the code that loads it by path or changes its package's __path__.",
 )
 WHEEL_UNUSED = Rule(
@@ -169,7 +176,7 @@ def check_whole(tests: list[TestResult], suite: Suite) -> Iterator[Finding]:
     if (passed := sum(test.outcome in ("passed", "flaky") for test in tests)) < suite.min_passed:
         yield TOO_FEW.at("pytest", f"{passed} passed, but min-passed is {suite.min_passed}")
     for pattern in suite.require_run:
-        matching = [test for test in tests if covers(pattern, test.id)]
+        matching = [test for test in tests if covers(redact(pattern), test.id)]
         if idle := [f"{test.id} ({test.message or test.outcome})" for test in matching if not test.was_executed]:
             yield REQUIRED.at(pattern, f"require-run has {pattern}, but these were not executed: {some(idle, 3)}")
         elif not matching:

@@ -8,7 +8,7 @@ from wheel_check.errors import FormatError
 from wheel_check.findings import Finding, about
 from wheel_check.formats.wheel import Wheel
 from wheel_check.record import Artifact
-from wheel_check.rules import archive, elf, gpu, link, metadata, pypi, pypi_metadata
+from wheel_check.rules import archive, elf, gpu, link, metadata, pypi, pypi_metadata, symbols
 from wheel_check.run import Run
 from wheel_check.text import count
 
@@ -59,7 +59,8 @@ def _audit_wheel(run: Run, wheel: Wheel, follows_pypi: bool) -> Iterator[Finding
 
         yield from archive.check_sources(missing_sources(run.project.path, wheel))
     yield from metadata.check(wheel)
-    yield from elf.check(wheel, run.config.audit)
+    yield from elf.check(wheel)
+    yield from symbols.check(wheel, run.config.audit)
     yield from link.check(wheel, run.config)
     yield from gpu.check(wheel, run.config)
     if follows_pypi:
@@ -78,6 +79,8 @@ def _audit_sdist(path: Path, config: Config, follows_pypi: bool) -> Iterator[Fin
             yield from pypi.check_sdist(sdist, limit, is_also_zip=zipfile.is_zipfile(path))
     elif follows_pypi:
         yield pypi.FILE_NAME.at(path.name, "PyPI takes an sdist only as .tar.gz")
+    elif not zipfile.is_zipfile(path):
+        raise FormatError("it is no ZIP file")
 
 
 def _describe(file: Artifact, wheel: Wheel, config: Config) -> None:

@@ -1,5 +1,7 @@
 """Build: from a clean snapshot, at a fixed path, with any PEP 517 backend."""
 
+import os
+import re
 import time
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -53,15 +55,16 @@ def execute(run: Run) -> Iterator[Finding]:
         except BuildFailed as failure:
             yield _explain(run, builder, failure)
             return
-    if not builder.made_binaries:
-        yield from _silent_fallback(run, builder)
-    elif seconds > _WORTH_CACHING and not compilers.find_cache(builder.variables):
+    yield from _silent_fallback(run, builder)
+    if builder.made_binaries and seconds > _WORTH_CACHING and not compilers.find_cache(builder.variables):
         yield rules.NO_COMPILER_CACHE.at("ccache", f"with ccache, a rebuild would save most of these {seconds:.0f} s")
     run.stage.summary = ", ".join(file.name for file in record.files)
 
 
 def _explain(run: Run, builder: Builder, failure: BuildFailed) -> Finding:
-    output = _output_unless_compiler_is_missing(run, builder)
+    output = _output(run, builder)
+    if "Python.h: No such" in output or not compilers.first_error(output, of_any_tool=False)[0]:
+        _blame_missing_compiler(run, builder, output)
     error, context = compilers.first_error(output)
     message = error or f"{failure.step} {ending(failure.status)}"
     hint = f"Mend this first. The whole output is in {run.log_name('build')}."
@@ -70,18 +73,27 @@ def _explain(run: Run, builder: Builder, failure: BuildFailed) -> Finding:
 
 def _silent_fallback(run: Run, builder: Builder) -> Iterator[Finding]:
     """Many projects catch a failed compile and go on to build a wheel without their extension."""
-    error, context = compilers.first_error(_output_unless_compiler_is_missing(run, builder), of_any_tool=False)
-    if error:
-        yield rules.FELL_BACK.at("build", f"the wheel holds no binary, after {error}", detail=context)
+    output = _output(run, builder)
+    if not builder.made_binaries:
+        _blame_missing_compiler(run, builder, "\n".join(line for line in output.splitlines() if " -c " in line))
+    error, context = compilers.first_error(output, of_any_tool=False)
+    file = re.split(r"[:(]", error)[0]
+    # Builds also compile throwaway programs that are meant to fail.
+    if error and (
+        not builder.made_binaries or (not file.startswith("/") and os.access(run.project.path / file, os.F_OK))
+    ):
+        yield rules.FELL_BACK.at(file, f"the build went on after {error}", detail=context)
 
 
-def _output_unless_compiler_is_missing(run: Run, builder: Builder) -> str:
+def _output(run: Run, builder: Builder) -> str:
     with run.log("build").open(errors="replace") as log:
-        output = log.read(_SEARCHED).replace(f"{builder.tree}/", "")
+        return log.read(_SEARCHED).replace(f"{builder.tree}/", "")
+
+
+def _blame_missing_compiler(run: Run, builder: Builder, output: str) -> None:
     if absent := compilers.missing(output, builder.variables["PATH"]):
         hint = f"Install it, or point CC, CXX or CUDA_HOME at it. The log is {run.log_name('build')}."
         raise RunnerError(f"a compiler is missing: {absent}", hint)
-    return output
 
 
 def _replay_differences(run: Run) -> Iterator[Finding]:

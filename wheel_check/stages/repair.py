@@ -9,14 +9,14 @@ from tempfile import mkdtemp
 from wheel_check.building.epoch import epoch_of
 from wheel_check.building.graft import Graft, RepairFailed
 from wheel_check.config import as_text, waiver
-from wheel_check.errors import UsageError
+from wheel_check.errors import Error, UsageError
 from wheel_check.findings import Finding, about, has_errors
 from wheel_check.formats import libraries
 from wheel_check.formats.loader import Unresolved
 from wheel_check.formats.policy import Platform, known_platforms, libc_family, parse_platform
 from wheel_check.formats.repack import Content, name_with_platforms, repack, with_platforms
 from wheel_check.formats.wheel import Wheel, read_wheel
-from wheel_check.process import ask
+from wheel_check.host.system_libraries import is_installed
 from wheel_check.record import Artifact
 from wheel_check.rules import archive, elf, link
 from wheel_check.rules import build as rules
@@ -65,8 +65,9 @@ class _Repair:
         if not claimed or (wheel.binaries and not binaries) or not {"WHEEL", "METADATA"} <= wheel.texts.keys():
             self.outcome = "nothing to repair"  # pure, or so wrong that the audit says it best
             return
-        cpu = claimed[0].cpu
-        family = "musllinux" if "musllinux" in map(libc_family, binaries.values()) else "manylinux"
+        cpu = next((binary.cpu for binary in binaries.values()), claimed[0].cpu)
+        families = set(map(libc_family, binaries.values())) - {""} or {"manylinux", "musllinux"}  # static fits both
+        family = claimed[0].family if claimed[0].family in families else min(families)
         floor = self._floor(cpu)
         if floor and self._stand(too_new := list(elf.too_new(binaries, floor))):
             yield from too_new
@@ -74,7 +75,9 @@ class _Repair:
         needs = link.Needs(wheel, config)
         left_out = [need.library for need in needs.unmet if self._is_left_out(needs, need)]
         must_graft = [need for need in needs.unmet if need.library not in left_out]
-        is_true = all(p.family == family for p in claimed) and not any(elf.too_new(binaries, claimed[0]))
+        is_true = all(p.family in families and p.cpu == cpu for p in claimed) and not any(
+            elf.too_new(binaries, claimed[0])
+        )
         if is_true and not must_graft and floor in (None, claimed[0]):
             self.outcome = f"already {claimed[0]}"
         elif not (earned := floor or elf.best_platform(binaries, family, cpu)):
@@ -95,10 +98,14 @@ class _Repair:
     def write(self, artifact: Artifact) -> Artifact:
         run, wheel = self.run, self.wheel
         self.changes[f"{wheel.dist_info}/WHEEL"] = with_platforms(wheel.texts["WHEEL"], self.platforms)
-        draft = run.folder.dist / ".repaired"
+        draft, name = run.folder.dist / ".repaired", name_with_platforms(artifact.name, self.platforms)
+        if any(other.name == name for other in run.record.wheels if other is not artifact):
+            raise Error(
+                f"{artifact.name} would become {name}, which is another of these wheels", "Leave one of them out."
+            )
         try:
             repack(wheel.path, draft, epoch=epoch_of(run), changes=self.changes)
-            target = draft.replace(draft.with_name(name_with_platforms(artifact.name, self.platforms)))
+            target = draft.replace(draft.with_name(name))
         finally:
             draft.unlink(missing_ok=True)
         if target != wheel.path and wheel.path not in run.options.arguments:
@@ -121,22 +128,17 @@ class _Repair:
 
     def _is_left_out(self, needs: link.Needs, need: Unresolved) -> bool:
         """Also what is in the wheel already, or is torch's though undeclared: the audit judges those."""
-        family, supplier = libraries.family_of(need.library), needs.supplier(need, by_folder=False)
+        family, supplier = libraries.family_of(need.library), needs.supplier(need)
         if family == "openmp" and supplier == "torch" and not needs.links_torch:
             supplier = ""  # nothing makes sure that torch's copy is loaded first
+        searched = [*self.library_path, *self.wheel.binaries[need.member].search_path]
         return bool(
             supplier
             or need.library in needs.shipped
-            or (needs.supplier(need) and family != "openmp" and not self._is_on_this_machine(need))
+            or (needs.likely_supplier(need) and not is_installed(need.library, searched))
             or family in _never_grafted(needs.links_torch)
             or waiver(self.run.config.allow, link.missing(need))
         )
-
-    def _is_on_this_machine(self, need: Unresolved) -> bool:
-        folders = [*self.library_path, *self.wheel.binaries[need.member].search_path]
-        if any(Path(folder, need.library).exists() for folder in folders if folder.startswith("/")):
-            return True
-        return f"\t{need.library} " in ask(["/sbin/ldconfig", "-p"])
 
     def _graft(
         self, binaries: list[str], earned: Platform, floor: Platform | None, left_out: list[str], links_torch: bool

@@ -20,7 +20,7 @@ from wheel_check.probing.verdicts import Verdicts
 from wheel_check.rules import gpu
 from wheel_check.rules import smoke as rules
 from wheel_check.run import Run
-from wheel_check.stages.installed import installed
+from wheel_check.stages.installed import checkout, installed
 from wheel_check.text import count
 
 _OUT_OF_MEMORY = 2
@@ -57,8 +57,11 @@ def _plan(run: Run, wheel: Wheel, environment: Environment) -> Plan:
     settings = run.config.smoke
     plan = Plan(wheel, settings, environment.site_packages, has_torch=bool(environment.version_of("torch")))
     if settings.script:
-        if not (script := run.project.path / settings.script).is_file():
-            raise UsageError(f"smoke.script: there is no file {script}", "Give a Python file's path, from the project.")
+        if not (script := checkout(run) / settings.script).is_file():
+            raise UsageError(
+                f"smoke.script: there is no {settings.script} in the project, or git ignores it",
+                "Give a Python file's path, from the project.",
+            )
         plan.add_script(script, settings.script)
     if run.gpu_to_use(wheel):
         plan.add_imports_without_gpu()

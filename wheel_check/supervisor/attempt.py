@@ -8,6 +8,7 @@ from typing import Literal
 
 from wheel_check.record import FAILURES, Outcome
 from wheel_check.rules import test as rules
+from wheel_check.supervisor.evidence import Origin
 from wheel_check.supervisor.ledger import Entry, digest, locate, share
 from wheel_check.supervisor.state import State
 from wheel_check.supervisor.worker import Event, Worker
@@ -38,6 +39,7 @@ class Attempt:
         self._chosen: list[Entry] | None = None
         self._unfinished: dict[int, Entry] = {}
         self._collecting = ""
+        self._reached: set[str] = set()
         self._current: Entry | None = None
         self._claimed: int | None = None  # the exit status that pytest announced
         self._has_exited = self._has_failures = self._has_errors = self._is_poisoned = False
@@ -47,6 +49,9 @@ class Attempt:
         with self.state.lock:
             return getattr(self, "_on_" + event["event"])(event)  # type: ignore[no-any-return]
 
+    def _announce(self, activity: str) -> None:
+        self.state.announce(activity, id(self))
+
     def _on_configured(self, event: Event) -> None:
         self.state.maxfail = event["maxfail"]
 
@@ -55,8 +60,9 @@ class Attempt:
 
     def _on_collecting(self, event: Event) -> None:
         self._collecting = event["path"]
+        self._reached.add(event["path"])
         self.worker.enter("collection" if event["path"] else "start", event["id"])
-        self.state.announce(f"collecting {event['id']}")
+        self._announce(f"collecting {event['id']}")
 
     def _on_uncollected(self, event: Event) -> None:
         self._has_errors |= event["outcome"] == "error"
@@ -76,6 +82,10 @@ class Attempt:
             state.suite.collection = digest([name for name, _, _ in collected])
         tests = batch.tests
         if tests is None:
+            state.ledger.deselect(event["deselected"])
+            for path, name in (batch.files or {}).items():
+                if path not in self._reached:
+                    state.ledger.settle_file(name, "not-run")
             admitted = state.ledger.admit(collected, state.shard if batch.files is None else None)
             tests = self._keep_own([entry for entry in admitted if not entry.attempts])
         places = locate(tests, collected)
@@ -108,7 +118,7 @@ class Attempt:
         self._current = test = self._unfinished.get(event["position"])
         if test:
             self.worker.enter("test", test.result.id, test.timeout(self.worker.timeout))
-            self.state.announce(test.result.id)
+            self._announce(test.result.id)
 
     def _on_result(self, event: Event) -> None:
         self._is_poisoned = bool(event["poison"])
@@ -122,19 +132,21 @@ class Attempt:
         self._current = None
         self.state.deaths = 0
 
-    def _on_gpu(self, _: Event) -> None:
-        self.state.suite.used_gpu = True
+    def _on_gpu(self, event: Event) -> None:
+        self.state.suite.used_gpu |= event["in_test"]
+        if not event["in_test"]:
+            self.state.note(rules.GPU_AT_IMPORT.at(self.worker.subject or "pytest", "collecting it made a GPU context"))
 
     def _on_unfit(self, event: Event) -> None:
         self._unfit = event["message"]
 
     def _on_finishing(self, _: Event) -> None:
         self.worker.enter("exit", self.worker.subject)
-        self.state.announce("waiting for pytest to exit")
+        self._announce("waiting for pytest to exit")
 
     def _on_finished(self, event: Event) -> None:
         self._claimed = event["status"]
-        self.state.origins |= set(event["origins"].items())
+        self.state.origins |= {Origin(*origin) for origin in event["origins"]}
 
     def _on_exited(self, _: Event) -> None:
         self._has_exited = True
@@ -151,6 +163,7 @@ class Attempt:
     def conclude(self) -> list[Batch]:
         """Account for the way that the process ended. Returns the work that is left."""
         state, worker = self.state, self.worker
+        self._announce("")
         if worker.orphans:
             state.findings.append(
                 rules.ORPHANS.at(self._scope(), f"left running, and now ended: {some(worker.orphans)}")
@@ -181,6 +194,7 @@ class Attempt:
         """pytest can fail for reasons of its own, such as too little coverage. Returns whether to go on."""
         status = self.worker.status
         is_explained = (status == 1 and self._has_failures) or (status in (1, 2, 4) and self._has_errors)
+        is_explained |= status == 1 and self.batch.task in ("list", "collect")  # a hook may fail an empty session
         if status not in (0, _NO_TESTS) and not is_explained:
             message = f"pytest {ending(status or 0)}, which no test's outcome explains"
             self.state.findings.append(rules.PYTEST_STATUS.at(self._scope(), message, detail=self.worker.evidence))

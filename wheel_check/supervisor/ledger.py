@@ -1,6 +1,7 @@
 """Every collected test and what became of it, across all the processes that it takes."""
 
 import hashlib
+import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -49,6 +50,7 @@ class Ledger:
     def __init__(self, overrides: list[Override]) -> None:
         self.entries: list[Entry] = []
         self.files: dict[str, Entry] = {}  # files that gave no tests, for an error, a crash or a skip
+        self.deselected: set[str] = set()
         self._overrides = overrides
 
     @property
@@ -62,14 +64,17 @@ class Ledger:
         for (name, file, _), key in zip(collected, keys, strict=True):
             overrides = [o for o in self._overrides if covers(o.match, name)] if self._overrides else []
             if key in own:
-                admitted.append(entry := Entry(TestResult(_clean(name), "not-run"), key, file, overrides))
+                admitted.append(entry := Entry(TestResult(_clean_id(name), "not-run"), key, file, overrides))
                 if reason := next((override.reason for override in overrides if override.skip), ""):
                     entry.settle("skipped", 0, f"override: {reason}")
         self.entries += admitted
         return admitted
 
+    def deselect(self, names: list[str]) -> None:
+        self.deselected.update(map(_clean_id, names))
+
     def settle_file(self, name: str, outcome: Outcome, message: str = "", detail: str = "") -> None:
-        if name not in self.files:
+        if name not in self.files or (outcome in FAILURES and self.files[name].result.outcome not in FAILURES):
             self.files[name] = entry = Entry(TestResult(_clean(name) or ".", "not-run"), (name, 0), "", [])
             entry.settle(outcome, 0, message, detail)
 
@@ -88,7 +93,7 @@ def locate(entries: list[Entry], collected: Collected) -> list[tuple[int, Entry]
     by_key = {key: position for position, key in enumerate(_keys(collected))}
     by_name = defaultdict(list)
     for position, (name, _, _) in enumerate(collected):
-        by_name[_clean(name)].append(position)
+        by_name[_clean_id(name)].append(position)
     unstable = {entry.key[0] for entry in entries if len(by_name[entry.result.id]) != 1}
     places = [(by_key.get(e.key) if e.key[0] in unstable else by_name[e.result.id][0], e) for e in entries]
     return sorted(((place, entry) for place, entry in places if place is not None), key=lambda pair: pair[0])
@@ -102,6 +107,16 @@ def _keys(collected: Collected) -> list[Key]:
         keys[position] = function, seen[function]
         seen[function] += 1
     return keys
+
+
+def _clean_id(name: str) -> str:
+    """Parameters that differ only in a masked secret must stay apart."""
+    clean = _clean(name)
+    return (
+        f"{clean[:-1]}~{zlib.crc32(name.encode(errors='replace')) % 0xFFFF:x}]"
+        if clean != name and name[-1] == "]"
+        else clean
+    )
 
 
 def _clean(text: str) -> str:

@@ -12,7 +12,7 @@ _FILES = [pattern.format(name) for pattern in _PATTERNS for name in _NAMES]
 
 
 def test_requirements(settings: Test, project: Project, metadata: Metadata) -> list[str]:
-    return ["pytest", *(_declared(project, metadata) if settings.requires is None else settings.requires)]
+    return ["pytest>=7", *(_declared(project, metadata) if settings.requires is None else settings.requires)]
 
 
 def _declared(project: Project, metadata: Metadata) -> list[str]:

@@ -8,6 +8,7 @@ from wheel_check.config import Test
 from wheel_check.findings import Finding
 from wheel_check.record import Suite
 from wheel_check.rules import test as rules
+from wheel_check.supervisor.evidence import Origin
 from wheel_check.supervisor.ledger import Ledger
 
 
@@ -17,9 +18,9 @@ class State:
     shard: tuple[int, int] | None
     ledger: Ledger
     suite: Suite
-    announce: Callable[[str], object]
+    announce: Callable[[str, int], object]
     findings: list[Finding] = field(default_factory=list)
-    origins: set[tuple[str, str]] = field(default_factory=set)  # the wheel's modules, and where they were loaded from
+    origins: set[Origin] = field(default_factory=set)
     maxfail: int = 0
     failures: int = 0
     deaths: int = 0  # processes that died in a row, with no test finishing between them
@@ -27,6 +28,8 @@ class State:
     lock: threading.Condition = field(default_factory=threading.Condition)
 
     def refuse_fork(self, reason: str) -> None:
-        finding = rules.NO_FORK.at("pytest", f"new processes were used instead of forks, since {reason}")
+        self.note(rules.NO_FORK.at("pytest", f"new processes were used instead of forks, since {reason}"))
+
+    def note(self, finding: Finding) -> None:
         if finding not in self.findings:
             self.findings.append(finding)

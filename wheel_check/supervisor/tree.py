@@ -1,11 +1,15 @@
 """Makes a copy of the source in which the project's own packages are the installed wheel's."""
 
+import re
 import shutil
 from pathlib import Path
 
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host.cache import remove
 from wheel_check.host.layout import TEST_FILE, source_copies
+
+_TEST_FOLDER = re.compile(r"_*(\w+_)?tests?(_\w*)?")
+_DEFINES_TESTS = re.compile(rb"(?m)^(?:async )?def test_|^class Test|^class \w+\(.*TestCase")
 
 
 def swap_in_wheel(tree: Path, wheel: Wheel, site: Path) -> None:
@@ -24,10 +28,17 @@ def swap_in_wheel(tree: Path, wheel: Wheel, site: Path) -> None:
         source.symlink_to(installed)
 
 
+def _is_for_tests(file: Path, inner: Path) -> bool:
+    """By name, or else by content, since `python_files` can say anything."""
+    if TEST_FILE.search(str(inner)) or any(map(_TEST_FOLDER.fullmatch, inner.parent.parts)):
+        return True
+    return file.suffix == ".py" and _DEFINES_TESTS.search(file.read_bytes()) is not None
+
+
 def _lend_tests(source: Path, installed: Path) -> None:
     """Tests that live inside the package, with their data, where the wheel leaves them out."""
     for file in source.rglob("*"):
         inner = file.relative_to(source)
-        if TEST_FILE.search(str(inner)) and file.is_file() and not (installed / inner).exists():
+        if file.is_file() and not (installed / inner).exists() and _is_for_tests(file, inner):
             (installed / inner).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, installed / inner)

@@ -1,0 +1,18 @@
+"""Whether this machine's loader would find a library."""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from wheel_check.process import ask
+
+
+def is_installed(library: str, folders: Iterable[str]) -> bool:
+    """`folders` are those of LD_LIBRARY_PATH and the RPATH."""
+    in_folders = any(Path(folder, library).exists() for folder in folders if folder.startswith("/"))
+    return in_folders or f"\t{library} " in _loaders_cache()
+
+
+@cache
+def _loaders_cache() -> str:
+    return ask(["/sbin/ldconfig", "-p"])
