@@ -254,3 +254,15 @@ def test_a_package_that_is_named_like_a_test_is_still_imported():
 def test_a_destructor_that_aborts():
     data = extension(extra="__attribute__((destructor)) static void f(void) { abort(); }")
     assert "at exit" in smoke({C: data}).says("smoke-crash")
+
+
+def test_an_extension_that_its_package_loads_under_another_name():
+    package = "import sys; sys.path.insert(0, __path__[0]); import _c"
+    once = extension(extra="static int calls;", init="if (calls++) return NULL")
+    assert smoke({"demo/__init__.py": package, C: once}).status == 0
+
+
+def test_only_a_second_package_may_need_an_extra():
+    extra = "Requires-Dist: six; extra == 'all'\n"
+    assert smoke({"adapter/__init__.py": "import six"}, metadata=extra).status == 0
+    assert smoke({"demo/__init__.py": "import six"}, metadata=extra).status == 1

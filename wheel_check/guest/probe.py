@@ -34,7 +34,7 @@ class Probe:
         self.plan = json.loads((folder / "plan.json").read_bytes())
         self.steps: list[Step] = self.plan["steps"]
         self.current, self.pid = 0, os.getpid()
-        self.watch = Watch(set(self.plan["owned"]), lambda path: self.tell(self.current, loading=path))
+        self.watch = Watch(set(self.plan["owned"].values()), lambda path: self.tell(self.current, loading=path))
 
     def tell(self, number: int, **facts: Any) -> None:
         if os.getpid() == self.pid:  # not a copy of us that the wheel forked
@@ -57,7 +57,10 @@ class Probe:
             while waiting and len(running) < self.plan["width"]:
                 number, afresh = waiting.pop()
                 step = self.steps[number]
-                if step["kind"] == "import" and step["target"] in sys.modules and step["is_inner"]:
+                is_imported = (
+                    step["target"] in sys.modules or self.plan["owned"].get(step["member"]) in self.watch.imported
+                )
+                if step["kind"] == "import" and is_imported and step["is_inner"]:
                     self.tell(number, done=True, status=0)
                     waiting += ((child, False) for child in step["children"])
                 else:

@@ -37,6 +37,7 @@ class Watch:
         self._in_wheel = [False]
         self._seen: set[bytes] = set()
         self._harmed: set[str] = set()
+        self.imported: set[str] = set()  # extension modules, under whatever name
         self._sought: dict[str, str] = {}
         self.libraries: dict[str, bool] = {}  # path -> whether the wheel's own code brought it in
         self.failures: dict[str, str] = {}  # the wheel's files that did not load -> why
@@ -94,14 +95,17 @@ class Watch:
                 self._on_load("")
 
     def _patch(self) -> None:
-        def around_extension(original: Any) -> Any:
+        def around_extension(original: Any, *, is_last_step: bool = False) -> Any:
             def watched(loader: ExtensionFileLoader, subject: Any) -> Any:
                 is_owned, flags = loader.path in self._owned, sys.getdlopenflags()
                 if is_owned:  # a package that asks for lazy binding would hide its undefined symbols
                     sys.setdlopenflags(flags & ~os.RTLD_LAZY | os.RTLD_NOW)
                 try:
                     with self._loading(loader.path, is_owned):
-                        return original(loader, subject)
+                        result = original(loader, subject)
+                    if is_last_step:
+                        self.imported.add(loader.path)
+                    return result
                 finally:
                     if is_owned:
                         sys.setdlopenflags(flags)
@@ -136,7 +140,7 @@ class Watch:
         execute = SourceFileLoader.exec_module
         for owner, name, replacement in (
             (ExtensionFileLoader, "create_module", around_extension(ExtensionFileLoader.create_module)),
-            (ExtensionFileLoader, "exec_module", around_extension(ExtensionFileLoader.exec_module)),
+            (ExtensionFileLoader, "exec_module", around_extension(ExtensionFileLoader.exec_module, is_last_step=True)),
             (SourceFileLoader, "exec_module", run_source),
             (ctypes.CDLL, "__init__", around_dlopen(ctypes.CDLL.__init__)),
         ):

@@ -51,7 +51,12 @@ def execute(run: Run, plan: Plan, environment: Environment, device: str) -> Prob
     site, timeout = environment.site_packages, run.config.smoke.timeout
     code = [name for name in plan.wheel.names if name.endswith(".py") or name in plan.wheel.binaries]
     members = {os.path.normpath(site / installed_path(name)): name for name in code}
-    request = {"steps": plan.steps, "owned": list(members), "timeout": timeout, "device": device}
+    request = {
+        "steps": plan.steps,
+        "owned": {name: path for path, name in members.items()},
+        "timeout": timeout,
+        "device": device,
+    }
     (folder / "plan.json").write_bytes(msgspec.json.encode(request | {"width": min(process.CORES, 8)}))
     command: process.Command = [environment.executable, "-m", f"{GUEST_PACKAGE}.probe", folder]
     variables = environment.variables() | {"PYTHONUNBUFFERED": "1"}

@@ -54,7 +54,7 @@ class Plan:
         for module in [*self.roots, *self._extensions]:
             self._import(module)
         for step in self.steps:
-            step.may_need_extra = step.is_inner and not any(
+            step.may_need_extra = step.target not in self.roots[:1] and not any(
                 f"{m}.".startswith(f"{step.target}.") for m in settings.imports
             )
         for module in settings.imports:

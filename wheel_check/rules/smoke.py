@@ -6,7 +6,7 @@ IMPORT = Rule(
     "smoke-import",
     "error",
     "A package or extension module does not import, with the wheel and its declared dependencies alone. "
-    "An inner module that only lacks one of the wheel's extras gets a warning.",
+    "A module other than the main package that only lacks one of the wheel's extras gets a warning.",
     "Mend the error in the traceback. Waive it for a module that is not meant to be imported by this name.",
 )
 LOAD = Rule(
