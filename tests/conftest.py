@@ -34,7 +34,7 @@ def isolated(tmp_path, monkeypatch, cache):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WHEEL_CHECK_CACHE", str(cache))
     for name in list(os.environ):
-        if name.startswith(("TWINE_", "GITHUB_", "SOURCE_DATE_EPOCH", "NOXSESSION")):
+        if name.startswith(("TWINE_", "GITHUB_", "SOURCE_DATE_EPOCH", "NOXSESSION", "COLUMNS", "LINES")):
             monkeypatch.delenv(name)
 
 

@@ -29,7 +29,7 @@ from . import keeper
 from .channel import VARIABLE, channel
 from .runtimes import is_gpu_initialised
 
-_UNREAD = ("PYTEST_", "COV_CORE_", "COVERAGE_", VARIABLE)
+_UNREAD = ("PYTEST_", "COV_CORE_", "COVERAGE_", "COLUMNS", "LINES", VARIABLE)  # readline sets the two sizes
 
 
 def _conditions() -> dict[str, object]:

@@ -71,8 +71,10 @@ class _Copier:
         status = _git(top, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=dirty")
         _adopt_origin(top, target)
         dirty, listed = _hidden_edits(top, target), {entry[3:] for entry in status.split("\0")}
+        deleted = {entry[3:] for entry in status.split("\0") if entry[1:2] == "D"}
         for entry in index.split("\0")[:-1]:
-            name = entry.partition("\t")[2]
+            if (name := entry.partition("\t")[2]) in deleted:  # its path may now lead through a link
+                continue
             if not entry.startswith(_SUBMODULE):
                 # With core.fileMode off, the disk's mode is no part of the commit.
                 self.file(top / name, target / name, None if name in listed else entry.startswith("100755"))
