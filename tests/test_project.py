@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -20,8 +21,9 @@ PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
 
 def test_only_the_package_ships_and_it_passes_its_own_audit(offline):
-    assert check("build", "-C", ROOT, "--out", "run").status == 0
-    result = check("audit", "-C", ROOT, "--out", "run")
+    shutil.copytree(ROOT, "copy", ignore=shutil.ignore_patterns(".*"))  # the package may be a link to an installed one
+    assert check("build", "-C", "copy", "--out", "run").status == 0
+    result = check("audit", "-C", "copy", "--out", "run")
     names = zipfile.ZipFile(result.wheel("run")).namelist()
     assert (result.status, {name.partition("/")[0] for name in names if "dist-info" not in name}) == (
         0,
