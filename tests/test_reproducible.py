@@ -238,3 +238,20 @@ def test_the_compiler_cache_sees_host_code_in_cuda_files(tmp_path):
     second = sha256("-C", "p", env=env)
     write({"p/host.h": "#define HOST 7"})
     assert len({first, second, sha256("-C", "p", env=env)}) == 3
+
+
+@pytest.mark.skipif(not shutil.which("sccache"), reason="needs sccache")
+def test_sccache_serves_where_there_is_no_ccache(tmp_path):
+    source = extension_source(extra='#include "value.h"\nint value = VALUE;')
+    project(C_PROJECT | {"c.c": source, "value.h": "#define VALUE 1"}, folder="p")
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    for name in ("sccache", "cc", "gcc", "as", "ld", "sh", "git"):
+        (programs / name).symlink_to(shutil.which(name))
+    env = {"PATH": str(programs), "SCCACHE_DIR": str(tmp_path / "kept"), "SCCACHE_SERVER_UDS": str(tmp_path / "s")}
+    uncached = env | {"WHEEL_CHECK_COMPILER_CACHE": "off"}
+    first = sha256("-C", "p", env=env)
+    assert any(path.is_file() for path in (tmp_path / "kept").rglob("*"))
+    assert first == sha256("-C", "p", env=env) == sha256("-C", "p", env=uncached)
+    write({"p/value.h": "#define VALUE 2"})
+    assert first != sha256("-C", "p", env=env) == sha256("-C", "p", env=uncached)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
@@ -19,8 +20,9 @@ class GpuError(Exception):
         self.code = code
 
 
-class Runtime:
-    prefix = ""
+class Runtime(ABC):
+    prefix: str
+    memory_call: str
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library = library
@@ -73,28 +75,26 @@ class Runtime:
             return str(error)
         return ""
 
-    memory_call = ""
+    @abstractmethod
+    def error_name(self, code: int) -> str: ...
 
-    def error_name(self, code: int) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def device_count(self) -> int: ...
 
-    def device_count(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def is_initialised(self) -> bool: ...
 
-    def is_initialised(self) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def use(self, device: int) -> None: ...
 
-    def use(self, device: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def round_trip(self) -> None: ...
 
-    def round_trip(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def identify(self, device: int) -> dict[str, str]: ...
 
-    def identify(self, device: int) -> dict[str, str]:
-        raise NotImplementedError
-
-    def synchronise(self, device: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def synchronise(self, device: int) -> None: ...
 
 
 class Cuda(Runtime):

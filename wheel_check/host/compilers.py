@@ -41,13 +41,17 @@ exec %s "$@"
 """
 
 
-def versions(variables: Mapping[str, str]) -> dict[str, str]:
+def _nvcc(variables: Mapping[str, str]) -> str:
     home = variables.get("CUDA_HOME") or variables.get("CUDA_PATH")
+    return f"{home}/bin/nvcc" if home else "nvcc"
+
+
+def versions(variables: Mapping[str, str]) -> dict[str, str]:
     commands = {
         "cc": variables.get("CC") or "cc",
         "c++": variables.get("CXX") or "c++",
         "ld": "ld",
-        "nvcc": f"{home}/bin/nvcc" if home else "nvcc",
+        "nvcc": _nvcc(variables),
         "hipcc": "hipcc",
     }
     found = {}
@@ -83,18 +87,18 @@ def with_cache(program: str, shims: Path, toolchain: Mapping[str, str], variable
         for name, (compiler, space, flags) in stated.items()
         if compiler.startswith("/") and shutil.which(compiler)
     }
-    launcher = _script(shims / "cuda-launcher", _NVCC_LAUNCHER % shlex.quote(program)) if is_ccache else program
     (shims / "toolchain").write_text(repr(sorted(toolchain.items())))
     defaults = {
         "CCACHE_DIR": str(cache.root() / "ccache"),
         "SCCACHE_DIR": str(cache.root() / "sccache"),
         "CCACHE_MAXSIZE": "5G",
         "SCCACHE_CACHE_SIZE": "5G",
-        "CMAKE_CUDA_COMPILER_LAUNCHER": launcher,
     }
-    home = variables.get("CUDA_HOME") or variables.get("CUDA_PATH")
-    if "hipcc" not in toolchain and (nvcc := shutil.which(f"{home}/bin/nvcc" if home else "nvcc", path=path)):
-        defaults["PYTORCH_NVCC"] = shlex.join([launcher, nvcc])
+    if is_ccache:  # sccache runs nvcc's steps by itself, and fails on CUDA releases that it does not know
+        launcher = _script(shims / "cuda-launcher", _NVCC_LAUNCHER % shlex.quote(program))
+        defaults["CMAKE_CUDA_COMPILER_LAUNCHER"] = launcher
+        if "hipcc" not in toolchain and (nvcc := shutil.which(_nvcc(variables), path=path)):
+            defaults["PYTORCH_NVCC"] = shlex.join([launcher, nvcc])
     return {name: value for name, value in defaults.items() if name not in variables} | {
         **by_path,
         "PATH": f"{shims}:{path}",

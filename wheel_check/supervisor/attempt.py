@@ -219,10 +219,8 @@ class Attempt:
             return True
         if worker.phase == "collection":
             state.ledger.settle_file(worker.subject, outcome, f"in collection, {what}", worker.evidence)
-            if (
-                self._collecting not in (*self.batch.ignored, *(self.batch.files or ()))
-                or len(self.batch.files or ()) > 1
-            ):
+            is_all_of_batch = list(self.batch.files or ()) == [self._collecting]
+            if not is_all_of_batch and self._collecting not in self.batch.ignored:
                 self.following.append(dataclasses.replace(self.batch, ignored=(*self.batch.ignored, self._collecting)))
             return False
         when = {"start": "while pytest was starting", "exit": "at exit"}.get(worker.phase, "between tests")
@@ -232,7 +230,7 @@ class Attempt:
         return worker.phase == "test"
 
     def _scope(self) -> str:
-        files = {test.result.id.partition("::")[0] for test in self._chosen or ()} or {
-            *(self.batch.files or {}).values()
-        }
-        return next(iter(files)) or "pytest" if len(files) == 1 else "pytest"
+        """The one file that this process worked on, or else pytest as a whole."""
+        chosen = {test.result.id.partition("::")[0] for test in self._chosen or ()}
+        files = chosen or set(filter(None, (self.batch.files or {}).values()))
+        return files.pop() if len(files) == 1 else "pytest"
