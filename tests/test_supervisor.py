@@ -529,3 +529,18 @@ def test_masking_keeps_tests_apart_and_covers_shortened_secrets():
 def test_a_deselected_test_counts_as_never_executed():
     suite("def test_a(): pass\ndef test_three_gpus(): pass", 'args = ["-k", "not three"]', "--out", "run")
     assert "test_three_gpus" in check("report", "run").says("test-never-executed")
+
+
+def test_a_retry_that_a_plugin_keeps_quiet_is_flaky():
+    conftest = """
+        from _pytest.runner import runtestprotocol
+        def pytest_runtest_protocol(item, nextitem):
+            for _ in range(2):
+                reports = runtestprotocol(item, log=False, nextitem=nextitem)
+                if not any(report.failed for report in reports): break
+            for report in reports: item.ihook.pytest_runtest_logreport(report=report)
+            return True
+    """
+    tests = "tries = [1, 0]\ndef test_second_time(): assert tries.pop()\ndef test_never(): assert 0\ndef test_steady(): pass"
+    result = suite({"conftest.py": conftest, "test_a.py": tests})
+    assert result.tests == {"test_second_time": "flaky", "test_never": "failed", "test_steady": "passed"}

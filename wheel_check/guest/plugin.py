@@ -143,10 +143,12 @@ _POSITION = pytest.StashKey[int]()
 class _Execution:
     def __init__(self) -> None:
         self.result: dict[str, Any] = {}
+        self.raised = ""
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         self.result = result = {"outcome": "", "seconds": 0.0}
+        self.raised = ""
         position = item.stash.get(_POSITION, -1)
         _listener.start()
         _changes.begin_test()
@@ -162,7 +164,12 @@ class _Execution:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Wrapper:
-        yield
+        if (
+            self.raised and not self.result["outcome"]
+        ):  # some plugins run a failed test again without reporting the failure
+            self.result.update(outcome="flaky", message=f"{self.raised}, before a plugin ran it again")
+        raised = (yield).excinfo
+        self.raised = raised[0].__name__ if raised else ""
         _changes.sample()
         _captures.trim()
 
