@@ -23,9 +23,6 @@ class Identity:
         """As it stands in file names."""
         return f"{canonicalize_name(self.name).replace('-', '_')}-{self.version}"
 
-    def is_same(self, other: "Identity") -> bool:
-        return self.stem == other.stem
-
 
 def nightly(settings: Nightly, own: Identity, record: Record) -> Identity:
     values = {

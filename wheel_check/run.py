@@ -52,6 +52,10 @@ class Run:
 
         return Gpus(self.config, self.record, self.scratch, self.log("gpu"))
 
+    @property
+    def has_nightly_identity(self) -> bool:
+        return self.record.channel != "stable" and bool(self.config.nightly.name or self.config.nightly.version)
+
     def log(self, name: str) -> Path:
         return self.folder.log(name)
 

@@ -18,7 +18,7 @@ from wheel_check.config import as_text
 from wheel_check.errors import Error, UsageError
 from wheel_check.formats.metadata import Metadata
 from wheel_check.host import compilers, host_packages
-from wheel_check.host.environments import Environment, applies, parse
+from wheel_check.host.environments import Environment, parse
 from wheel_check.host.pythons import Python
 from wheel_check.host.uv import name_of
 from wheel_check.identity import Identity, nightly
@@ -130,7 +130,7 @@ class Builder:
 
     def _has(self, line: str) -> bool:
         requirement = parse(line)
-        if not applies(requirement, self.python):
+        if not host_packages.applies(requirement, self.python):
             return True
         if self._environment:
             version = "" if requirement.extras else self._environment.version_of(name_of(line))
@@ -141,7 +141,7 @@ class Builder:
     def _choose_identity(self) -> None:
         """Before the build, so that the project can bake the same version into its code."""
         settings, project = self.run.config.nightly, self.run.project
-        if self.run.record.channel == "stable" or not (settings.name or settings.version):
+        if not self.run.has_nightly_identity:
             return
         if project.name and (version := project.setting("project", "version")):
             self.own = Identity(project.name, str(version))

@@ -32,14 +32,14 @@ def _identities(run: Run, builder: Builder, metadata: Metadata) -> tuple[Identit
     """As built, and as wanted."""
     built, settings = Identity(metadata.name, metadata.version), run.config.nightly
     run.record.project = (builder.own or built).name
-    if run.record.channel == "stable" or not (settings.name or settings.version):
+    if not run.has_nightly_identity:
         return built, built
     return built, builder.wanted or nightly(settings, built, run.record)
 
 
 def _wheel(run: Run, builder: Builder, file: Path) -> Iterator[Finding]:
     wheel = read_wheel(file, hashed=False)
-    if faults := [fault for fault in archive.check_integrity(wheel) if fault.rule != archive.IRREGULAR.id]:
+    if faults := archive.check_safety(wheel):
         yield from faults
         return
     built, wanted = _identities(run, builder, wheel.metadata)

@@ -164,9 +164,8 @@ class _Execution:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Wrapper:
-        if (
-            self.raised and not self.result["outcome"]
-        ):  # some plugins run a failed test again without reporting the failure
+        # Some plugins run a failed test again without reporting the failure.
+        if self.raised and not self.result["outcome"]:
             self.result.update(outcome="flaky", message=f"{self.raised}, before a plugin ran it again")
         raised = (yield).excinfo
         self.raised = raised[0].__name__ if raised else ""

@@ -139,7 +139,7 @@ class Environments:
         """uv never sees the host's packages, so it cannot tell that one of them does not fit."""
         hosted = self.hosted(python)
         for line in lines:
-            if not (own := hosted.get(name_of(line))) or not applies(requirement := parse(line), python):
+            if not (own := hosted.get(name_of(line))) or not host_packages.applies(requirement := parse(line), python):
                 continue
             if not host_packages.accepts(requirement, own.version):
                 hint = "Build and test on the same image, with a host package that the project accepts."
@@ -153,17 +153,13 @@ def parse(line: str) -> Requirement:
         raise Error(f"'{line}' is no requirement", "Correct it in the project's metadata.") from None
 
 
-def applies(requirement: Requirement, python: Python, extra: str = "") -> bool:
-    return not requirement.marker or requirement.marker.evaluate(python.markers | {"extra": extra})
-
-
 def dependencies(metadata: Metadata, python: Python, more: Iterable[str], own_names: Iterable[str]) -> list[str]:
     """What the wheel needs on this Python, and `more`. A mention of the project itself becomes its extras."""
     own = set(map(canonicalize_name, own_names))
     wanted, extras = [], [""]
     for extra in extras:
         for requirement in [*metadata.requirements, *(() if extra else map(parse, more))]:
-            if not applies(requirement, python, extra):
+            if not host_packages.applies(requirement, python, extra):
                 continue
             if canonicalize_name(requirement.name) in own:
                 extras += sorted(requirement.extras - set(extras))

@@ -33,8 +33,12 @@ def closure(python: Python, names: Iterable[str]) -> dict[str, Distribution]:
             if (name, extra) not in followed:
                 followed.add((name, extra))
                 needs = map(Requirement, distribution.requires or ())
-                queue += (r for r in needs if not r.marker or r.marker.evaluate(python.markers | {"extra": extra}))
+                queue += (need for need in needs if applies(need, python, extra))
     return found
+
+
+def applies(requirement: Requirement, python: Python, extra: str = "") -> bool:
+    return not requirement.marker or requirement.marker.evaluate(python.markers | {"extra": extra})
 
 
 def accepts(requirement: Requirement, version: str) -> bool:

@@ -60,9 +60,12 @@ class Uv:
             if " @ file:" in pin:
                 path = Path(pip_settings.local_path(pin.partition(" @ ")[2]))
                 local += sorted(path.rglob("*")) if path.is_dir() else [path]
-        indexes = [self._variables().get(f"UV_{name}", "") for name in ("INDEX_URL", "DEFAULT_INDEX", "INDEX")]
+        variables = self._variables()
+        indexes = [
+            variables.get(f"UV_{name}", "") for name in ("INDEX_URL", "DEFAULT_INDEX", "INDEX", "EXTRA_INDEX_URL")
+        ]
         stamps = [f"{file} {(stat := file.lstat()).st_size} {stat.st_mtime_ns}" for file in local]
-        return [*pins, *stamps, *indexes, self._variables().get("UV_EXTRA_INDEX_URL", ""), *self._index.arguments]
+        return [*pins, *stamps, *indexes, *self._index.arguments]
 
     def create(self, python: Python, environment: Path, pins: list[str]) -> None:
         self._run(

@@ -88,20 +88,21 @@ class Index:
     def _login(self, url: str) -> tuple[str, str] | None:
         from twine import auth, exceptions
 
-        asking, index, upload = map(urlsplit, (url, self._destination.index_url, self._destination.upload_url))
-        if index.username and (asking.scheme, asking.hostname, asking.port) == (
-            index.scheme,
-            index.hostname,
-            index.port,
-        ):
+        index = urlsplit(self._destination.index_url)
+        if index.username and _origin(url) == _origin(self._destination.index_url):
             return unquote(index.username), unquote(index.password or "")
-        if (asking.scheme, asking.hostname, asking.port) == (upload.scheme, upload.hostname, upload.port):
+        if _origin(url) == _origin(self._destination.upload_url):
             variables = self._destination.variables
             given = auth.CredentialInput(variables.get("TWINE_USERNAME"), variables.get("TWINE_PASSWORD"))
             resolver = auth.Private({"repository": self._destination.upload_url}, given)  # also asks the keyring
             with suppress(exceptions.TwineException):
                 return resolver.username or "", resolver.password or ""
         return None
+
+
+def _origin(url: str) -> tuple[str, str | None, int | None]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port
 
 
 def parse_html(page: str, base: str) -> _Links:

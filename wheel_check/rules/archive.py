@@ -117,6 +117,11 @@ def check_integrity(wheel: Wheel) -> Iterator[Finding]:
         yield DUPLICATE.at(path, "it is both a file and a folder")
 
 
+def check_safety(wheel: Wheel) -> list[Finding]:
+    """The faults that forbid unpacking it. A merely irregular archive is left to the audit."""
+    return [fault for fault in check_integrity(wheel) if fault.rule != IRREGULAR.id]
+
+
 def _folders(paths: Iterable[str]) -> set[str]:
     folders = list({path.rpartition("/")[0] for path in paths})
     return {folder[: end.start()] for folder in folders for end in re.finditer("/|$", folder)}

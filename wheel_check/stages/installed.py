@@ -30,9 +30,8 @@ def checkout(run: Run) -> Path:
 
 @contextmanager
 def installed(run: Run, purpose: str, wheel: Wheel, more: Iterable[str] = ()) -> Iterator[Environment]:
-    for fault in archive.check_integrity(wheel):
-        if fault.rule != archive.IRREGULAR.id:
-            raise Error(f"{wheel.path.name} is not safe to install: {fault.where}: {fault.message}", fault.hint)
+    for fault in archive.check_safety(wheel):
+        raise Error(f"{wheel.path.name} is not safe to install: {fault.where}: {fault.message}", fault.hint)
     if run.options.no_gpu:
         run.stage.gaps.append("--no-gpu")
     if vendor := run.gpu_to_use(wheel):
