@@ -19,7 +19,7 @@ WHEELHOUSE = ["setuptools", "setuptools-scm", "flit-core", "pytest", "pytest-cov
 @pytest.fixture(scope="session")
 def wheelhouse(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheelhouse")
-    subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", folder, *WHEELHOUSE], check=True, env=MACHINE)
+    subprocess.run([sys.executable, "-m", "pip", "download", "-qq", "-d", folder, *WHEELHOUSE], check=True, env=MACHINE)
     return folder
 
 

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from wheel_check.errors import Error, UsageError
+from wheel_check.files import remove, write_atomically
 from wheel_check.options import Options
 from wheel_check.record import Artifact, Record, load
 from wheel_check.reports import html, junit
@@ -51,9 +52,9 @@ class Folder:
         earlier = load(self.path).files if self.has_record else []
         self.save(record)
         for file in {self.path / artifact.path for artifact in earlier} - set(map(Path.resolve, keep)):
-            file.unlink(missing_ok=True)
+            remove(file, inside=self.path)
         for file in (*self.path.glob("logs/*.log"), *self.graft.glob("*")):
-            file.unlink()
+            remove(file, inside=self.path)
 
     def take(self, file: Path) -> Artifact:
         """Copy a file into dist/, where it is known by its hash from now on."""
@@ -61,7 +62,7 @@ class Folder:
         target = self.dist / file.name
         if file.resolve() == target:
             return self.admit(target)
-        target.unlink(missing_ok=True)
+        remove(target, inside=self.path)
         with pool(1) as thread:
             digest = thread.submit(sha256, file)
             shutil.copyfile(file, target)
@@ -92,13 +93,7 @@ class Folder:
         self._write("constraints.txt", redact(_constraints(record)).encode())
 
     def _write(self, name: str, data: bytes) -> None:
-        # Whatever stops us, readers see the old file or the new one.
-        draft = self.path / f".{name}.draft"
-        try:
-            draft.write_bytes(data)
-            draft.replace(self.path / name)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_atomically(self.path / name, data, inside=self.path)
 
 
 @contextmanager

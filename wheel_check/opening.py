@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from wheel_check import record as records
 from wheel_check.config_file import choose_variant, load_variants
 from wheel_check.errors import UsageError
+from wheel_check.files import scratch_folder
 from wheel_check.folder import Folder, claim, default_path, sha256
 from wheel_check.options import Options
 from wheel_check.process import cancelling
@@ -40,7 +40,7 @@ def open_run(options: Options, stages: tuple[str, ...]) -> Iterator[Run]:
         raise UsageError(f"the replay would overwrite {path}", "Give it another --out.")
     with ExitStack() as stack:
         folder = stack.enter_context(claim(path, or_sibling=not options.out and not continues))
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="wheel-check-", ignore_cleanup_errors=True)))
+        scratch = stack.enter_context(scratch_folder())
         fresh = Record(
             variant=variant,
             channel=options.channel or (replay.channel if replay else "nightly"),

@@ -5,13 +5,13 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from wheel_check import process
 from wheel_check import record as records
 from wheel_check.compare import differences
 from wheel_check.config_file import choose_variant, load_variants
 from wheel_check.errors import Error, RunnerError, UsageError
+from wheel_check.files import scratch_folder
 from wheel_check.findings import Finding
 from wheel_check.folder import Folder, claim, default_path
 from wheel_check.host import snapshot
@@ -33,17 +33,22 @@ def main(options: Options) -> int:
     out = options.out or default_path(options, f"{variant}-reproduce")
     given = {"variant": variant, "channel": options.channel, "python": options.python, "config": options.config}
     flags = [f"--{name}={value}" for name, value in given.items() if value]
-    with TemporaryDirectory(prefix="wheel-check-") as scratch, Progress() as progress:
+    with scratch_folder() as scratch, Progress() as progress:
         with progress.step("reproduce", "first build"):
             replay = [f"--replay={options.replay}"] if options.replay else []
-            _build([], options.project, out, [*flags, *replay], {}, 0o022, Path(scratch))
+            _build([], options.project, out, [*flags, *replay], {}, 0o022, scratch)
         time.sleep(_TICK)
         with progress.step("reproduce", "second build, from another path, cache, umask, time zone and core count"):
             include = variants[variant].build.include
             copy = snapshot.take(options.project, Path(scratch, "another checkout"), include=include, avoid=[out])
-            elsewhere = {"WHEEL_CHECK_CACHE": f"{scratch}/cache", "TZ": "XXX-13:45", "LC_ALL": "C", "TMPDIR": scratch}
+            elsewhere = {
+                "WHEEL_CHECK_CACHE": f"{scratch}/cache",
+                "TZ": "XXX-13:45",
+                "LC_ALL": "C",
+                "TMPDIR": str(scratch),
+            }
             prefix = [sys.executable, "-Ic", _ON_FEWER_CORES]
-            _build(prefix, copy.project, out / "second", [*flags, f"--replay={out}"], elsewhere, 0o077, Path(scratch))
+            _build(prefix, copy.project, out / "second", [*flags, f"--replay={out}"], elsewhere, 0o077, scratch)
     with claim(out) as folder:
         record = records.load(out)
         findings = list(_compare(folder, Folder(out / "second")))

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from wheel_check import merge
 from wheel_check import record as records
 from wheel_check.config import Config
 from wheel_check.config_file import choose_variant, load_variants
 from wheel_check.errors import Error, RunnerError
+from wheel_check.files import scratch_folder
 from wheel_check.folder import Folder, claim, default_path, sha256
 from wheel_check.index import survey, twine
 from wheel_check.index.destination import Destination, destination_of, is_pypi
@@ -80,7 +80,7 @@ def send(jobs: Sequence[Job], options: Options) -> None:
     """Checks the whole set, then sends what the destinations lack."""
     for _, record in jobs:  # an earlier try's failure says nothing of the wheel
         record.findings = [finding for finding in record.findings if finding.stage != "upload"]
-    with TemporaryDirectory(prefix="wheel-check-") as scratch:
+    with scratch_folder() as scratch:
         parcels = _gather(jobs, options)
         copies = {destination: Path(scratch, str(number)) for number, destination in enumerate(parcels)}
         for destination, parcel in parcels.items():

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import shlex
-import shutil
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,8 +15,9 @@ from wheel_check import process
 from wheel_check.building.epoch import epoch_of
 from wheel_check.config import as_text
 from wheel_check.errors import Error, UsageError
+from wheel_check.files import move, replace
 from wheel_check.formats.metadata import Metadata
-from wheel_check.host import compilers, host_packages
+from wheel_check.host import cache, compilers, host_packages
 from wheel_check.host.environments import Environment, parse
 from wheel_check.host.pythons import Python
 from wheel_check.host.uv import name_of
@@ -102,7 +102,7 @@ class Builder:
     def _unpack(self, sdist: Path) -> None:
         with tarfile.open(sdist) as archive:
             archive.extractall(self.shop / "tmp/sdist", filter="data")
-        self.tree = next((self.shop / "tmp/sdist").iterdir()).rename(self.shop / "sdist")
+        self.tree = replace(next((self.shop / "tmp/sdist").iterdir()), self.shop / "sdist", inside=self.shop)
         self.variables["PWD"] = str(self.tree)
 
     def _provide(self, wanted: list[str]) -> None:
@@ -124,8 +124,9 @@ class Builder:
         if "smoke" in self.run.stages and (vendor := self.run.gpu_to_use(None)):
             self.run.gpus.check(vendor, kept)
         # Moved, not linked: build tools resolve links, and would write the cache's path into the wheel.
-        self._environment = dataclasses.replace(kept, path=Path(shutil.move(kept.path, self.shop / "env")))
-        self._held.callback(shutil.move, self._environment.path, kept.path)
+        moved = move(kept.path, self.shop / "env", source_inside=cache.root(), target_inside=self.shop)
+        self._held.callback(move, moved, kept.path, source_inside=self.shop, target_inside=cache.root())
+        self._environment = dataclasses.replace(kept, path=moved)
         self.variables["VIRTUAL_ENV"] = str(self._environment.path)
 
     def _has(self, line: str) -> bool:

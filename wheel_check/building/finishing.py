@@ -8,6 +8,7 @@ from wheel_check.building.backend import Builder
 from wheel_check.building.binaries import blank_nvcc_names, set_search_path
 from wheel_check.building.epoch import epoch_of
 from wheel_check.building.leftovers import keep_for_grafting
+from wheel_check.files import remove
 from wheel_check.findings import Finding
 from wheel_check.formats.elf import Elf
 from wheel_check.formats.metadata import Metadata, with_identity
@@ -49,6 +50,7 @@ def _wheel(run: Run, builder: Builder, file: Path) -> Iterator[Finding]:
     if wanted != built:
         changes[f"{wheel.dist_info}/METADATA"] = with_identity(wheel.texts["METADATA"], wanted.name, wanted.version)
         name, stem = f"{wanted.stem}-{file.name.split('-', 2)[2]}", wanted.stem
+    remove(run.folder.dist / name, inside=run.folder.path)
     repack(file, run.folder.dist / name, epoch=epoch_of(run), changes=changes, stem=stem)
     run.record.wheels.append(run.folder.admit(run.folder.dist / name))
     if linux_platforms(wheel) and wheel.binaries:
@@ -102,5 +104,6 @@ def _sdist(run: Run, builder: Builder, file: Path) -> Iterator[Finding]:
             return
         changes = {"PKG-INFO": with_identity(info, wanted.name, wanted.version), "pyproject.toml": pyproject}
     target = run.folder.dist / f"{wanted.stem}.tar.gz"
+    remove(target, inside=run.folder.path)
     repack_sdist(file, target, epoch=epoch_of(run), changes=changes)
     run.record.sdists.append(run.folder.admit(target))

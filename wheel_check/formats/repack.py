@@ -21,8 +21,7 @@ def repack(source: Path, target: Path, *, epoch: int, changes: Mapping[str, Cont
 
     Where RECORD was wrong about a member it stays wrong: repacking hides nothing from the audit.
     """
-    target.unlink(missing_ok=True)
-    with Archive(source) as archive, target.open("wb") as file, pool() as threads:
+    with Archive(source) as archive, target.open("xb") as file, pool() as threads:
         dist_info = dist_info_of([member.name for member in archive.members], source.name)
         record = f"{dist_info}/RECORD"
         members = {member.name: member for member in archive.members}

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import msgspec
 
 from wheel_check.config import parse_size
 from wheel_check.errors import UsageError
+from wheel_check.files import remove
 from wheel_check.folder import try_lock
 
 Manifest = dict[str, tuple[int, int, int]]  # path -> mode, size, time; zeros for a folder
@@ -40,8 +40,8 @@ def environment(identity: Iterable[str], create: Callable[[Path], object]) -> It
         slot = next(slot for slot in slots if _hold(slot, held))
         path, manifest = slot / "env", slot / "manifest"
         if not _restore(path, manifest):
-            manifest.unlink(missing_ok=True)
-            remove(path)
+            remove(manifest, inside=root())
+            remove(path, inside=root())
             create(path)
             listing = dict(_listing(path))
             (slot / "size").write_text(str(sum(size for _, size, _ in listing.values())))
@@ -67,7 +67,7 @@ def _restore(path: Path, manifest_file: Path) -> bool:
             if name in manifest:
                 intact += manifest[name] == state
             elif not _is_own_bytecode(name, manifest):
-                remove(path / name)
+                remove(path / name, inside=path)
     except (OSError, msgspec.DecodeError):
         return False
     return intact == len(manifest)
@@ -92,20 +92,6 @@ def _listing(path: Path) -> Iterator[tuple[str, tuple[int, int, int]]]:
                 yield entry.path[start:], (stat.st_mode, stat.st_size, stat.st_mtime_ns)
 
 
-def remove(path: Path) -> None:
-    """A file, a link, or a tree, even one with read-only folders. Links are never followed."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    for folder, children, _ in os.walk(path):
-        for each in (Path(folder), *(Path(folder, child) for child in children)):
-            if not each.is_symlink():
-                each.chmod(0o700)
-    if path.exists():
-        shutil.rmtree(path)
-
-
 def _evict() -> None:
     """Drop the environments that were used longest ago, until the rest fit the limit."""
     slots = []
@@ -119,4 +105,4 @@ def _evict() -> None:
         total += size
         with ExitStack() as held:
             if (total > size_limit() or not used) and _hold(slot, held):
-                remove(slot)
+                remove(slot, inside=root())

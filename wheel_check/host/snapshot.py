@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheel_check.errors import RunnerError, UsageError
+from wheel_check.files import make_parents, remove
 from wheel_check.folder import HOME
 from wheel_check.process import check_cancelled, clean_variables
 from wheel_check.record import NO_COMMIT_TIME, Source
@@ -29,7 +30,7 @@ class Snapshot:
 def take(project: Path, target: Path, *, include: Sequence[str] = (), avoid: Sequence[Path] = ()) -> Snapshot:
     """Copy the project's whole repository to `target`, since builds reach outside their folder."""
     top = _repository_of(project)
-    copier = _Copier(top or project, project, {*avoid, target})
+    copier = _Copier(top or project, project, target, {*avoid, target})
     if top:
         commit, time = _git(top, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
         source = Source(commit, int(time))
@@ -43,7 +44,7 @@ def take(project: Path, target: Path, *, include: Sequence[str] = (), avoid: Seq
         if not (matched := list(project.glob(pattern))):
             raise UsageError(f"build.include: nothing matches '{pattern}'")
         for file in (file for path in matched for file in (path.rglob("*") if path.is_dir() else [path])):
-            copier.file(file, copy / file.relative_to(project))
+            copier.included_file(file, copy / file.relative_to(project))
     return Snapshot(copy, source)
 
 
@@ -57,8 +58,8 @@ def _repository_of(project: Path) -> Path | None:
 
 
 class _Copier:
-    def __init__(self, top: Path, project: Path, avoid: set[Path]) -> None:
-        self.top, self.project, self.avoid = top, project, avoid
+    def __init__(self, top: Path, project: Path, target: Path, avoid: set[Path]) -> None:
+        self.top, self.project, self.target, self.avoid = top, project, target, avoid
         self.time = NO_COMMIT_TIME
         self.is_sdist = (project / "PKG-INFO").exists()
 
@@ -118,11 +119,17 @@ class _Copier:
         marks = ("pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG")
         return is_run_folder or (is_output and not is_package) or any((path / mark).exists() for mark in marks)
 
+    def included_file(self, source: Path, target: Path) -> None:
+        """Copy a file of `build.include`. Its place in the copy may be taken already, or be behind a link."""
+        if source.is_symlink() or source.is_file():
+            make_parents(target, inside=self.target)
+            remove(target, inside=self.target)
+            self.file(source, target)
+
     def file(self, source: Path, target: Path, is_program: bool | None = None) -> None:
         check_cancelled()
         if source.is_symlink():
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.unlink(missing_ok=True)
             target.symlink_to(self.link_for(source))
         elif source.is_file():
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from packaging.utils import canonicalize_name
 
 from wheel_check import process
 from wheel_check.errors import Error, RunnerError
+from wheel_check.files import scratch_folder
 from wheel_check.host import pip_settings
 from wheel_check.host.pythons import Python
 
@@ -39,7 +39,7 @@ class Uv:
         """Exact pins. `leave_out` is neither looked up nor followed."""
         if not wanted:
             return []
-        with TemporaryDirectory(dir=self._scratch) as folder:
+        with scratch_folder(self._scratch) as folder:
             files = {name: Path(folder, f"{name}.txt") for name in ("wanted", "constraints", "excludes", "pins")}
             for name, lines in (("wanted", wanted), ("constraints", constraints), ("excludes", leave_out)):
                 files[name].write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wheel_check.errors import RunnerError
+from wheel_check.files import remove
 from wheel_check.folder import try_lock
-from wheel_check.host.cache import remove
 
 
 @contextmanager
@@ -24,12 +24,12 @@ def claim(root: Path, name: str, on_wait: Callable[[], object]) -> Iterator[Path
     try:
         # Other users must be able to open the outer folder, to wait for it, but not to look inside.
         inner = outer / "w"
-        remove(inner)
+        remove(inner, inside=outer)
         inner.mkdir(0o700)
         yield inner
     finally:
         try:
-            remove(outer)
+            remove(outer, inside=outer)
         finally:
             os.close(descriptor)
 

@@ -10,6 +10,7 @@ from wheel_check.building.epoch import epoch_of
 from wheel_check.building.graft import Graft, RepairFailed
 from wheel_check.config import as_text, waiver
 from wheel_check.errors import Error, UsageError
+from wheel_check.files import remove, replace
 from wheel_check.findings import Finding, about, has_errors
 from wheel_check.formats import libraries
 from wheel_check.formats.loader import Unresolved
@@ -103,13 +104,14 @@ class _Repair:
             raise Error(
                 f"{artifact.name} would become {name}, which is another of these wheels", "Leave one of them out."
             )
+        remove(draft, inside=run.folder.path)
         try:
             repack(wheel.path, draft, epoch=epoch_of(run), changes=self.changes)
-            target = draft.replace(draft.with_name(name))
+            target = replace(draft, draft.with_name(name), inside=run.folder.path)
         finally:
-            draft.unlink(missing_ok=True)
+            remove(draft, inside=run.folder.path)
         if target != wheel.path and wheel.path not in run.options.arguments:
-            wheel.path.unlink()
+            remove(wheel.path, inside=run.folder.path)
         return run.folder.admit(target)
 
     def _stand(self, findings: list[Finding]) -> bool:

@@ -4,8 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
+from wheel_check.files import make_parents, remove
 from wheel_check.formats.wheel import Wheel
-from wheel_check.host.cache import remove
 from wheel_check.host.layout import TEST_FILE, source_copies
 
 _TEST_FOLDER = re.compile(r"_*(\w+_)?tests?(_\w*)?")
@@ -24,7 +24,8 @@ def swap_in_wheel(tree: Path, wheel: Wheel, site: Path) -> None:
             continue
         if source.is_dir():
             _lend_tests(source, installed)
-        remove(source)
+        make_parents(source, inside=tree)
+        remove(source, inside=tree)
         source.symlink_to(installed)
 
 
