@@ -12,8 +12,8 @@ from pathlib import Path
 
 from timing import WHEEL_CHECK, environment, medians, row, seconds
 
+from wheel_check.formats.modules import module_path
 from wheel_check.formats.wheel import read_wheel
-from wheel_check.host.layout import module_path
 
 # One of scipy's modules cannot be imported directly.
 IMPORT_ALL = """

@@ -1,3 +1,5 @@
+"""The tasks for working on wheel-check itself."""
+
 import json
 import shlex
 import sys
@@ -10,8 +12,9 @@ ROOT = Path(__file__).parent.parent
 
 
 def generated_docs() -> dict[Path, str]:
-    from wheel_check.actions.explain import rules_page
-    from wheel_check.config_file import schema
+    """Return the text of each page that is made from the code."""
+    from wheel_check.cli.explain import rules_page
+    from wheel_check.config.loading import schema
 
     return {
         ROOT / "docs/rules.md": rules_page(),
@@ -28,7 +31,8 @@ def docs(_: Context) -> None:
 
 @task
 def lint(context: Context) -> None:
-    """Run ruff on all code, and strict mypy on the source."""
+    """Run ruff on all code, and strict mypy and import-linter on the source."""
+    programs = shlex.quote(str(Path(sys.executable).parent))
     with context.cd(ROOT):
-        for command in ("ruff check .", "ruff format --check .", "mypy"):
-            context.run(f"{shlex.quote(sys.executable)} -m {command}", echo=True, in_stream=False)
+        for command in ("ruff check .", "ruff format --check .", "mypy", "lint-imports --no-cache"):
+            context.run(f"{programs}/{command}", echo=True, in_stream=False)

@@ -24,10 +24,12 @@ EXAMPLE = ("-C", ROOT / "examples/scaled_add", "--variant", "cuda", "--out", "ru
 
 def test_the_example_passes_and_a_hidden_device_is_the_runners_fault():
     result = check("run", *EXAMPLE)
-    assert (result.report["verdict"], set(result.tests.values())) == ("passed", {"passed"})
+    assert result.report["verdict"] == "passed"
+    assert set(result.tests.values()) == {"passed"}
     assert result.report["gpus"][0]["free_memory"] > 0
     hidden = check("smoke", *EXAMPLE, env={"CUDA_VISIBLE_DEVICES": ""})
-    assert (hidden.status, "CUDA_ERROR_NO_DEVICE" in hidden.text) == (3, True)
+    assert hidden.status == 3
+    assert "CUDA_ERROR_NO_DEVICE" in hidden.text
 
 
 def test_the_driver_refuses_another_architecture_and_damaged_code():

@@ -23,7 +23,8 @@ def test_the_main_job_on_the_example():
         "--json",
         program=("-m", "nox"),
     )
-    assert (result.status, result.report["verdict"]) == (0, "passed")
+    assert result.status == 0
+    assert result.report["verdict"] == "passed"
     assert list(result.tests.values()).count("passed") >= 6
     assert ".libs/" not in str(result.report["wheels"])
     wheel = shutil.copy(result.wheel("run"), ".")
@@ -59,7 +60,8 @@ def test_forks_behave_like_new_processes(tmp_path):
                 print(torch.rand(1).item(), numpy.random.rand(), random.random(), file=file)
     """
     result = in_forks({f"test_{name}.py": draw % name for name in "abc"})
-    assert (result.status, result.report["findings"]) == (0, [])
+    assert result.status == 0
+    assert result.report["findings"] == []
     assert len(set(Path("drawn").read_text().split())) == 9
     assert Path(".wheel-check/default/logs/test.log").read_text().count("$ ") == 1  # the one process that was forked
 
@@ -69,7 +71,8 @@ def test_a_variable_set_before_torchs_import_means_new_processes(place):
     files = {"conftest.py": "", "test_a.py": "import demo, torch\ndef test_a(): assert torch.get_num_threads() == 1"}
     files[place] = "import os; os.environ['OMP_NUM_THREADS'] = '1'\n" + files[place]
     result = in_forks(files)
-    assert (result.status, result.tests) == (0, {"test_a": "passed"})
+    assert result.status == 0
+    assert result.tests == {"test_a": "passed"}
     assert "OMP_NUM_THREADS changed before torch" in result.says("test-no-fork")
 
 

@@ -1,4 +1,4 @@
-"""The Invoke door: `ns = collection()` in tasks.py gives the tasks."""
+"""The Invoke front end: `ns = collection()` in tasks.py gives the tasks."""
 
 import os
 import shlex
@@ -11,13 +11,13 @@ from invoke.exceptions import Exit
 from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
-from wheel_check.commands import COMMANDS, OPTIONS, Command
+from wheel_check.cli.commands import COMMANDS, OPTIONS, Command
 
 __all__ = ["collection"]
 
 
 def collection(project: str | os.PathLike[str] = ".") -> Collection:
-    """The tasks. `project` is the folder to validate, relative to the one that holds the tasks."""
+    """Return the tasks. `project` is the folder to validate, relative to the one that holds the tasks."""
     return Collection(*(_CommandTask(command, Path(project)) for command in COMMANDS.values() if command.session))
 
 

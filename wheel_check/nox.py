@@ -1,4 +1,4 @@
-"""The nox door: `register()` in a noxfile adds the sessions."""
+"""The nox front end: `register()` in a noxfile adds the sessions."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import sys
 
 import nox
 
-from wheel_check.commands import COMMANDS, UPLOADING, Command
+from wheel_check.cli.commands import COMMANDS, UPLOADING, Command
 
 __all__ = ["register"]
 
@@ -22,7 +22,7 @@ def _add(command: Command, project: str) -> None:
     def session_function(session: nox.Session) -> None:
         from wheel_check.cli import main
 
-        if command.name in UPLOADING and not _named_outright(session):
+        if command.name in UPLOADING and not _was_named_with_s(session):
             print(f"error: {session.name} uploads, so it runs only as `nox -s {session.name}`", file=sys.stderr)
             raise SystemExit(2)
         if session._runner.global_config.install_only:
@@ -35,8 +35,8 @@ def _add(command: Command, project: str) -> None:
     nox.session(name=command.session, python=False, default=command.name == "run")(session_function)
 
 
-def _named_outright(session: nox.Session) -> bool:
-    """Keywords, tags, NOXSESSION, `nox.options.sessions` and `notify` all select a session unnamed."""
+def _was_named_with_s(session: nox.Session) -> bool:
+    """Return whether the user typed the session's name. Keywords, tags, NOXSESSION and `notify` select it too."""
     typed = sys.argv[1 : sys.argv.index("--") if "--" in sys.argv else None]
     selected = session._runner.global_config.sessions or ()
     spelling = re.compile(rf"(-[se]=?|--sessions?=)?{session.name}")

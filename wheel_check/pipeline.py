@@ -1,85 +1,159 @@
-"""The order of the stages, written once. A release is the same list, followed by the upload."""
+"""The pipeline: the six stages in their order. A release is the same stages, followed by the upload."""
 
 import time
-from collections.abc import Callable
-from importlib import import_module
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from wheel_check.config import waive
-from wheel_check.errors import Error, FormatError, Interrupted, blame_runner
-from wheel_check.findings import Finding, has_errors
-from wheel_check.opening import open_run
-from wheel_check.options import Options
-from wheel_check.record import STAGES
-from wheel_check.reports import present
-from wheel_check.rules import archive
-from wheel_check.rules import run as rules
-from wheel_check.run import Run
-from wheel_check.secrets import redact
-from wheel_check.text import printable
+from wheel_check import reports
+from wheel_check.config.loading import Variants
+from wheel_check.run import rules
+from wheel_check.run.context import Run
+from wheel_check.run.findings import Finding
+from wheel_check.run.options import Options
+from wheel_check.run.record import STAGES, UPLOAD
+from wheel_check.run.setup import open_run
+from wheel_check.stages.common import archive
+from wheel_check.util.errors import Error, FormatError, Interrupted, as_runner_error
+
+if TYPE_CHECKING:
+    from wheel_check.host.runner import Runner
+
+_FIRST_SIGNAL_STATUS = 128
 
 
-def main(command: str, options: Options) -> int:
-    if command == "release":
-        from wheel_check.actions import upload
+class Pipeline:
+    """Runs the stages of one run, and records what they find.
 
-        upload.check_can_release(options)
-    whole = STAGES[1:] if options.arguments else STAGES
-    with open_run(options, whole if command in ("run", "release") else (command,)) as run:
-        status = _run_stages(run)
-        if command == "release" and not status:
-            status = _attempt(run, "upload", lambda: upload.send([(run.folder, run.record)], options))
-        run.folder.save_with_views(run.record)
-    present(run.record, run.folder.path, as_json=options.json)
+    Each stage is imported only when it runs. Importing all six would take longer than a whole small audit.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._stages: dict[str, Callable[[], Iterable[Finding]]] = {
+            "build": self._build,
+            "repair": self._repair,
+            "audit": self._audit,
+            "smoke": self._smoke,
+            "test": self._test,
+            "publish": self._publish,
+        }
+
+    def run_stages(self) -> int:
+        """Run the stages until one fails, and return the exit status."""
+        run = self._run
+        status = 0
+        for name in run.stages:
+            status = max(status, self._run_stage(name))
+            can_keep_going = status == Error.status and run.options.keep_going and run.record.wheels
+            if status and not can_keep_going:
+                break
+        return status
+
+    def upload(self, variants: Variants) -> int:
+        """Upload the run's files, and return the exit status."""
+        from wheel_check.stages.publish import upload
+
+        def send() -> list[Finding]:
+            upload.send([upload.Job(self._run.folder, self._run.record)], variants, self._run.options)
+            return []
+
+        return self._record_findings(UPLOAD, send)
+
+    def _build(self) -> Iterable[Finding]:
+        from wheel_check.stages.build.stage import execute
+
+        return execute(self._run, self._runner)
+
+    def _repair(self) -> Iterable[Finding]:
+        from wheel_check.stages.repair.stage import execute
+
+        return execute(self._run)
+
+    def _audit(self) -> Iterable[Finding]:
+        from wheel_check.stages.audit.stage import execute
+
+        return execute(self._run)
+
+    def _smoke(self) -> Iterable[Finding]:
+        from wheel_check.stages.smoke.stage import execute
+
+        yield from execute(self._run, self._runner)
+        self._verify_files()
+
+    def _test(self) -> Iterable[Finding]:
+        from wheel_check.stages.test.stage import execute
+
+        yield from execute(self._run, self._runner)
+        self._verify_files()
+
+    def _publish(self) -> Iterable[Finding]:
+        from wheel_check.stages.publish.stage import execute
+
+        return execute(self._run)
+
+    @cached_property
+    def _runner(self) -> "Runner":
+        from wheel_check.host.environments import Environments
+        from wheel_check.host.gpus import Gpus
+        from wheel_check.host.runner import Runner
+
+        run = self._run
+        replayed_pins = run.replay.environments if run.replay else {}
+        return Runner(
+            Environments(run.config.environment, replayed_pins, run.scratch, run.folder.log("install")),
+            Gpus(run.config.min_gpus, run.config.smoke.timeout, run.scratch, run.folder.log("gpu")),
+        )
+
+    def _verify_files(self) -> None:
+        """Check the files' hashes again, because the wheel's code has run and could have written anywhere."""
+        for file in self._run.record.files:
+            self._run.folder.verified(file)
+
+    def _run_stage(self, name: str) -> int:
+        run = self._run
+        run.record.clear_from(name)
+        run.folder.save(run.record)
+        run.stage = stage = run.record.stage(name)
+        started = time.monotonic()
+        with run.progress.step(name, "started"):
+            status = self._record_findings(name, self._stages[name])
+            stage.seconds = round(time.monotonic() - started, 3)
+            if status < _FIRST_SIGNAL_STATUS:
+                stage.status = "failed" if status else "passed"
+            run.progress.show_logs(run.folder.path.glob(f"logs/{name}*.log"))
+        run.progress.say(f"{stage.status} in {stage.seconds:.1f} s")
+        return status
+
+    def _record_findings(self, stage: str, work: Callable[[], Iterable[Finding]]) -> int:
+        """Do the work and record its findings, including any error that ends it. Return the exit status."""
+        record, waivers = self._run.record, self._run.config.allow
+        try:
+            for finding in work():
+                record.add_finding(stage, finding, waivers)
+        except Interrupted as stop:
+            record.add_finding(stage, rules.INTERRUPTED.at(stage, str(stop)), waivers)
+            return stop.status
+        except FormatError as fault:
+            record.add_finding(stage, archive.unreadable(stage, fault), waivers)
+        except (Error, OSError) as problem:
+            error = as_runner_error(problem) if isinstance(problem, OSError) else problem
+            record.add_finding(stage, rules.from_error(stage, error), waivers)
+            return error.status
+        return Error.status if record.has_errors_in(stage) else 0
+
+
+def run_pipeline(options: Options, variants: Variants, only: str | None = None, *, upload: bool = False) -> int:
+    """Run all stages, or `only` one, and show the reports. Return the exit status."""
+    if only:
+        stages: tuple[str, ...] = (only,)
+    else:
+        stages = STAGES[1:] if options.arguments else STAGES  # a wheel that is given needs no build
+    with open_run(options, variants, stages) as run:
+        pipeline = Pipeline(run)
+        status = pipeline.run_stages()
+        if upload and not status:
+            status = pipeline.upload(variants)
+        reports.save(run.record, run.folder)
+    reports.show(run.record, run.folder.path, as_json=options.json)
     return status
-
-
-def _run_stages(run: Run) -> int:
-    status = 0
-    for name in run.stages:
-        status = max(status, _run_stage(run, name))
-        if status > 1 or (status and not (run.options.keep_going and run.record.wheels)):
-            break
-    return status
-
-
-def _run_stage(run: Run, name: str) -> int:
-    def execute() -> None:
-        for finding in import_module(f"wheel_check.stages.{name}").execute(run):
-            _add(run, name, finding)
-        for file in run.record.files if name in ("smoke", "test") else ():
-            run.folder.verified(file)  # the wheel's code has run, and could write anywhere
-
-    run.record.void_from(name)
-    run.folder.save(run.record)
-    run.stage = stage = run.record.stage(name)
-    started = time.monotonic()
-    with run.progress.stage(stage, run.folder.path / "logs"):
-        status = _attempt(run, name, execute)
-        stage.seconds = round(time.monotonic() - started, 3)
-        if status < 128:
-            stage.status = "failed" if status else "passed"
-    return status
-
-
-def _attempt(run: Run, stage: str, work: Callable[[], None]) -> int:
-    """Whatever ends the work goes into the record. Returns the exit status."""
-    try:
-        work()
-    except Interrupted as stop:
-        _add(run, stage, rules.INTERRUPTED.at(stage, str(stop)))
-        return stop.status
-    except FormatError as fault:
-        _add(run, stage, archive.unreadable(stage, fault))
-    except (Error, OSError) as problem:
-        error = blame_runner(problem) if isinstance(problem, OSError) else problem
-        _add(run, stage, rules.from_error(stage, error))
-        return error.status
-    return int(has_errors(finding for finding in run.record.findings if finding.stage == stage))
-
-
-def _add(run: Run, stage: str, finding: Finding) -> None:
-    finding.stage = stage
-    waive(run.config.allow, finding)
-    for part in ("where", "message", "hint", "detail", "wheel"):
-        setattr(finding, part, printable(redact(getattr(finding, part))))
-    run.record.findings.append(finding)

@@ -4,6 +4,7 @@ import base64
 import threading
 from contextlib import contextmanager
 from socketserver import ThreadingMixIn
+from urllib.parse import urlsplit
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 import pypiserver
@@ -64,6 +65,7 @@ class Index:
         return sum(method == "POST" for method, _ in self.requests)
 
     def __call__(self, environ, start_response):
+        environ["PATH_INFO"] = urlsplit(environ["PATH_INFO"]).path  # as a proxy, it is sent the whole URL
         login = base64.b64decode(environ.get("HTTP_AUTHORIZATION", "").removeprefix("Basic ")).decode()
         self.requests.append((environ["REQUEST_METHOD"], login))
         if environ["REQUEST_METHOD"] == "POST" and self.uploads == self.stall_at:

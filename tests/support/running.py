@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -13,12 +14,18 @@ import psutil
 
 from wheel_check.cli import main
 
+seen_rules = set()  # for the plugin `every_rule`
+
 
 @dataclass
 class Outcome:
     status: int
     stdout: str
     text: str  # all that was printed
+
+    def __post_init__(self):
+        print(f"--- exit status {self.status}\n{self.text[-20_000:]}")  # pytest shows this if the test fails
+        seen_rules.update(re.findall(r"(?m)^(?:error|warning|note|waived) \[([\w-]+)\]", self.text))
 
     @property
     def report(self):
@@ -51,7 +58,7 @@ class Outcome:
         return Path(folder, self.report["wheels"][0]["path"]).absolute()
 
     def __repr__(self):
-        return f"exit {self.status}\n{self.text}"
+        return f"<exit status {self.status}>"
 
 
 def start(*words, env=None, program=("-m", "wheel_check"), **options):

@@ -1,8 +1,10 @@
 import base64
 import hashlib
+import io
 import itertools
 import platform
 import sys
+import tarfile
 import textwrap
 import warnings
 import zipfile
@@ -46,3 +48,13 @@ def _bytes(data):
 
 def _hash(data):
     return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+
+
+def make_sdist(file="demo-1.0.tar.gz", metadata="", members=("demo-1.0/PKG-INFO",)):
+    data = f"Metadata-Version: 2.4\nName: Demo\nVersion: 1.0\n{metadata}".encode()
+    with tarfile.open(file, "w:gz") as archive:
+        for name in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return Path(file)

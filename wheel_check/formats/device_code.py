@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from wheel_check.errors import FormatError
 from wheel_check.formats.archs import Vendor
+from wheel_check.util.errors import FormatError
 
 Buffer = bytes | mmap.mmap
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from wheel_check.errors import FormatError
+from wheel_check.formats.archs import Vendor
 from wheel_check.formats.device_code import Buffer, Fatbin, read_bundles, read_fatbins
+from wheel_check.util.errors import FormatError
 
 MAGIC = b"\x7fELF"
 _LOAD, _DYNAMIC, _INTERP, _GNU_STACK = 1, 2, 3, 0x6474E551
@@ -88,6 +89,15 @@ class Elf(msgspec.Struct):
     @property
     def debug_bytes(self) -> int:
         return sum(s.size for s in self.sections if s.name.startswith((".debug_", ".zdebug_")))
+
+    def kernels(self, vendor: Vendor) -> list[Fatbin]:
+        """Return this vendor's fatbins that have kernels. Linking with nvcc adds one that has none."""
+        return [fatbin for fatbin in self.fatbins if fatbin.vendor == vendor and fatbin.has_kernels]
+
+
+def images_of(*binaries: Elf) -> set[str]:
+    """Return the names of the images that hold these binaries' kernels, such as sm_90a or gfx942."""
+    return {image for elf in binaries for fatbin in elf.fatbins if fatbin.has_kernels for image in fatbin.images}
 
 
 def read_elf(data: Buffer, *, every_export: bool = False) -> Elf:

@@ -9,7 +9,7 @@ from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheel_check.errors import FormatError
+from wheel_check.util.errors import FormatError
 
 _DEVELOPERS_EXTRA = re.compile(r'extra == "(test|dev|doc|lint|bench|typing)')
 

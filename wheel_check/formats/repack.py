@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from wheel_check.errors import FormatError
 from wheel_check.formats.wheel import HASHES, dist_info_of, record_hash, record_rows
 from wheel_check.formats.zip import Archive, Member
 from wheel_check.formats.zip_writer import Writer
-from wheel_check.threads import pool
+from wheel_check.util.errors import FormatError
+from wheel_check.util.threads import pool
 
 Content = bytes | Path
 

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheel_check.errors import FormatError, LimitError
 from wheel_check.formats import zip as limits
-from wheel_check.text import size
+from wheel_check.util.errors import FormatError, LimitError
+from wheel_check.util.text import size
 
 
 @dataclass

@@ -15,11 +15,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wheel_check.errors import FormatError
 from wheel_check.formats.archs import Vendor
 from wheel_check.formats.elf import MAGIC, Elf, read_elf
 from wheel_check.formats.zip import Archive, Member
-from wheel_check.threads import ahead, pool
+from wheel_check.util.errors import FormatError
+from wheel_check.util.threads import ahead, pool
 
 if TYPE_CHECKING:
     from wheel_check.formats.metadata import Metadata

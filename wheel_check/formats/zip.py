@@ -10,9 +10,9 @@ from typing import Self
 import msgspec
 from zlib_ng import zlib_ng
 
-from wheel_check.errors import FormatError, LimitError
-from wheel_check.process import check_cancelled
-from wheel_check.text import size
+from wheel_check.util.errors import FormatError, LimitError
+from wheel_check.util.process import check_cancelled
+from wheel_check.util.text import size
 
 MOST_MEMBERS = 1_000_000
 MOST_UNPACKED = 64 << 30

@@ -10,8 +10,9 @@ from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
+from .code_kinds import is_test_code
+
 _PYTESTS_OWN = (b"PYTEST_", b"COV_CORE_", b"COVERAGE_")
-_TEST_CODE = re.compile(r"/(tests?/|test_[^/]*$|[^/]*_test\.py$|conftest\.py$|_?pytest[^/]*/)")
 
 
 class Changes:
@@ -71,8 +72,11 @@ class Changes:
 def _is_importing_package(frame: FrameType | None) -> bool:
     """What an installed package sets while it is imported, it sets for users too."""
     while frame and frame.f_code.co_name != "<module>":
-        if frame.f_code.co_filename.endswith("/zygote.py"):  # it stands in for the import of torch
+        if frame.f_code.co_filename.endswith("/fork_server.py"):  # it stands in for the import of torch
             return frame.f_code.co_name == "exec_module"
         frame = frame.f_back
     file = frame.f_code.co_filename if frame else ""
-    return file.startswith(sys.prefix) and not _TEST_CODE.search(file, len(sys.prefix))
+    if not file.startswith(sys.prefix):
+        return False
+    inner = file[len(sys.prefix) :]
+    return not is_test_code(inner) and not re.search(r"/_?pytest[^/]*/", inner)

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from wheel_check.config import parse_size
-from wheel_check.errors import UsageError
-from wheel_check.files import remove
-from wheel_check.folder import try_lock
+from wheel_check.config.schema import parse_size
+from wheel_check.util.errors import UsageError
+from wheel_check.util.files import remove, try_lock
 
 Manifest = dict[str, tuple[int, int, int]]  # path -> mode, size, time; zeros for a folder
 _FOLDER = (0, 0, 0)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from wheel_check.host import cache
-from wheel_check.process import ask
+from wheel_check.util.process import query
 
 _NAMES = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 _ERROR = re.compile(
@@ -56,7 +56,7 @@ def versions(variables: Mapping[str, str]) -> dict[str, str]:
     }
     found = {}
     for name, command in commands.items():
-        if lines := ask([*command.split(), "--version"], variables=variables).splitlines():
+        if lines := query([*command.split(), "--version"], variables=variables).splitlines():
             found[name] = next((line for line in lines if "release" in line), lines[0])
     return found
 

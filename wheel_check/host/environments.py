@@ -1,170 +1,114 @@
-"""The environments for build, smoke and test, with one torch throughout."""
+"""Makes the virtual environments for build, smoke and test."""
 
-import os
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import Distribution
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
-from wheel_check import config
-from wheel_check.errors import Error, RunnerError
+from wheel_check.config import schema
 from wheel_check.formats.loader import folder_of, is_relative
-from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host import cache, host_packages
 from wheel_check.host.pythons import Python
-from wheel_check.host.uv import Uv, name_of
-from wheel_check.process import GUEST, clean_variables
-from wheel_check.record import Record
-from wheel_check.secrets import redact
+from wheel_check.host.requirements import accepts, applies, name_of, parse_requirement
+from wheel_check.host.uv import Uv
+from wheel_check.host.venv import GUEST_PACKAGE, Environment
+from wheel_check.util.errors import RunnerError
+from wheel_check.util.process import GUEST
 
-GUEST_PACKAGE = "_wheel_check"
 
+@dataclass(frozen=True)
+class Request:
+    """What an environment must hold."""
 
-@dataclass
-class Environment:
-    path: Path
-    python: Python  # the one that it was made from
-    pins: list[str]
-    lent: Path  # links to the host's packages
-    library_path: tuple[Path, ...] = ()
-
-    @property
-    def executable(self) -> Path:
-        return self.path / "bin" / "python"
-
-    @property
-    def site_packages(self) -> Path:
-        return self.python.site_packages(self.path)
-
-    def version_of(self, name: str) -> str:
-        return next((pin.partition("==")[2] or pin for pin in self.pins if name_of(pin) == name), "")
-
-    def package_folder(self, name: str) -> Path | None:
-        return next((site / name for site in (self.site_packages, self.lent) if (site / name).is_dir()), None)
-
-    def variables(self) -> dict[str, str]:
-        variables = clean_variables() | {"VIRTUAL_ENV": str(self.path)}
-        for name, first in (("PATH", (self.path / "bin",)), ("LD_LIBRARY_PATH", self.library_path)):
-            if first:
-                variables[name] = os.pathsep.join(filter(None, [*map(str, first), variables.get(name)]))
-        return variables
+    purpose: str  # its name in the record, such as build, smoke or test
+    python: Python
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()  # in addition to the configured ones
+    own_names: Sequence[str] = ()  # of the project itself, which must never come from an index
 
 
 class Environments:
+    """Resolves requests and hands out environments from the cache.
+
+    `replayed_pins` has the pins of an earlier run for each purpose. They become constraints.
+    """
+
     def __init__(
-        self, settings: config.Environment, record: Record, replay: Record | None, scratch: Path, log: Path
+        self, settings: schema.Environment, replayed_pins: Mapping[str, list[str]], scratch: Path, log: Path
     ) -> None:
-        self._settings, self._record, self._replay, self._scratch = settings, record, replay, scratch
+        self._settings, self._replayed_pins = settings, replayed_pins
         self._uv = Uv(scratch, log)
         self._resolved: dict[tuple[str, ...], list[str]] = {}
-        self._hosted: dict[str, dict[str, Distribution]] = {}
-        self._turns = {purpose: threading.RLock() for purpose in ("build", "smoke", "test")}
+        self._host_packages: dict[str, dict[str, Distribution]] = {}
+        self._locks: dict[str, threading.RLock] = defaultdict(threading.RLock)
 
     @contextmanager
-    def open(
-        self,
-        purpose: str,
-        python: Python,
-        wanted: Iterable[str],
-        *,
-        without: Iterable[str] = (),
-        also: Iterable[str] = (),
-    ) -> Iterator[Environment]:
-        """`without` names the project itself, which must never come from an index. `also` adds constraints."""
-        with self._turns[purpose]:  # waits for the same one being made ahead, instead of making another
-            hosted = self.hosted(python)
-            pins = self._resolve(purpose, python, sorted(set(wanted)), [*hosted, *filter(None, without)], list(also))
+    def open(self, request: Request) -> Iterator[Environment]:
+        """Return an environment that only the caller uses until the end of the block."""
+        python = request.python
+        with self._locks[request.purpose]:  # if the same one is being prefetched, wait and do not make a second
+            from_host = self._host_packages_of(python)
+            pins = self._resolve(request)
             identity = [python.executable, python.build, *self._uv.identify(pins)]
             with cache.environment(identity, lambda path: self._uv.create(python, path, pins)) as path:
-                lent = path / "host-packages"
-                environment = Environment(path, python, pins + [f"{n}=={d.version}" for n, d in hosted.items()], lent)
-                if hosted:
-                    lent.mkdir()
-                    host_packages.link(hosted.values(), lent)
-                    shutil.copyfile(GUEST / "lend.py", environment.site_packages / "_wheel_check_lend.py")
-                    line = f"import _wheel_check_lend; _wheel_check_lend.start({str(cache.root() / 'bytecode')!a})\n"
-                    (environment.site_packages / "host-packages.pth").write_text(line)
+                host_pins = [f"{name}=={package.version}" for name, package in from_host.items()]
+                environment = Environment(path, python, pins + host_pins)
+                if from_host:
+                    _add_host_packages(environment, from_host.values())
                 yield environment
 
-    @contextmanager
-    def with_wheel(
-        self, purpose: str, python: Python, wheel: Wheel, extra: Iterable[str] = ()
-    ) -> Iterator[Environment]:
-        own = [wheel.metadata.name, self._record.project]
-        wanted = dependencies(wheel.metadata, python, extra, own)
-        with self.open(purpose, python, wanted, without=own) as environment:
-            self.note(purpose, environment)
-            self._uv.install_wheel(environment.path, wheel.path)
-            shutil.copytree(GUEST, environment.site_packages / GUEST_PACKAGE, dirs_exist_ok=True)
-            # An RPATH into a dependency's folder leads nowhere when that dependency is the host's.
-            searched = {folder_of(n, e) for n, elf in wheel.binaries.items() for e in elf.search_path if is_relative(e)}
-            lent = (environment.lent / folder for folder in sorted(searched) if not folder.startswith("."))
-            environment.library_path = tuple(folder for folder in lent if folder.is_dir())
-            yield environment
+    def install_wheel(self, environment: Environment, wheel: Wheel) -> Environment:
+        """Install the wheel and our guest code, and return the environment to run them in."""
+        self._uv.install_wheel(environment.path, wheel.path)
+        shutil.copytree(GUEST, environment.site_packages / GUEST_PACKAGE, dirs_exist_ok=True)
+        # An RPATH into a dependency's folder leads nowhere when that dependency is a host package.
+        searched = {
+            folder_of(member, entry)
+            for member, elf in wheel.binaries.items()
+            for entry in elf.search_path
+            if is_relative(entry)
+        }
+        folders = (environment.host_packages / folder for folder in sorted(searched) if not folder.startswith("."))
+        return replace(environment, library_path=tuple(folder for folder in folders if folder.is_dir()))
 
-    def note(self, purpose: str, environment: Environment) -> None:
-        """Record what an environment holds. Its torch is the run's torch from now on."""
-        self._record.environments[purpose] = sorted(map(redact, environment.pins))
-        self._record.python = self._record.python or environment.python.version
-        if len(self._record.wheels) < 2:
-            self._record.torch = self._record.torch or redact(environment.version_of("torch"))
+    def _host_packages_of(self, python: Python) -> dict[str, Distribution]:
+        if python.executable not in self._host_packages:
+            found = host_packages.with_dependencies(python, self._settings.host_packages)
+            self._host_packages[python.executable] = found
+        return self._host_packages[python.executable]
 
-    def hosted(self, python: Python) -> dict[str, Distribution]:
-        if python.executable not in self._hosted:
-            self._hosted[python.executable] = host_packages.closure(python, self._settings.host_packages)
-        return self._hosted[python.executable]
-
-    def _resolve(
-        self, purpose: str, python: Python, wanted: list[str], without: list[str], also: list[str]
-    ) -> list[str]:
-        constraints = [*self._settings.constraints, *also]
-        if torch := self._record.torch:
-            constraints += [] if " @ " in torch else [f"torch=={torch}"]
-        if self._replay:
-            constraints += [pin for pin in self._replay.environments.get(purpose, ()) if "==" in pin]
-        self._check_hosted(python, [*wanted, *constraints])
-        key = (python.executable, *wanted, "", *sorted(set(map(name_of, without))), "", *constraints)
+    def _resolve(self, request: Request) -> list[str]:
+        python = request.python
+        requirements = sorted(set(request.requirements))
+        replayed = [pin for pin in self._replayed_pins.get(request.purpose, ()) if "==" in pin]
+        constraints = [*self._settings.constraints, *request.constraints, *replayed]
+        excluded = sorted({name_of(name) for name in (*self._host_packages_of(python), *request.own_names) if name})
+        self._check_host_packages(python, [*requirements, *constraints])
+        key = (python.executable, *requirements, "", *excluded, "", *constraints)
         if key not in self._resolved:
-            self._resolved[key] = self._uv.resolve(python, wanted, constraints, without)
+            self._resolved[key] = self._uv.resolve(python, requirements, constraints, excluded)
         return self._resolved[key]
 
-    def _check_hosted(self, python: Python, lines: list[str]) -> None:
-        """uv never sees the host's packages, so it cannot tell that one of them does not fit."""
-        hosted = self.hosted(python)
+    def _check_host_packages(self, python: Python, lines: list[str]) -> None:
+        """Raise an error if a host package does not satisfy these requirements. uv never sees those packages."""
+        from_host = self._host_packages_of(python)
         for line in lines:
-            if not (own := hosted.get(name_of(line))) or not host_packages.applies(requirement := parse(line), python):
-                continue
-            if not host_packages.accepts(requirement, own.version):
-                hint = "Build and test on the same image, with a host package that the project accepts."
-                raise RunnerError(f"this run needs {requirement}, but the host has {own.version}", hint)
+            if package := from_host.get(name_of(line)):
+                requirement = parse_requirement(line)
+                if applies(requirement, python) and not accepts(requirement, package.version):
+                    hint = "Build and test on the same image, with a host package that the project accepts."
+                    raise RunnerError(f"this run needs {requirement}, but the host has {package.version}", hint)
 
 
-def parse(line: str) -> Requirement:
-    try:
-        return Requirement(line)
-    except InvalidRequirement:
-        raise Error(f"'{line}' is no requirement", "Correct it in the project's metadata.") from None
-
-
-def dependencies(metadata: Metadata, python: Python, more: Iterable[str], own_names: Iterable[str]) -> list[str]:
-    """What the wheel needs on this Python, and `more`. A mention of the project itself becomes its extras."""
-    own = set(map(canonicalize_name, own_names))
-    wanted, extras = [], [""]
-    for extra in extras:
-        for requirement in [*metadata.requirements, *(() if extra else map(parse, more))]:
-            if not host_packages.applies(requirement, python, extra):
-                continue
-            if canonicalize_name(requirement.name) in own:
-                extras += sorted(requirement.extras - set(extras))
-            else:
-                bare = Requirement(str(requirement))
-                bare.marker = None
-                wanted.append(str(bare))
-    return wanted
+def _add_host_packages(environment: Environment, packages: Iterable[Distribution]) -> None:
+    environment.host_packages.mkdir()
+    host_packages.link(packages, environment.host_packages)
+    hook = f"{GUEST_PACKAGE}_host_packages"
+    shutil.copyfile(GUEST / "host_packages_hook.py", environment.site_packages / f"{hook}.py")
+    bytecode = str(cache.root() / "bytecode")
+    (environment.site_packages / "host-packages.pth").write_text(f"import {hook}; {hook}.start({bytecode!a})\n")

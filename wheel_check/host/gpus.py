@@ -1,36 +1,45 @@
-"""Checks that the runner has the GPUs that were asked for, and records them."""
+"""Finds the runner's GPUs, and checks that they suit the wheel and its torch."""
 
 import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from wheel_check import process
-from wheel_check.config import Config
-from wheel_check.errors import RunnerError
 from wheel_check.formats.archs import Vendor
 from wheel_check.formats.policy import numbers
-from wheel_check.record import Gpu, Record
-from wheel_check.text import count, ending
+from wheel_check.host.facts import Gpu
+from wheel_check.host.venv import Environment
+from wheel_check.util import process
+from wheel_check.util.errors import RunnerError
+from wheel_check.util.text import count, describe_exit
 
-if TYPE_CHECKING:
-    from wheel_check.host.environments import Environment
-
-NO_IMAGE, PTX_TOO_NEW, NO_DEVICE = 209, 222, 100
+# CUDA's error codes
+OUT_OF_MEMORY, NO_IMAGE, PTX_TOO_NEW = 2, 209, 222
 _DRIVER_TOO_OLD = (35, 803, 804)
-_NAMES = {"cuda": "CUDA", "rocm": "ROCm"}
-VISIBILITY = {
+
+_VENDOR_NAMES = {"cuda": "CUDA", "rocm": "ROCm"}
+_VISIBILITY_VARIABLES = {
     "cuda": ("CUDA_VISIBLE_DEVICES",),
     "rocm": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
 }
 _HINT = "Run this on a working GPU, or pass --no-gpu for what can be checked without one."
 
 
-class Refusal(msgspec.Struct):
+class FatbinLocation(NamedTuple):
+    """Where a fatbin is in an installed file."""
+
+    path: str
+    offset: int
+    size: int
+
+
+class LoadFailure(msgspec.Struct):
+    """The driver's error for one fatbin on one architecture. `index` is the fatbin's place in the request."""
+
     index: int
     architecture: str
     code: int
@@ -41,101 +50,114 @@ class _Answer(msgspec.Struct):
     fault: str = ""
     code: int = 0
     devices: list[Gpu] = []
-    refusals: list[Refusal] = []
-
-
-class Place(NamedTuple):
-    path: str
-    offset: int
-    size: int
+    refusals: list[LoadFailure] = []
 
 
 class Gpus:
-    def __init__(self, config: Config, record: Record, scratch: Path, log: Path) -> None:
-        self._config, self._record, self._scratch, self._log = config, record, scratch, log
-        self._checked: set[Vendor] = set()
+    """Asks the GPU driver, always in another process, so that a hang or a crash of the driver cannot stop us."""
 
-    def check_early(self, vendor: Vendor) -> None:
-        """Before any environment exists. ROCm's runtime may only come with torch, so it can have to wait."""
-        if vendor == "cuda" or not Path("/dev/kfd").exists():
-            self._check_devices(vendor, [])
+    def __init__(self, min_gpus: int, timeout: float, scratch: Path, log: Path) -> None:
+        self._min_gpus, self._timeout, self._scratch, self._log = min_gpus, timeout, scratch, log
+        self._devices: dict[Vendor, list[Gpu]] = {}
 
-    def check(self, vendor: Vendor, environment: "Environment", needed: Sequence[str] = ()) -> list[Gpu]:
-        """`needed` lists the libraries that the wheel links to."""
-        torch = environment.package_folder("torch")
-        self._check_devices(vendor, [str(torch / "lib")] if torch and vendor == "rocm" else [])
-        runtimes = [numbers(name)[0] for name in needed if re.fullmatch(r"libcudart\.so\.[\d.]+", name)]
-        toolkits = {"the wheel": min(runtimes)} if runtimes else {}  # of several, the package will choose one that fits
-        if torch and (torch / "version.py").exists():
-            version = environment.version_of("torch")
-            stated = re.search(
-                rf"(?m)^{'cuda' if vendor == 'cuda' else 'hip'}\b.*= *['\"](\d+)", (torch / "version.py").read_text()
-            )
-            if not stated:
-                hint = "Use a GPU build of torch, through `environment.host-packages` or pip's index settings."
-                raise RunnerError(f"torch {version} is a CPU-only build, or not one for {_NAMES[vendor]}", hint)
-            toolkits[f"torch {version}"] = int(stated[1])
-        driver = self._record.gpus[0].driver
-        for user, major in toolkits.items() if vendor == "cuda" else ():
-            if major > numbers(driver.partition("CUDA")[2])[0]:
-                raise RunnerError(
-                    f"the driver is too old: it is {driver}, and {user} needs CUDA {major}", "Upgrade it."
-                )
-        return self._record.gpus
+    def devices(self, vendor: Vendor, environment: Environment | None = None) -> list[Gpu]:
+        """Return the visible GPUs, or raise an error if there are too few that work.
 
-    def load(self, fatbins: Sequence[Place]) -> list[Refusal]:
-        """Have the CUDA driver load each fatbin, on one device of each architecture."""
+        ROCm's runtime may come only with torch. So without an environment, the answer for a ROCm machine is [].
+        """
+        if vendor not in self._devices:
+            if vendor == "rocm" and not environment and Path("/dev/kfd").exists():
+                return []
+            self._devices[vendor] = self._find_devices(vendor, environment)
+        return self._devices[vendor]
+
+    def load(self, fatbins: Sequence[FatbinLocation]) -> list[LoadFailure]:
+        """Have the CUDA driver load each fatbin on one device of each architecture, and return the failures."""
         return self._ask("cuda", [], fatbins).refusals
 
-    def _check_devices(self, vendor: Vendor, folders: list[str]) -> None:
-        if vendor in self._checked:
-            return
-        rocm = [f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/lib"] if vendor == "rocm" else []
-        devices = self._ask(vendor, folders + rocm, []).devices
-        if len(devices) < self._config.min_gpus:
-            message = f"the runner has {count(len(devices), 'GPU')}, but min-gpus is {self._config.min_gpus}"
-            raise RunnerError(message + _masks(vendor), _HINT)
-        command = process.module("wheel_check.host.nvml")
-        if vendor == "cuda" and (told := process.ask(command, variables=process.tool_variables(), timeout=20)):
-            nvml = json.loads(told)
-            for device in devices:
-                device.driver = f"{nvml['driver']} ({device.driver})"
-                device.shared = nvml["shared"].get(device.uuid, [])
+    def _find_devices(self, vendor: Vendor, environment: Environment | None) -> list[Gpu]:
+        folders = []
+        if vendor == "rocm":
+            if environment and (torch := environment.package_folder("torch")):
+                folders.append(str(torch / "lib"))
+            folders.append(f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/lib")
+        devices = self._ask(vendor, folders, []).devices
+        if len(devices) < self._min_gpus:
+            message = f"the runner has {count(len(devices), 'GPU')}, but min-gpus is {self._min_gpus}"
+            raise RunnerError(message + _describe_visibility(vendor), _HINT)
+        if vendor == "cuda":
+            _add_nvml_facts(devices)
         for device in devices:
             if "MIG" in device.model and "MIG" not in device.shared:
                 device.shared.append("MIG")
             if vendor == "rocm" and re.search(r"\bVF\b|MxGPU", device.model):
                 device.shared.append("virtual GPU")
-        self._record.gpus = devices
-        self._checked.add(vendor)
+        return devices
 
-    def _ask(self, vendor: Vendor, folders: list[str], fatbins: Sequence[Place]) -> _Answer:
+    def _ask(self, vendor: Vendor, folders: list[str], fatbins: Sequence[FatbinLocation]) -> _Answer:
         request, reply = self._scratch / "gpu-request.json", self._scratch / "gpu-answer.json"
         request.write_text(json.dumps({"vendor": vendor, "folders": folders, "fatbins": fatbins}))
         command = [*process.module("wheel_check.guest.gpu_check"), str(request), str(reply)]
-        variables = process.tool_variables() | {"CUDA_MODULE_LOADING": "EAGER"}  # else loading proves little
-        patience = self._config.smoke.timeout
-        result = process.run(command, self._log, variables=variables, patience=patience)
+        variables = process.tool_env() | {"CUDA_MODULE_LOADING": "EAGER"}  # a lazy load would prove little
+        result = process.run(command, self._log, variables=variables, timeout=self._timeout)
+        name = _VENDOR_NAMES[vendor]
         if result.status:
-            what = f"hung for {patience:g} s" if result.stalled else ending(result.status)
+            what = f"hung for {self._timeout:g} s" if result.stalled else describe_exit(result.status)
             task = result.tail.rpartition("\n")[2] if fatbins else "a trivial operation"
-            raise RunnerError(f"the {_NAMES[vendor]} GPU {what} on {task}", _HINT)
+            raise RunnerError(f"the {name} GPU {what} on {task}", _HINT)
         answer = msgspec.json.decode(reply.read_bytes(), type=_Answer)
         if answer.fault or not answer.devices:
-            cause = "the driver is too old, or does not match the kernel's: " if answer.code in _DRIVER_TOO_OLD else ""
-            cause = cause + answer.fault or "none is visible"
-            raise RunnerError(f"no usable {_NAMES[vendor]} GPU: {cause}{_masks(vendor)}", _HINT)
+            cause = answer.fault or "none is visible"
+            if answer.code in _DRIVER_TOO_OLD:
+                cause = f"the driver is too old, or does not match the kernel's: {cause}"
+            raise RunnerError(f"no usable {name} GPU: {cause}{_describe_visibility(vendor)}", _HINT)
         return answer
 
 
-def _masks(vendor: Vendor) -> str:
-    return "".join(f"; {name} is '{os.environ[name]}'" for name in VISIBILITY[vendor] if name in os.environ)
+def check_toolkits(vendor: Vendor, device: Gpu, environment: Environment, needed: Sequence[str]) -> None:
+    """Raise an error if torch is not built for this vendor, or if torch or the wheel needs a newer CUDA driver.
+
+    `needed` lists the libraries that the wheel links to.
+    """
+    major_versions = {}
+    if runtimes := [numbers(name)[0] for name in needed if re.fullmatch(r"libcudart\.so\.[\d.]+", name)]:
+        major_versions["the wheel"] = min(runtimes)  # of several, the package will choose one that works
+    torch = environment.package_folder("torch")
+    if torch and (torch / "version.py").exists():
+        name = f"torch {environment.version_of('torch')}"
+        key = "cuda" if vendor == "cuda" else "hip"
+        toolkit = re.search(rf"(?m)^{key}\b.*= *['\"](\d+)", (torch / "version.py").read_text())
+        if not toolkit:
+            hint = "Use a GPU build of torch, through `environment.host-packages` or pip's index settings."
+            raise RunnerError(f"{name} is a CPU-only build, or not one for {_VENDOR_NAMES[vendor]}", hint)
+        major_versions[name] = int(toolkit[1])
+    if vendor == "cuda":
+        supported = numbers(device.driver.partition("CUDA")[2])[0]
+        for user, major in major_versions.items():
+            if major > supported:
+                message = f"the driver is too old: it is {device.driver}, and {user} needs CUDA {major}"
+                raise RunnerError(message, "Upgrade it.")
 
 
-def share_out(vendor: Vendor, devices: int, each: int) -> list[dict[str, str]]:
-    """The variables that give each worker `each` GPUs of its own; nothing where there are too few."""
-    name = VISIBILITY[vendor][0]
-    stated = next((os.environ[n] for n in (name, "CUDA_VISIBLE_DEVICES") if n in os.environ), "")
-    names = stated.split(",")[:devices] if stated else list(map(str, range(devices)))
-    groups = [",".join(names[start : start + each]) for start in range(0, len(names) - each + 1, each)]
-    return [dict.fromkeys({name, "CUDA_VISIBLE_DEVICES"}, group) for group in groups] if len(groups) > 1 else []
+def split_between_workers(vendor: Vendor, devices: int, each: int) -> list[dict[str, str]]:
+    """Return the variables that give each worker `each` GPUs of its own, or [] if there are too few for two."""
+    variable_names = (_VISIBILITY_VARIABLES[vendor][0], "CUDA_VISIBLE_DEVICES")
+    visible = next((os.environ[name] for name in variable_names if name in os.environ), "")
+    ids = visible.split(",")[:devices] if visible else [str(number) for number in range(devices)]
+    groups = [",".join(ids[start : start + each]) for start in range(0, len(ids) - each + 1, each)]
+    if len(groups) < 2:
+        return []
+    return [dict.fromkeys(variable_names, group) for group in groups]
+
+
+def _add_nvml_facts(devices: list[Gpu]) -> None:
+    """Add the driver's release and the other users of each card, if NVML is installed."""
+    if output := process.query(process.module("wheel_check.host.nvml"), variables=process.tool_env(), timeout=20):
+        nvml = json.loads(output)
+        for device in devices:
+            device.driver = f"{nvml['driver']} ({device.driver})"
+            device.shared = nvml["shared"].get(device.uuid, [])
+
+
+def _describe_visibility(vendor: Vendor) -> str:
+    return "".join(f"; {name} is '{os.environ[name]}'" for name in _VISIBILITY_VARIABLES[vendor] if name in os.environ)

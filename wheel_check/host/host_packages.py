@@ -7,15 +7,16 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheel_check.errors import RunnerError
 from wheel_check.host.pythons import Python
+from wheel_check.host.requirements import accepts, applies
+from wheel_check.util.errors import RunnerError
 
 
 def installed(python: Python, name: str) -> Distribution | None:
     return next(iter(distributions(name=name, path=python.path)), None)
 
 
-def closure(python: Python, names: Iterable[str]) -> dict[str, Distribution]:
+def with_dependencies(python: Python, names: Iterable[str]) -> dict[str, Distribution]:
     found: dict[str, Distribution] = {}
     asked = [Requirement(name) for name in names]
     queue, followed = list(asked), set[tuple[str, str]]()
@@ -35,14 +36,6 @@ def closure(python: Python, names: Iterable[str]) -> dict[str, Distribution]:
                 needs = map(Requirement, distribution.requires or ())
                 queue += (need for need in needs if applies(need, python, extra))
     return found
-
-
-def applies(requirement: Requirement, python: Python, extra: str = "") -> bool:
-    return not requirement.marker or requirement.marker.evaluate(python.markers | {"extra": extra})
-
-
-def accepts(requirement: Requirement, version: str) -> bool:
-    return requirement.specifier.contains(version, prereleases=True)
 
 
 def link(packages: Iterable[Distribution], folder: Path) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from wheel_check import secrets
-from wheel_check.errors import RunnerError
+from wheel_check.util import secrets
+from wheel_check.util.errors import RunnerError
 
 # pip's name -> uv's variable, and any other by which the user may have told uv directly
 _VARIABLES = {

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from wheel_check.errors import RunnerError, UsageError
 from wheel_check.formats.policy import numbers
 from wheel_check.formats.wheel import Wheel
-from wheel_check.process import GUEST, ask, tool
+from wheel_check.util.errors import RunnerError, UsageError
+from wheel_check.util.process import GUEST, query, tool
 
 
 class Python(msgspec.Struct, frozen=True):
@@ -37,8 +37,8 @@ def find_python(request: str | None) -> Python:
     else:
         version = re.sub(r"^(?:cp|py)3(\d+t?)$", r"3.\1", request)
         command = [tool("uv"), "python", "find", "--no-project", "--no-python-downloads", "--", version]
-        executable = ask(command).strip() or _from_pyenv(version)
-    described = executable and ask([executable, "-E", GUEST / "describe.py"])
+        executable = query(command).strip() or _from_pyenv(version)
+    described = executable and query([executable, "-E", GUEST / "describe.py"])
     if not described:
         raise RunnerError(f"there is no Python {request} here", "Install it, or give its path with --python.")
     python = msgspec.json.decode(described.splitlines()[-1], type=Python)
@@ -49,7 +49,7 @@ def find_python(request: str | None) -> Python:
 
 def _from_pyenv(version: str) -> str:
     """uv sees only the versions that pyenv has made active."""
-    prefix = ask(["pyenv", "prefix", version.removeprefix("python")]).strip()
+    prefix = query(["pyenv", "prefix", version.removeprefix("python")]).strip()
     return prefix and f"{prefix}/bin/python"
 
 

@@ -8,14 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheel_check.errors import RunnerError, UsageError
-from wheel_check.files import make_parents, remove
-from wheel_check.folder import HOME
-from wheel_check.process import check_cancelled, clean_variables
-from wheel_check.record import NO_COMMIT_TIME, Source
-from wheel_check.text import printable
+from wheel_check.host.facts import NO_COMMIT_TIME, RUNS_FOLDER, Source
+from wheel_check.util.errors import RunnerError, UsageError
+from wheel_check.util.files import make_parents, remove
+from wheel_check.util.process import check_cancelled, clean_env
+from wheel_check.util.text import printable
 
-_TOOL_FOLDERS = {HOME, ".git", ".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+_TOOL_FOLDERS = {RUNS_FOLDER, ".git", ".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 # Objects and extension modules. A libfoo.so stays, since it may be a vendored input.
 _COMPILED = re.compile(r".*\.(o|pyc|abi3\.so|cpython-[\w-]+\.so)|(?!lib).*\.so")
 _SUBMODULE = "160000"
@@ -48,9 +47,14 @@ def take(project: Path, target: Path, *, include: Sequence[str] = (), avoid: Seq
     return Snapshot(copy, source)
 
 
+def enclosing_repository(folder: Path) -> Path | None:
+    """Return the nearest folder at or above this one that has a .git."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+
+
 def _repository_of(project: Path) -> Path | None:
     """None also where the repository has no commit, or ignores the project."""
-    if not any((folder / ".git").exists() for folder in (project, *project.parents)):
+    if not enclosing_repository(project):
         return None
     top = Path(_git(project, "rev-parse", "--show-toplevel").removesuffix("\n"))
     has_commit = _git(top, "rev-parse", "--verify", "--quiet", "HEAD", may_fail=True)
@@ -179,7 +183,7 @@ def _git(folder: Path, *arguments: str, stdin: str = "", may_fail: bool = False)
         ["git", "--no-optional-locks", "-C", folder, *arguments],
         input=os.fsencode(stdin),
         capture_output=True,
-        env=clean_variables(),
+        env=clean_env(),
         check=False,
     )
     if result.returncode and not may_fail:

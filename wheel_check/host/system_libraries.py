@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from wheel_check.process import ask
+from wheel_check.util.process import query
 
 
 def is_installed(library: str, folders: Iterable[str]) -> bool:
@@ -15,4 +15,4 @@ def is_installed(library: str, folders: Iterable[str]) -> bool:
 
 @cache
 def _loaders_cache() -> str:
-    return ask(["/sbin/ldconfig", "-p"])
+    return query(["/sbin/ldconfig", "-p"])

@@ -5,13 +5,12 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from wheel_check import process
-from wheel_check.errors import Error, RunnerError
-from wheel_check.files import scratch_folder
 from wheel_check.host import pip_settings
 from wheel_check.host.pythons import Python
+from wheel_check.host.requirements import name_of
+from wheel_check.util import process
+from wheel_check.util.errors import Error, RunnerError
+from wheel_check.util.files import scratch_folder
 
 _RUNNERS_FAULT = re.compile(
     r"Failed to (fetch|download|read `--find-links`|initialize cache)|error sending request|dns error"
@@ -19,10 +18,6 @@ _RUNNERS_FAULT = re.compile(
     r"|File not found|failed to read from file",
     re.IGNORECASE,
 )
-
-
-def name_of(pin: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", pin, maxsplit=1)[0])
 
 
 class Uv:
@@ -81,9 +76,7 @@ class Uv:
     def _variables(self) -> dict[str, str]:
         # The index for installing may take the very password that is kept from builds and tests.
         own = {name: value for name, value in os.environ.items() if name.startswith("UV_") and "PUBLISH" not in name}
-        return (
-            process.clean_variables() | own | self._index.variables | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
-        )
+        return process.clean_env() | own | self._index.variables | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
 
     def _run(self, purpose: str, *arguments: str | Path) -> None:
         # In the scratch folder, so that no project's [tool.uv] applies.

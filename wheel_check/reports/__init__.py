@@ -1,20 +1,26 @@
-"""Views of the one record."""
+"""The reports that are made from a record: terminal, GitHub Actions, JUnit and HTML."""
 
 import os
 import sys
 from pathlib import Path
 
-from wheel_check.record import Record
-from wheel_check.reports import terminal
+from wheel_check.reports import github, html, junit, terminal
+from wheel_check.run.folder import HTML, JUNIT, Folder
+from wheel_check.run.record import Record
 
 
-def present(record: Record, folder: Path | None, *, as_json: bool) -> None:
-    """End a command: the summary for people, the record for programs, and both for GitHub Actions."""
+def save(record: Record, folder: Folder) -> None:
+    """Write the record and its JUnit and HTML reports into the run folder."""
+    folder.save(record)
+    folder.write(JUNIT, junit.render(record).encode())
+    folder.write(HTML, html.render(record).encode())
+
+
+def show(record: Record, folder: Path | None, *, as_json: bool) -> None:
+    """Print the summary at the end of a command. With `as_json`, standard output gets only the record."""
     stream = sys.stderr if as_json else sys.stdout
     terminal.show(record, folder, stream)
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        from wheel_check.reports import github
-
-        github.publish(record, stream)
+        github.show(record, stream)
     if as_json:
         print(record.as_json().decode(), flush=True)

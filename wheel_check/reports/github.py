@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
-from wheel_check.record import Record
 from wheel_check.reports.terminal import by_urgency, closing, label
-from wheel_check.text import printable, size
+from wheel_check.run.record import Record
+from wheel_check.util.text import printable, size
 
 _MOST_ROWS = 50
 
 
-def publish(record: Record, stream: TextIO) -> None:
+def show(record: Record, stream: TextIO) -> None:
     for finding in by_urgency(record.findings)[:_MOST_ROWS]:
         if finding.severity != "note":
             title = _command_text(finding.rule).replace(":", "%3A").replace(",", "%2C")

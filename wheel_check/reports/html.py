@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from wheel_check.findings import Finding
-from wheel_check.record import FAILURES, Artifact, Record, TestResult, tally
 from wheel_check.reports.markup import Markup, element
 from wheel_check.reports.terminal import by_urgency, closing, label
-from wheel_check.text import size
+from wheel_check.run.findings import Finding
+from wheel_check.run.record import FAILURES, Artifact, Record, TestResult, count_outcomes
+from wheel_check.util.text import size
 
 _MOST_ROWS = 200
 _STYLE = Path(__file__).with_name("report.css")
@@ -116,7 +116,7 @@ def _contents(file: Artifact) -> Markup:
 def _tests(tests: list[TestResult]) -> Iterator[Markup]:
     if not tests:
         return
-    yield element("p", tally(tests))
+    yield element("p", count_outcomes(tests))
     for caption, chosen in (
         ("Failed", [test for test in tests if test.outcome in FAILURES]),
         ("Flaky", [test for test in tests if test.outcome == "flaky"]),

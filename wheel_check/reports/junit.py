@@ -1,7 +1,7 @@
 """junit.xml: one case for each test, and one for each stage, so that no failure looks green."""
 
-from wheel_check.record import Record, Stage, TestResult
 from wheel_check.reports.markup import Markup, element
+from wheel_check.run.record import Record, Stage, TestResult
 
 _ELEMENTS = {
     "failed": "failure",

@@ -2,7 +2,7 @@
 
 import html
 
-from wheel_check.text import printable
+from wheel_check.util.text import printable
 
 
 class Markup(str):

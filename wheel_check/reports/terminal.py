@@ -1,52 +1,17 @@
 """The summary on the terminal: coloured on a screen, plain when piped."""
 
-import os
-import re
-import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from wheel_check.findings import Finding
-from wheel_check.record import Record, Stage
-from wheel_check.secrets import redact
-from wheel_check.text import count, last_lines, printable, size, some
+from wheel_check.run.findings import Finding
+from wheel_check.run.record import Record, Stage
+from wheel_check.util.console import Line, short_path, write
+from wheel_check.util.text import count, join_truncated, last_lines, size
 
-Line = tuple[str, str]  # a word to stress, which has a style, and the rest
-STYLES = {
-    **dict.fromkeys(("passed", "PASSED"), "bold green"),
-    **dict.fromkeys(("failed", "FAILED", "error", "error:"), "bold red"),
-    **dict.fromkeys(("warning", "INCOMPLETE", "waived"), "bold yellow"),
-    **dict.fromkeys(("note", "not-run"), "dim"),
-}
 _SHOWN_PER_RULE = 10
 _DETAILED_PER_RULE = 3
-
-
-def write(lines: Iterable[Line], stream: TextIO) -> None:
-    for word, rest in lines:
-        rest = _inert(printable(redact(rest)))
-        if word and stream.isatty():
-            from rich.console import Console
-            from rich.text import Text
-
-            Console(file=stream, soft_wrap=True).print(Text.assemble((word, STYLES.get(word, "bold")), rest))
-        else:
-            print(
-                (word + rest).encode(stream.encoding or "utf-8", "replace").decode(stream.encoding or "utf-8"),
-                file=stream,
-            )
-    stream.flush()
-
-
-def _inert(text: str) -> str:
-    """CI runners obey lines that start with :: or hold ##[, whoever printed them."""
-    return re.sub(r"(?m)^(\s*)::", r"\1| ::", text).replace("##[", "## [").replace("##vso[", "## vso[")
-
-
-def complain(message: str, hint: str = "") -> None:
-    write([("error:", f" {message}"), *([("", f"  {hint}")] if hint else [])], sys.stderr)
 
 
 def stage_line(stage: Stage) -> Line:
@@ -91,14 +56,14 @@ def _summary(record: Record, folder: Path | None) -> Iterator[Line]:
         yield "", f"file    {file.name}, {size(file.size)}, sha256 {file.sha256}"
         for library, support in list(file.gpu_support.items())[:3]:
             levels = {level: [arch for arch in support if support[arch] == level] for level in support.values()}
-            yield ("", f"        {library}: " + "; ".join(f"{level} {some(archs)}" for level, archs in levels.items()))
+            yield (
+                "",
+                f"        {library}: "
+                + "; ".join(f"{level} {join_truncated(archs)}" for level, archs in levels.items()),
+            )
     if folder:
-        yield "", f"report  {shown(folder / 'report.html')}"
+        yield "", f"report  {short_path(folder / 'report.html')}"
     yield record.verdict.upper(), f" ({record.variant}): {closing(record)}"
-
-
-def shown(path: Path) -> str:
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
 
 def finding_lines(findings: list[Finding], *, name_wheels: bool) -> Iterator[Line]:

@@ -1,1 +1,1 @@
-"""One module a stage. Each has `execute(run)`, which yields findings."""
+"""One folder for each stage, with its entry point (`stage.py`), its parts and its rules."""

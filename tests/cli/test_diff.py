@@ -1,0 +1,66 @@
+"""The `diff` and `reproduce` commands."""
+
+import json
+import shutil
+import zipfile
+
+import pytest
+from support import C_PROJECT, CPU, SUFFIX, check, command, compile_cuda, extension, make_wheel, needs_nvcc, project
+from support.binaries import extension_source
+
+pytestmark = pytest.mark.usefixtures("offline")
+C = f"demo/_c{SUFFIX}"
+TELLING = C_PROJECT | {"c.c": extension_source(extra="const char* made = __DATE__ __TIME__ __TIMESTAMP__ __FILE__;")}
+
+
+def test_reproduce():
+    project(TELLING)
+    result = check("reproduce")
+    assert result.status == 0
+    assert "identical bytes" in result.text
+    result = check("reproduce", config='build.before = "date +%T > demo/built.py"\nbuild.env.X = "1"')
+    assert result.status == 1
+    assert "demo/built.py changed; a timestamp" in result.says("reproduce-differs")
+
+
+def test_diff_names_the_section_and_the_cause():
+    def built(folder, text):
+        return make_wheel({C: extension(extra=f'const char* text = "{text}";')}, folder=folder)
+
+    one = built("one", "/home/a/src/x.c 10:00:01")
+    assert command("diff", one, shutil.copy(one, ".")).status == 0
+    assert command("diff", one, "absent.whl").status == 2
+    result = command("diff", one, built("two", "/home/b/src/x.c 10:00:02"))
+    assert result.status == 1
+    assert C in result.text
+    assert "an embedded path in .rodata: /home/a/src/x.c -> /home/b/src/x.c" in result.text
+    assert "a timestamp in .rodata: 10:00:01 -> 10:00:02" in result.text
+
+
+@needs_nvcc
+def test_diff_between_two_nights():
+    files = {"demo/libk.so": compile_cuda("sm_80 sm_90"), "demo/old.py": ""}
+    last = make_wheel(files, version="1.0.dev1", tag=f"py3-none-manylinux_2_28_{CPU}", metadata="Requires-Dist: a>=1\n")
+    files = {"demo/libk.so": compile_cuda("sm_90"), "demo/new.py": ""}
+    this = make_wheel(files, version="1.0.dev2", tag=f"py3-none-manylinux_2_34_{CPU}", metadata="Requires-Dist: a>=2\n")
+    lines = command("diff", last, this).text.splitlines()
+    assert {
+        "version: 1.0.dev1 -> 1.0.dev2",
+        f"platform floor: manylinux_2_28_{CPU} -> manylinux_2_34_{CPU}",
+        "requirements: added a>=2",
+        "GPU architectures: removed sm_80",
+        "files: removed demo/old.py",
+        "files: added demo/new.py",
+    } <= set(lines)
+    assert any(line.startswith("size: ") for line in lines)
+    assert any("nvcc's temporary names" in line for line in lines)
+
+
+def test_diff_of_the_packing_alone():
+    one = make_wheel(folder="one")
+    with zipfile.ZipFile(one) as source, zipfile.ZipFile(one.name, "w") as target:
+        for name in reversed(source.namelist()):
+            target.writestr(name, source.read(name))
+    said = json.loads(command("diff", one, one.name, "--json").stdout)
+    assert said["identical"] is False
+    assert all(words in str(said) for words in ("ZIP timestamp", "another order"))

@@ -1,0 +1,109 @@
+import json
+import tomllib
+from pathlib import Path
+
+import jsonschema
+import pytest
+from support import ROOT, write
+
+from wheel_check.cli.handlers import load_configuration
+from wheel_check.config.loading import load_variants, schema
+from wheel_check.run.options import Options
+from wheel_check.util.errors import UsageError
+
+FULL = """
+[environment]
+constraints = ["torch==2.13.0"]
+[build]
+env = { MAX_JOBS = 4, A = "b" }
+[audit]
+max-size = "100 MiB"
+gpu-archs = [8.0, "9.0+PTX"]
+[[test.override]]
+match = "tests/*"
+retries = 2
+reason = "variance"
+until = 2030-01-01
+[[allow]]
+rule = "link-missing-library"
+reason = "AMD only"
+[variants.cpu]
+[variants.cuda]
+gpu = "cuda"
+build.env = { A = "c" }
+[[variants.cuda.allow]]
+rule = "gpu-ptx-only"
+reason = "small"
+"""
+
+
+def load(text):
+    Path("wheel-check.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return load_configuration(Options.parse({}))
+
+
+def test_a_project_needs_no_configuration():
+    assert list(load_variants(Path())) == ["default"]
+
+
+def test_variants_override_keys_and_add_to_lists_of_tables():
+    variants = load(FULL)
+    assert list(variants) == ["cpu", "cuda"]
+    assert variants["cuda"].build.env == {"MAX_JOBS": 4, "A": "c"}
+    assert [allow.rule for allow in variants["cuda"].allow] == ["link-missing-library", "gpu-ptx-only"]
+    assert variants["cpu"].audit.targets == [("sm_80", False), ("sm_90", True)]
+    assert variants["cpu"].digest != variants["cuda"].digest
+
+
+@pytest.mark.parametrize("saved", [FULL.replace("\n", "\r\n").encode(), FULL.encode("utf-8-sig")])
+def test_files_from_windows_mean_the_same(saved):
+    assert load(saved) == load(FULL)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[audit]\nmax_size = 1", r"unknown key 'audit.max_size' \(did you mean 'max-size'"),
+        ("[tets]", "did you mean 'test'"),
+        ("[variants.a.test]\ntimout = 1\n[smoke]\nop = []", "(?s)smoke.op.*variants.a.test.timout"),
+        ('gpu-archs = "8.0"', r"belongs under \[audit\]"),
+        ("[audit", "line 1|end of document"),
+        (FULL.encode("utf-16"), "not UTF-8"),
+        ('repair.strategy = "auditweel"', "choose from auditwheel, retag, none"),
+        ('audit.max-size = "100 Mbit"', "no size"),
+        ('audit.gpu-archs = "H100"', "no GPU architecture"),
+        ("test.timeout = 0", "test.timeout"),
+        ('test.paths = "tests"', "test.paths: Expected `array`"),
+        ('environment.constraints = ["torch=2"]', "no requirement"),
+        ('nightly.version = "{bse}"', "did you mean 'base'"),
+        ('nightly.name = "{name.__class__}"', "unknown placeholder"),
+        ('[[allow]]\nrule = "link-missing-library"', "reason"),
+        ('[[allow]]\nrule = "link-mising-library"\nreason = "x"', "did you mean 'link-missing-library'"),
+        ('[[allow]]\nrule = "test-failed"\nreason = "x"', "cannot be waived"),
+        ('[[test.override]]\nmatch = "*"\nreason = " "', "reason"),
+        ('[[test.override]]\nmatch = "*"\nreason = "x"\nvariants = ["gpu"]', "unknown variant 'gpu'"),
+        ('[variants."../x"]', "variant name"),
+        ('publish = { repository = "pypi", repository-url = "https://example.org" }', "not both"),
+    ],
+)
+def test_each_fault_is_named(text, message):
+    with pytest.raises(UsageError, match=message):
+        load(text)
+
+
+def test_pyproject_and_its_near_misses():
+    write({"pyproject.toml": "[tool.wheel-check.smoke]\ntimeout = 5"})
+    assert load_variants(Path())["default"].smoke.timeout == 5
+    with pytest.raises(UsageError, match="both"):
+        load("")
+    write({"pyproject.toml": "[tool.wheel_check.smoke]\ntimeout = 5"})
+    with pytest.raises(UsageError, match=r"\[tool.wheel-check\]"):
+        load_variants(Path())
+
+
+def test_the_schema_agrees_with_the_reader():
+    example = tomllib.loads((ROOT / "examples/scaled_add/pyproject.toml").read_text())["tool"]["wheel-check"]
+    for document in (example, json.loads(json.dumps(tomllib.loads(FULL), default=str))):
+        jsonschema.validate(document, schema())
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"variants": {"a": {"audit": {"max_size": 1}}}}, schema())

@@ -1,0 +1,73 @@
+"""The check of the runner's GPUs, with a stand-in driver."""
+
+import pytest
+from support import check, compile_cuda, hip_library, make_wheel, needs_nvcc, project
+
+pytestmark = pytest.mark.usefixtures("offline")
+LIBRARY = "demo/libkernels.so"
+CUDA = 'gpu = "cuda"\n'
+
+
+def with_kernels(data, package=""):
+    return make_wheel({"demo/__init__.py": package, LIBRARY: data})
+
+
+@pytest.mark.parametrize(
+    ("env", "config", "cause"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": ""}, "", "CUDA_VISIBLE_DEVICES is ''"),
+        ({"STAND_IN_DEVICES": "4", "CUDA_VISIBLE_DEVICES": "1,3"}, "min-gpus = 3", "2 GPUs, but min-gpus is 3"),
+        ({"STAND_IN_INIT_ERROR": "803"}, "", "too old"),
+        ({"STAND_IN_HANGS": "1"}, "smoke.timeout = 1", "hung for 1 s on a trivial operation"),
+    ],
+)
+def test_an_unfit_runner_is_found_before_the_build(stand_in_cuda, env, config, cause):
+    project(config=CUDA + config)
+    result = check("run", env=env)
+    assert result.status == 3
+    assert result.report["wheels"] == []
+    assert cause in result.says("run-runner-fault")
+
+
+def test_building_alone_needs_no_gpu():
+    project(config=CUDA)
+    assert check("build", env={"CUDA_VISIBLE_DEVICES": ""}).status == 0
+
+
+@pytest.mark.parametrize(("cuda", "cause"), [("None", "CPU-only"), ("'14.0'", "driver is too old"), ("'13.2'", "")])
+def test_torch_must_suit_the_gpu(stand_in_cuda, local_wheels, cuda, cause):
+    files = {"torch/__init__.py": "", "torch/version.py": f"cuda: 'str | None' = {cuda}\nhip = None"}
+    make_wheel(files, name="torch", folder=local_wheels)
+    result = check("smoke", make_wheel(metadata="Requires-Dist: torch\n"), config=CUDA)
+    assert result.status == (3 if cause else 0)
+    assert cause in result.text
+
+
+@needs_nvcc
+def test_device_code_needs_a_gpu_unless_told_otherwise():
+    wheel, hidden = with_kernels(compile_cuda("sm_90")), {"CUDA_VISIBLE_DEVICES": ""}
+    assert check("smoke", wheel, env=hidden).status == 3
+    without = check("smoke", wheel, "--no-gpu", env=hidden)
+    assert without.status == 0
+    assert "--no-gpu" in without.text
+    assert check("smoke", wheel, config='gpu = "none"', env=hidden).status == 0
+
+
+def test_no_gpu_is_never_a_full_pass():
+    project()
+    result = check("run", "--no-gpu")
+    assert result.status == 0
+    assert result.report["verdict"] == "incomplete"
+
+
+def test_rocm_has_the_same_check_and_record(stand_in_rocm):
+    result = check("smoke", with_kernels(hip_library("gfx90a gfx942")))
+    (gpu,) = result.report["gpus"]
+    assert result.status == 0
+    assert gpu["architecture"] == "gfx942"
+    assert gpu["driver"] == "HIP 6.4"
+    assert gpu["shared"] == ["virtual GPU"]
+    assert "gfx942" in check("smoke", with_kernels(hip_library("gfx90a"))).says("gpu-arch-missing")
+    hidden = check("smoke", with_kernels(hip_library("gfx942")), env={"HIP_VISIBLE_DEVICES": ""})
+    assert hidden.status == 3
+    assert "hipErrorNoDevice" in hidden.text

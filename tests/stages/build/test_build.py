@@ -1,0 +1,112 @@
+"""The build stage."""
+
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import C_PROJECT, PURE_PROJECT, check, commit, project
+
+pytestmark = pytest.mark.usefixtures("offline")
+NIGHTLY = '[nightly]\nname = "{name}-nightly"\nversion = "{base}.dev{commit_time}"\n'
+
+
+def contents(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def test_a_failed_build_shows_the_first_error_and_the_log():
+    project(C_PROJECT | {"c.c": "int a = first_mistake;\nint b = second_mistake;\n"})
+    result = check("run")
+    assert result.status == 1
+    assert result.stages["build"] == "failed"
+    assert result.stages["test"] == "not-run"
+    message = next(f["message"] for f in result.report["findings"] if f["rule"] == "build-failed")
+    assert message.startswith("c.c:1:")
+    assert "first_mistake" in message
+    assert ".wheel-check/default/logs/build.log" in result.text
+
+
+def test_a_missing_compiler_is_the_runners_fault():
+    project(C_PROJECT)
+    result = check("build", env={"CC": "/no/such/gcc"})
+    assert result.status == 3
+    assert "compiler is missing" in result.text
+
+
+def test_a_project_that_swallows_a_failed_compile():
+    optional = C_PROJECT | {"setup.py": C_PROJECT["setup.py"].replace('["c.c"]', '["c.c"], optional=True')}
+    project(optional)
+    assert check("build", env={"CC": "/no/such/gcc"}).status == 3
+    project(optional | {"c.c": "int a = mistake;"})
+    assert "mistake" in check("build").says("build-fell-back")
+    assert "elf-no-binaries" in check("audit").rules("warning")
+
+
+def test_build_command_and_before():
+    config = """
+        [build]
+        requires = ["flit-core"]
+        before = 'echo "X = $VALUE" > demo/made.py'
+        command = 'python -m flit_core.wheel --outdir {out}'
+        env = { VALUE = 7 }
+    """
+    project(config=config)
+    assert contents(check("build").wheel())["demo/made.py"] == b"X = 7\n"
+    assert not Path("demo/made.py").exists()
+    assert check("build", config='build.command = "true"').errors == {"build-no-wheel"}
+    assert check("build", config='build.before = "echo No space left on device; false"').status == 3
+
+
+@pytest.mark.parametrize("is_static", [True, False])
+def test_a_nightly_identity_agrees_everywhere_and_can_be_baked_in(is_static):
+    setup = """
+        import os, setuptools
+        open("demo/version.py", "w").write(f"VERSION = {os.environ.get('BAKED')!r}")
+        setuptools.setup(name="demo", version="1.2rc1", packages=["demo"], extras_require={"all": ["demo[a]"], "a": []})
+    """
+    static = C_PROJECT["pyproject.toml"].replace('"1.0"', '"1.2rc1"\ndynamic = ["optional-dependencies"]')
+    files = PURE_PROJECT | {"pyproject.toml": static if is_static else None, "setup.py": setup}
+    project(files, NIGHTLY + '[build.env]\nBAKED = "{version}"')
+    result = check("run")
+    assert result.report["verdict"] == "passed"
+    assert result.wheel().name == "demo_nightly-1.2.dev20240506070809-py3-none-any.whl"
+    built = contents(result.wheel())
+    assert built["demo/version.py"] == b"VERSION = '1.2.dev20240506070809'"
+    assert b"Requires-Dist: demo-nightly[a]" in built["demo_nightly-1.2.dev20240506070809.dist-info/METADATA"]
+    subprocess.run([sys.executable, "-m", "wheel", "unpack", result.wheel(), "-d", "unpacked"], check=True)
+    assert check("build", "--channel", "stable").wheel().name == "demo-1.2rc1-py3-none-any.whl"
+
+
+def test_identities_that_cannot_be():
+    project(config=NIGHTLY, committed=False)
+    assert (result := check("build")).status == 2
+    assert "not in a git commit" in result.text
+    commit()
+    assert "not a valid version" in check("build", config='nightly.version = "{base}.{variant}"').text
+    assert check("build", config='nightly.version = "{base}.dev{today}+{variant}.g{sha}"').status == 0
+
+
+def test_the_sdist_has_the_nightly_identity_and_is_what_the_wheel_is_built_from():
+    project(config="build.sdist = true\n" + NIGHTLY, folder="flit")
+    assert "build-sdist-left-out" in check("build", "-C", "flit").rules("warning")
+    shutil.rmtree("flit")
+    project(C_PROJECT, "build.sdist = true\n" + NIGHTLY)
+    result = check("run")
+    assert result.report["verdict"] == "passed"
+    assert "2 files" in result.text
+    with tarfile.open(f".wheel-check/default/{result.report['sdists'][0]['path']}") as archive:
+        pyproject = archive.extractfile("demo_nightly-1.0.dev20240506070809/pyproject.toml").read()
+    assert b'name = "demo-nightly"' in pyproject
+    project(C_PROJECT | {"c.c": '#include "left_out.h"', "left_out.h": ""}, "build.sdist = true", "incomplete")
+    assert "left_out.h" in check("build", "-C", "incomplete").says("build-failed")
+
+
+def test_a_failed_optional_extension_beside_a_sound_one():
+    setup = C_PROJECT["setup.py"].replace('["c.c"])', '["c.c"]), Extension("demo._d", ["d.c"], optional=True)')
+    project(C_PROJECT | {"setup.py": setup, "d.c": "int error;\nint a = mistake;"}, 'build.before = "hipcc -v || true"')
+    assert "d.c:2" in check("build").says("build-fell-back")

@@ -1,0 +1,63 @@
+"""The test stage on a GPU, with a stand-in driver."""
+
+from pathlib import Path
+
+import pytest
+from support import check, make_wheel, write
+
+pytestmark = pytest.mark.usefixtures("offline")
+CUDA = 'gpu = "cuda"\n'
+DRIVER = "import ctypes, demo, os\ndriver = ctypes.CDLL('%s')\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "errors"),
+    [
+        ("driver.cuInit(0)", {"test-gpu-unused"}),
+        ("driver.stand_in_kernel()", set()),
+        ("os.system('python -c \"import ctypes; ctypes.CDLL(\\'libcuda.so.1\\').stand_in_kernel()\"')", set()),
+    ],
+)
+def test_some_test_must_make_a_gpu_context(stand_in_cuda, body, errors):
+    write({"test_a.py": DRIVER % "libcuda.so.1" + f"def test_a(): {body}"})
+    assert check("test", make_wheel(), config=CUDA).errors == errors
+
+
+@pytest.mark.parametrize(("vendor", "library"), [("cuda", "libcuda.so.1"), ("rocm", "libamdhip64.so")])
+@pytest.mark.parametrize("notices", [True, False])
+def test_a_poisoned_context_fails_one_test(request, vendor, library, notices):
+    request.getfixturevalue(f"stand_in_{vendor}")
+    tests = f"""
+def setup_function(): driver.hipInit(0) if {vendor == "rocm"} else None
+def test_before(): assert not driver.stand_in_kernel()
+def test_culprit(): driver.stand_in_assert(); assert not {notices}
+def test_after(): assert not driver.stand_in_kernel()
+"""
+    write({"test_a.py": DRIVER % library + tests})
+    result = check("test", make_wheel(), config=f'gpu = "{vendor}"')
+    assert result.tests == {"test_before": "passed", "test_culprit": "failed", "test_after": "passed"}
+
+
+def test_each_job_gets_a_gpu_of_its_own(stand_in_cuda, tmp_path):
+    test = f"""
+def test_it():
+    driver.stand_in_kernel()
+    open({str(tmp_path)!r} + "/saw-" + os.environ["CUDA_VISIBLE_DEVICES"], "w")
+    while len([name for name in os.listdir({str(tmp_path)!r}) if name.startswith("saw-")]) < 2: pass
+"""
+    write({f"test_{name}.py": DRIVER % "libcuda.so.1" + test for name in "ab"})
+    result = check(
+        "test", make_wheel(), config=CUDA + "test = { jobs = 2, timeout = 20 }", env={"CUDA_VISIBLE_DEVICES": "5,7"}
+    )
+    assert result.status == 0
+    assert sorted(path.name for path in Path().glob("saw-*")) == ["saw-5", "saw-7"]
+
+
+def test_a_context_from_collection_is_reported_and_a_poisoned_one_blames_its_file(stand_in_cuda):
+    start = DRIVER % "libcuda.so.1"
+    write(
+        {"test_a.py": start + "driver.stand_in_assert()", "test_b.py": start + "def test_b(): driver.stand_in_kernel()"}
+    )
+    result = check("test", make_wheel(), config=CUDA)
+    assert result.tests == {"test_a.py": "crashed", "test_b": "passed"}
+    assert "test_a.py" in result.says("test-gpu-at-import")

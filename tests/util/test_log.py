@@ -1,0 +1,12 @@
+"""Log files."""
+
+from wheel_check.util import secrets
+from wheel_check.util.log import Log
+
+
+def test_a_secret_split_between_two_writes_is_masked(tmp_path):
+    secrets.learn("split-secret")
+    with Log(tmp_path / "log") as log:
+        for part in (b"a split-", b"secret and https://me:pw@example.org/x?token=abc&b=1\n"):
+            log.write(part)
+    assert (tmp_path / "log").read_text() == "a **** and https://****@example.org/x?token=****&b=1\n"

@@ -1,1 +1,0 @@
-"""The commands that are not stages. Each has `main`, which returns the exit status."""

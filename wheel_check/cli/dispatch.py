@@ -1,0 +1,94 @@
+"""Runs a parsed command. This is the one place where an exception becomes a message and an exit status."""
+
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from wheel_check.cli.handlers import HANDLERS
+from wheel_check.run.options import Options
+from wheel_check.util import console, secrets
+from wheel_check.util.errors import Error, Interrupted, as_runner_error
+
+
+def dispatch(name: str, given: dict[str, Any]) -> int:
+    """Run the command with this name and return its exit status. `given` has the parsed options."""
+    secrets.learn_variables(os.environ)
+    try:
+        with _interruptible(), _libraries_silenced(), _pypa_build_first(), _tuned_for_threads():
+            return HANDLERS[name](Options.parse(given))
+    except Interrupted as stop:
+        console.print_error(str(stop))
+        return stop.status
+    except (Error, OSError) as problem:
+        error = as_runner_error(problem) if isinstance(problem, OSError) else problem
+        console.print_error(str(error), error.hint)
+        return error.status
+
+
+@contextmanager
+def _tuned_for_threads() -> Iterator[None]:
+    """Switch threads sooner and collect garbage less often.
+
+    A thread that inflates a wheel needs the GIL for a moment after each chunk, and by default waits 5 ms for it.
+    """
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    sys.setswitchinterval(0.0001)
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+        gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def _pypa_build_first() -> Iterator[None]:
+    """Move folders with a build.py to the end of sys.path, so that they do not hide PyPA's `build`.
+
+    Invoke and `python -m` put the project's folder first.
+    """
+    before = list(sys.path)
+    sys.path.sort(key=lambda entry: Path(entry, "build.py").exists())
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+
+
+@contextmanager
+def _libraries_silenced() -> Iterator[None]:
+    """Hide the logs and warnings of libraries. nox would show their debug logs, which hold URLs with passwords."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Raise `Interrupted` on the first signal, and ignore later ones so that the clean-up can finish."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = [signal.SIGINT, signal.SIGTERM] if in_main_thread else []
+
+    def interrupt(number: int, _: object) -> None:
+        for each in numbers:
+            signal.signal(each, lambda *_: None)
+        raise Interrupted(number)
+
+    before = {number: signal.signal(number, interrupt) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,83 @@
+"""The function that runs each command. Each imports only what its command needs, to keep the start-up short."""
+
+from collections.abc import Callable
+from functools import partial
+
+from wheel_check.config.loading import Variants, load_variants
+from wheel_check.run.options import Options
+
+
+def load_configuration(options: Options) -> Variants:
+    """Load and check the configuration. A command calls this once, and passes the result on."""
+    variants = load_variants(options.project, options.config)
+    if waivers := [waiver for config in variants.values() for waiver in config.allow]:
+        from wheel_check.stages.catalog import check_waivers
+
+        check_waivers(waivers)
+    return variants
+
+
+def _run(options: Options, only: str | None = None) -> int:
+    from wheel_check.pipeline import run_pipeline
+
+    return run_pipeline(options, load_configuration(options), only)
+
+
+def _release(options: Options) -> int:
+    from wheel_check.cli.upload import release
+
+    return release(options, load_configuration(options))
+
+
+def _upload(options: Options) -> int:
+    from wheel_check.cli.upload import upload
+
+    return upload(options, load_configuration(options))
+
+
+def _reproduce(options: Options) -> int:
+    from wheel_check.cli.reproduce import reproduce
+
+    return reproduce(options, load_configuration(options))
+
+
+def _diff(options: Options) -> int:
+    from wheel_check.cli.diff import diff
+
+    return diff(options)
+
+
+def _report(options: Options) -> int:
+    from wheel_check.cli.report import report
+
+    return report(options)
+
+
+def _init(options: Options) -> int:
+    from wheel_check.cli.init import init
+
+    return init(options)
+
+
+def _explain(options: Options) -> int:
+    from wheel_check.cli.explain import explain
+
+    return explain(options.rule)
+
+
+HANDLERS: dict[str, Callable[[Options], int]] = {
+    "run": _run,
+    "release": _release,
+    "build": partial(_run, only="build"),
+    "repair": partial(_run, only="repair"),
+    "audit": partial(_run, only="audit"),
+    "smoke": partial(_run, only="smoke"),
+    "test": partial(_run, only="test"),
+    "publish": partial(_run, only="publish"),
+    "upload": _upload,
+    "reproduce": _reproduce,
+    "diff": _diff,
+    "report": _report,
+    "init": _init,
+    "explain": _explain,
+}

@@ -1,0 +1,101 @@
+"""The `reproduce` command."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheel_check import reports
+from wheel_check.config.loading import Variants, choose_variant
+from wheel_check.formats.compare import Difference, differences
+from wheel_check.host import snapshot
+from wheel_check.run.folder import Folder, default_path, lock_folder
+from wheel_check.run.options import Options
+from wheel_check.run.record import load_record
+from wheel_check.stages.build import rules
+from wheel_check.util import process
+from wheel_check.util.errors import Error, RunnerError, UsageError
+from wheel_check.util.files import scratch_folder
+from wheel_check.util.progress import Progress
+
+_ZIP_TIME_STEP = 2.0  # seconds
+_ON_FEWER_CORES = (
+    "import os, sys; cores = sorted(os.sched_getaffinity(0)); os.sched_setaffinity(0, cores[1:] or cores); "
+    "os.execv(sys.argv[1], sys.argv[1:])"
+)
+
+
+@dataclass(frozen=True)
+class _Build:
+    """One of the two builds, with the circumstances that must not change its output."""
+
+    project: Path
+    out: Path
+    replay: Path | None
+    launcher: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    umask: int = 0o022
+
+    def run(self, flags: list[str], log: Path) -> None:
+        variables = {name: value for name, value in os.environ.items() if name != "GITHUB_ACTIONS"}
+        variables |= self.variables | {"WHEEL_CHECK_COMPILER_CACHE": "off"}
+        flags = [*flags, f"--project={self.project}", f"--out={self.out}"]
+        if self.replay:
+            flags.append(f"--replay={self.replay}")
+        for stage in ("build", "repair"):
+            command = [*self.launcher, *process.module("wheel_check"), stage, *flags]
+            result = process.run(command, log, variables=variables, umask=self.umask)
+            if result.status:
+                error_type = {UsageError.status: UsageError, RunnerError.status: RunnerError}.get(result.status, Error)
+                raise error_type(f"the {stage} stage failed:\n{result.output[-4000:]}")
+
+
+def reproduce(options: Options, variants: Variants) -> int:
+    """Build and repair twice under different circumstances, and compare the bytes."""
+    variant = choose_variant(variants, options.variant)
+    config = variants[variant]
+    out = options.out or default_path(options, f"{variant}-reproduce")
+    given = {"variant": variant, "channel": options.channel, "python": options.python, "config": options.config}
+    flags = [f"--{name}={value}" for name, value in given.items() if value]
+    with scratch_folder() as scratch, Progress() as progress:
+        with progress.step("reproduce", "first build"):
+            _Build(options.project, out, options.replay).run(flags, scratch / "log")
+        time.sleep(_ZIP_TIME_STEP)
+        with progress.step("reproduce", "second build, from another path, cache, umask, time zone and core count"):
+            checkout = scratch / "another checkout"
+            copy = snapshot.take(options.project, checkout, include=config.build.include, avoid=[out])
+            second = _Build(
+                copy.project,
+                out / "second",
+                replay=out,
+                launcher=[sys.executable, "-Ic", _ON_FEWER_CORES],
+                variables={
+                    "WHEEL_CHECK_CACHE": str(scratch / "cache"),
+                    "TZ": "XXX-13:45",
+                    "LC_ALL": "C",
+                    "TMPDIR": str(scratch),
+                },
+                umask=0o077,
+            )
+            second.run(flags, scratch / "log")
+    with lock_folder(out) as folder:
+        record = load_record(out)
+        found = list(_compare(folder, Folder(second.out)))
+        for where, what in found:
+            record.add_finding("repair", rules.NOT_REPRODUCIBLE.at(where, what.replace("\n", "; ")), config.allow)
+        repair = record.stage("repair")
+        repair.status = "failed" if found else "passed"
+        repair.summary = "a second build differs" if found else "reproducible: a second build gave identical bytes"
+        reports.save(record, folder)
+    reports.show(record, out, as_json=options.json)
+    return int(bool(found))
+
+
+def _compare(first: Folder, second: Folder) -> Iterator[Difference]:
+    first_files, second_files = load_record(first.path).files, load_record(second.path).files
+    if [file.name for file in first_files] != [file.name for file in second_files]:
+        yield Difference("names", ", ".join(file.name for file in first_files + second_files))
+    for one, other in zip(first_files, second_files, strict=False):
+        yield from differences(first.verified(one), second.verified(other))

@@ -1,0 +1,208 @@
+"""What `[tool.wheel-check]` can say. `config_file` reads it; docs/configuration.md explains it."""
+
+import datetime
+import hashlib
+import re
+import string
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, field
+
+from wheel_check.formats.archs import Target, parse_targets
+from wheel_check.util.text import suggestion
+
+Seconds = Annotated[float, Meta(gt=0, le=30 * 86400)]
+Words = Annotated[str, Meta(pattern=r"\S")]
+Variables = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], str | int]
+PLACEHOLDERS = ("name", "base", "commit_time", "today", "sha", "variant")
+# The first run folders have digests with these tables in them, even where they are empty. Never add to this list.
+_TABLES_ALWAYS_HASHED = ("environment", "build", "repair", "audit", "smoke", "test", "nightly", "publish")
+
+
+class Table(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Environment(Table, frozen=True):
+    constraints: tuple[str, ...] = ()
+    host_packages: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_requirements(self.constraints + self.host_packages)
+
+
+class Build(Table, frozen=True):
+    env: Variables = {}
+    requires: tuple[str, ...] = ()
+    isolation: bool = True
+    config_settings: dict[str, str | list[str]] = {}
+    before: str | tuple[str, ...] = ()
+    command: str = ""
+    include: tuple[str, ...] = ()
+    sdist: bool = False
+    root: Annotated[str, Meta(pattern="^/")] = "/tmp"
+
+    def __post_init__(self) -> None:
+        _check_requirements(self.requires)
+        for pattern in self.include:
+            if not pattern.strip("./") or re.search(r"^/|(^|/)\.\.(/|$)|[^/]\*\*|\*\*[^/]", pattern):
+                raise ValueError(
+                    f"include takes patterns below the project's folder, such as data/**/*.bin, not '{pattern}'"
+                )
+
+
+class Repair(Table, frozen=True):
+    strategy: Literal["auditwheel", "retag", "none"] = "auditwheel"
+    platform: Annotated[str, Meta(pattern=r"^((many|musl)linux_\d+_\d+|manylinux(1|2010|2014))(_\w+)?$|^$")] = ""
+    exclude: tuple[str, ...] = ()
+    pin_torch: bool = True
+
+
+class Audit(Table, frozen=True):
+    max_size: str | int = 0
+    gpu_archs: str | tuple[str | int | float, ...] = ()
+    require_files: tuple[str, ...] = ()
+    require_symbols: tuple[str, ...] | dict[str, tuple[str, ...]] = ()
+    forbid_symbols: tuple[str, ...] | dict[str, tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        _ = self.max_bytes, self.targets
+
+    @property
+    def max_bytes(self) -> int:
+        return parse_size(self.max_size)
+
+    @property
+    def targets(self) -> list[Target]:
+        return parse_targets([self.gpu_archs] if isinstance(self.gpu_archs, str) else map(str, self.gpu_archs))
+
+
+class Smoke(Table, frozen=True):
+    timeout: Seconds = 120
+    imports: tuple[str, ...] = ()
+    ops: tuple[Annotated[str, Meta(pattern=r"^\w+(::|\.)\w+(\.\w+)?$")], ...] = ()
+    script: str = ""
+    check_bounds: bool = True
+
+
+class Override(Table, frozen=True):
+    match: Words
+    reason: Words
+    retries: Annotated[int, Meta(ge=0, le=100)] = 0
+    env: Variables = {}
+    timeout: Seconds | None = None
+    skip: bool = False
+    variants: tuple[str, ...] = ()
+    until: datetime.date | None = None
+
+
+class Test(Table, frozen=True):
+    paths: tuple[str, ...] = ()
+    args: str | tuple[str, ...] = ()
+    requires: tuple[str, ...] | None = None
+    isolation: Literal["session", "file", "test"] = "session"
+    jobs: Annotated[int, Meta(ge=1, le=1024)] = 1
+    timeout: Seconds = 600
+    session_timeout: Seconds = 6 * 3600
+    min_passed: Annotated[int, Meta(ge=0)] = 0
+    require_run: tuple[str, ...] = ()
+    protect_env: tuple[str, ...] = ()
+    override: tuple[Override, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_requirements(self.requires or ())
+
+
+class Allow(Table, frozen=True):
+    rule: str
+    reason: Words
+    where: str = "*"
+    match: str = ""
+
+
+class Nightly(Table, frozen=True):
+    name: str = ""
+    version: str = ""
+
+    def __post_init__(self) -> None:
+        for _, key, spec, conversion in string.Formatter().parse(self.name + self.version):
+            if key is not None and (key not in PLACEHOLDERS or spec or conversion):
+                hint = suggestion(key, PLACEHOLDERS)
+                raise ValueError(f"unknown placeholder {{{key}}}{hint}; there are {', '.join(PLACEHOLDERS)}")
+
+
+Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*$|^$")]
+
+
+class Publish(Table, frozen=True):
+    repository: Literal["pypi", "testpypi", ""] = ""
+    repository_url: Url = ""
+    index_url: Url = ""
+    rules: Literal["pypi", "none"] | None = None
+    size_limit: str | int = "100 MiB"
+    timeout: Seconds = 900
+
+    def __post_init__(self) -> None:
+        parse_size(self.size_limit)
+        for url in (self.repository_url, self.index_url):
+            try:
+                _ = urlsplit(url).port
+            except ValueError:
+                raise ValueError("a URL has a malformed host or port; write / in a password as %2F") from None
+        if self.repository and self.repository_url:
+            raise ValueError("set repository or repository-url, not both")
+
+    @property
+    def has_destination(self) -> bool:
+        return bool(self.repository or self.repository_url)
+
+
+class Config(Table, frozen=True):
+    """The settings of one variant."""
+
+    environment: Environment = field(default_factory=Environment)
+    build: Build = field(default_factory=Build)
+    repair: Repair = field(default_factory=Repair)
+    audit: Audit = field(default_factory=Audit)
+    smoke: Smoke = field(default_factory=Smoke)
+    test: Test = field(default_factory=Test)
+    allow: tuple[Allow, ...] = ()
+    nightly: Nightly = field(default_factory=Nightly)
+    publish: Publish = field(default_factory=Publish)
+    gpu: Literal["cuda", "rocm", "none"] | None = None
+    min_gpus: Annotated[int, Meta(ge=1)] = 1
+
+    @property
+    def digest(self) -> str:
+        """A hash of the settings. Stored records are compared with it, so its value must never change.
+
+        Keys that are not set are left out, and so are tables with none that is set. Adding a key or a table to the
+        schema therefore changes no digest.
+        """
+        settings = msgspec.to_builtins(self)
+        kept = {key: value for key, value in settings.items() if value != {} or key in _TABLES_ALWAYS_HASHED}
+        return hashlib.sha256(msgspec.json.encode(kept, order="sorted")).hexdigest()
+
+
+def parse_size(value: str | int) -> int:
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmg])(i?))?b?", str(value).strip().lower())
+    if not found:
+        raise ValueError(f"'{value}' is no size; write it as 100 MiB, 100MB or 1.5 GiB")
+    power = " kmg".index(found[2] or " ")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
+
+
+def env_as_text(variables: Variables) -> dict[str, str]:
+    return {name: str(value) for name, value in variables.items()}
+
+
+def _check_requirements(lines: tuple[str, ...]) -> None:
+    for line in lines:
+        from packaging.requirements import InvalidRequirement, Requirement
+
+        try:
+            Requirement(line)
+        except InvalidRequirement:
+            raise ValueError(f"'{line}' is no requirement; write it as torch or torch==2.13.0") from None

@@ -1,0 +1,159 @@
+"""Explains how two wheels differ, from what users would notice down to why the bytes are not the same."""
+
+import mmap
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import zip_longest
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+from wheel_check.formats.device_code import Buffer
+from wheel_check.formats.elf import images_of
+from wheel_check.formats.platforms import linux_platforms
+from wheel_check.formats.policy import numbers
+from wheel_check.formats.sdist import hashes_of
+from wheel_check.formats.wheel import Wheel, read_wheel
+from wheel_check.formats.zip import Archive, Member
+from wheel_check.util.files import sha256
+from wheel_check.util.text import join_truncated, size
+
+_CAUSES = {
+    "nvcc's temporary names": rb"tmpxft_[0-9a-f]{8}_[\w.-]+",
+    "an embedded path": rb"(?<![\w.])/[\w.+-]+(?:/[\w.+-]+)+",
+    "a timestamp": rb"\d\d:\d\d:\d\d(?:\.\d+)?|\d{4}-\d\d-\d\d|[A-Z][a-z]{2} [ \d]\d \d{4}|\b1\d{9}(?:\.\d+|\d{9})?\b",
+    "the compiler": rb"GCC: \([^\0]{1,100}|clang version [\d.]+",
+}
+_MOST_SEARCHED = 64 << 20
+_MOST_EXPLAINED = 50
+_BLOCK = 1 << 20
+
+
+class Difference(NamedTuple):
+    where: str
+    what: str
+
+
+def differences(one: Path, other: Path) -> list[Difference]:
+    """Empty only if the bytes are the same."""
+    if sha256(one) == sha256(other):
+        return []
+    if one.name.endswith(".tar.gz"):
+        old, new = hashes_of(one), hashes_of(other)
+        found = [*_sets("files", old, new), *(Difference(n, "changed") for n in old if new.get(n, old[n]) != old[n])]
+    else:
+        before, after = read_wheel(one), read_wheel(other)
+        found = [*_for_users(before, after), *_members(before, after)]
+    return found or [Difference("archive", "the contents are the same, but they are packed differently")]
+
+
+def _for_users(old: Wheel, new: Wheel) -> Iterator[Difference]:
+    def floor(wheel: Wheel) -> str:
+        return str(next(iter(linux_platforms(wheel)), wheel.name_parts[4]))
+
+    def newest_needs(wheel: Wheel) -> str:
+        versions = {v for elf in wheel.binaries.values() for needs in elf.versions.values() for v in needs}
+        newest = {v.partition("_")[0]: v for v in sorted(versions, key=numbers)}
+        return ", ".join(newest[name] for name in ("GLIBC", "GLIBCXX", "CXXABI") if name in newest)
+
+    for topic, fact in (
+        ("name", lambda wheel: wheel.metadata.name),
+        ("version", lambda wheel: wheel.metadata.version),
+        ("Python", lambda wheel: f"{'-'.join(wheel.name_parts[2:4])} {wheel.metadata.raw.get('requires_python', '')}"),
+        ("platform floor", floor),
+        ("symbol versions", newest_needs),
+    ):
+        if fact(old) != fact(new):
+            yield Difference(topic, f"{fact(old) or 'none'} -> {fact(new) or 'none'}")
+    if old.size != new.size:
+        yield Difference("size", f"{size(old.size)} -> {size(new.size)} ({new.size - old.size:+,} bytes)")
+    yield from _sets("requirements", map(str, old.metadata.requirements), map(str, new.metadata.requirements))
+    yield from _sets("GPU architectures", images_of(*old.binaries.values()), images_of(*new.binaries.values()))
+    for name in sorted(old.binaries.keys() & new.binaries.keys()) if len(old.binaries) > 1 else ():
+        yield from _sets(f"GPU architectures of {name}", images_of(old.binaries[name]), images_of(new.binaries[name]))
+    yield from _sets("needed libraries", *({n for e in w.binaries.values() for n in e.needed} for w in (old, new)))
+
+
+def _sets(topic: str, *both: Iterable[str]) -> Iterator[Difference]:
+    old, new = map(set, both)
+    for verb, names in (("removed", old - new), ("added", new - old)):
+        if names:
+            yield Difference(topic, f"{verb} {join_truncated(sorted(names), 30)}")
+
+
+def _by_name(wheel: Wheel) -> dict[str, Member]:
+    """The version in .dist-info and .data would make every file in them look new."""
+    return {re.sub(r"^[^/]+(?=\.(dist-info|data)/)", "*", m.name): m for m in wheel.members if not m.is_folder}
+
+
+def _members(old: Wheel, new: Wheel) -> Iterator[Difference]:
+    before, after = _by_name(old), _by_name(new)
+    yield from _sets("files", before, after)
+    common = [(before[name], after[name]) for name in before if name in after]
+    changed = [(a, b) for a, b in common if old.hashes.get(a.name, "unreadable") != new.hashes.get(b.name)]
+    changed = [pair for pair in changed if pair[0].name != f"{old.dist_info}/RECORD"] or changed
+    with Archive(old.path) as old_archive, Archive(new.path) as new_archive:
+        for a, b in changed[:_MOST_EXPLAINED]:
+            with ExitStack() as held:
+                one, other = _content(old_archive, a, held), _content(new_archive, b, held)
+                yield Difference(b.name, "\n".join(_explain(one, other, _parts(old, a), _parts(new, b))))
+    yield from (Difference(b.name, "changed") for _, b in changed[_MOST_EXPLAINED:])
+    for what, differing in (
+        ("the permissions", [b.name for a, b in common if a.mode != b.mode]),
+        ("the ZIP timestamp", [b.name for a, b in common if a.moment != b.moment]),
+    ):
+        if differing:
+            yield Difference("archive", f"{what} changed for {join_truncated(differing, 3)}")
+    if [name for name in before if name in after] != [name for name in after if name in before]:
+        yield Difference("archive", "the members are in another order")
+
+
+def _content(archive: Archive, member: Member, held: ExitStack) -> Buffer:
+    if member.size < _BLOCK:
+        return archive.read(member)
+    file = held.enter_context(TemporaryFile())  # noqa: SIM115
+    file.writelines(archive.chunks(member))
+    file.flush()
+    return held.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _parts(wheel: Wheel, member: Member) -> dict[str, range]:
+    """An ELF file's sections; any other file is one part with no name."""
+    sections = wheel.binaries[member.name].sections if member.name in wheel.binaries else []
+    named = {s.name: range(s.offset, min(s.offset + s.size, member.size)) for s in sections if s.name and s.has_content}
+    return named or {"": range(member.size)}
+
+
+def _explain(one: Buffer, other: Buffer, old: dict[str, range], new: dict[str, range]) -> Iterator[str]:
+    spans = {name: (old.get(name, range(0)), new.get(name, range(0))) for name in old | new}
+    differing = {name: pair for name, pair in spans.items() if not _is_same(one, other, *pair)}
+    yield "changed" if len(one) == len(other) else f"changed from {len(one):,} to {len(other):,} bytes"
+    if sections := [name for name in differing if name]:
+        yield f"in the ELF sections {join_truncated(sections, 12)}"
+    has_cause = False
+    for cause, pattern in _CAUSES.items():
+        for name, (a, b) in differing.items():
+            was, now = _found(pattern, one, a), _found(pattern, other, b)
+            if was - now and now - was:
+                has_cause = True
+                yield f"{cause}{name and ' in ' + name}: {min(was - now)} -> {min(now - was)}"
+                break
+    if not has_cause and "" in differing and b"\0" not in one[:_BLOCK] + other[:_BLOCK]:
+        lines = zip_longest(
+            *(data[:_BLOCK].decode(errors="replace").splitlines() for data in (one, other)), fillvalue=""
+        )
+        if first := next(((n, a, b) for n, (a, b) in enumerate(lines, 1) if a != b), None):
+            yield f"line {first[0]}: {first[1][:80]!r} -> {first[2][:80]!r}"
+
+
+def _is_same(one: Buffer, other: Buffer, a: range, b: range) -> bool:
+    starts = zip(a[::_BLOCK], b[::_BLOCK], strict=False)
+    return len(a) == len(b) and all(
+        one[i : min(i + _BLOCK, a.stop)] == other[j : min(j + _BLOCK, b.stop)] for i, j in starts
+    )
+
+
+def _found(pattern: bytes, data: Buffer, span: range) -> set[str]:
+    matches = re.compile(pattern).findall(data, span.start, min(span.stop, span.start + _MOST_SEARCHED))
+    return {match[:200].decode(errors="replace") for match in matches}

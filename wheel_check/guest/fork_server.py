@@ -1,0 +1,138 @@
+"""Imports torch once, then forks a pytest for each request.
+
+A fork must be indistinguishable from a new process. So the imported packages stay hidden until the
+tests ask for them, and are handed over only if nothing that they read at import has changed by then.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import json
+import os
+import runpy
+import signal
+import socket
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from itertools import count, takewhile
+from types import ModuleType
+from typing import Any
+
+import pytest  # noqa: F401  # as `python -m pytest` does first
+
+from . import reaper
+from .channel import VARIABLE, channel
+from .runtimes import is_gpu_initialised
+
+_UNREAD = ("PYTEST_", "COV_CORE_", "COVERAGE_", "COLUMNS", "LINES", VARIABLE)  # readline sets the two sizes
+
+
+def _conditions() -> dict[str, object]:
+    # libc's own list, since os.putenv goes past os.environ.
+    entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    pairs = (os.fsdecode(entry).partition("=") for entry in takewhile(bool, map(entries.__getitem__, count())))
+    variables = {name: value for name, _, value in pairs if not name.startswith(_UNREAD)}
+    return {**variables, "the CPU affinity": os.sched_getaffinity(0), "dlopen's mode": sys.getdlopenflags()}
+
+
+class Preloaded:
+    """Finder and loader for the hidden packages."""
+
+    def __init__(self) -> None:
+        before = {name.partition(".")[0] for name in sys.modules}
+        variables = dict(os.environ)
+        with warnings.catch_warnings(record=True) as self.warned:
+            warnings.simplefilter("always")
+            import torch
+
+            self.filters = [each for each in warnings.filters if each != ("always", None, Warning, None, 0)]
+        self.generator = torch.default_generator
+        self.variables = {name: value for name, value in os.environ.items() if variables.get(name) != value}
+        os.environ.clear()
+        os.environ.update(variables)
+        self.conditions = _conditions()
+        new = {name for name in sys.modules if "." not in name} - before
+        packages = {name for name in new if (getattr(sys.modules[name], "__file__", "") or "").startswith(sys.prefix)}
+        self.hidden: dict[str, dict[str, ModuleType]] = {name: {} for name in packages}
+        for name in list(sys.modules):
+            if name.partition(".")[0] in packages:
+                self.hidden[name.partition(".")[0]][name] = sys.modules.pop(name)
+
+    def hide_in_fork(self) -> None:
+        self.generator.seed()  # forks would all draw the same numbers
+        if random := self.hidden.get("numpy", {}).get("numpy.random"):
+            random.seed()
+        self.pid = os.getpid()
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self.hidden or not (real := self.hidden[name][name].__spec__):
+            return None
+        spec = ModuleSpec(name, self, origin=real.origin)  # type: ignore[arg-type]
+        spec.submodule_search_locations = real.submodule_search_locations
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        name, now = module.__name__, _conditions()
+        changed = sorted(key for key in {*now, *self.conditions} if now.get(key) != self.conditions.get(key))
+        if changed:
+            channel().send("unfit", message=f"{changed[0]} changed before {name} was imported")
+            os.kill(self.pid, signal.SIGKILL)  # the worker, even if this is a process that a test forked
+            os._exit(1)
+        if name == "torch":
+            for caught in self.warned:
+                warnings.warn_explicit(caught.message, caught.category, caught.filename, caught.lineno)
+            warnings.filters[:0] = [each for each in self.filters if each not in _USUAL_FILTERS]  # type: ignore[index]
+            os.environ.update(self.variables)
+        for package in list(self.hidden) if name == "torch" else [name]:
+            sys.modules.update(self.hidden.pop(package))
+
+
+_USUAL_FILTERS = list(warnings.filters)
+
+
+def serve(requests: socket.socket) -> None:
+    """Returns only in a worker."""
+    preloaded = Preloaded() if find_spec("torch") else None
+    if is_gpu_initialised() or threading.active_count() > 1:
+        requests.send(b"importing torch initialises the GPU or starts a thread")
+        os._exit(0)
+    gc.freeze()  # else each worker's exit would walk, and so copy, all of torch's objects
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    requests.send(b"ready")
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(requests, 1 << 17, 4)
+        if not message:
+            os._exit(0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if os.fork() == 0:
+                break
+        for descriptor in descriptors:
+            os.close(descriptor)
+    requests.close()
+    parent_pipe, output, status_pipe, line = descriptors
+    for source, target in ((parent_pipe, 0), (output, 1), (output, 2)):
+        os.dup2(source, target)
+    os.close(parent_pipe)
+    os.close(output)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    reaper.split(status_pipe)
+    request = json.loads(message)
+    os.environ.update(request["variables"], **{VARIABLE: str(line)})
+    sys.argv[1:] = request["arguments"]
+    if preloaded:
+        preloaded.hide_in_fork()
+
+
+if __name__ == "__main__":
+    serve(socket.socket(fileno=int(sys.argv[1])))
+    runpy.run_module("pytest", run_name="__main__", alter_sys=True)

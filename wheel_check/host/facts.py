@@ -1,0 +1,26 @@
+"""Facts about the machine and the checkout that go into a run's record."""
+
+from msgspec import Struct
+
+NO_COMMIT_TIME = 946684800  # 2000-01-01, used for sources outside git
+RUNS_FOLDER = ".wheel-check"  # holds the run folders, in the project
+
+
+class Source(Struct):
+    """The commit that was built, its time, and the files that differed from it."""
+
+    commit: str = ""
+    time: int = 0
+    dirty: list[str] = []
+
+
+class Gpu(Struct):
+    """One visible GPU. `shared` says why others may be using it too."""
+
+    model: str
+    architecture: str
+    driver: str
+    free_memory: int
+    total_memory: int
+    shared: list[str] = []
+    uuid: str = ""

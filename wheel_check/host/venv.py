@@ -1,0 +1,56 @@
+"""One virtual environment: its folders, its packages, and the variables to run a command in it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheel_check.host.pythons import Python
+from wheel_check.host.requirements import name_of
+from wheel_check.util.process import clean_env
+
+GUEST_PACKAGE = "_wheel_check"  # the name under which guest/ is installed
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A virtual environment that is ready to use."""
+
+    path: Path
+    python: Python  # the one that it was made from
+    pins: list[str]
+    library_path: tuple[Path, ...] = ()
+
+    @property
+    def executable(self) -> Path:
+        """The environment's Python."""
+        return self.path / "bin" / "python"
+
+    @property
+    def site_packages(self) -> Path:
+        """The folder that packages are installed into."""
+        return self.python.site_packages(self.path)
+
+    @property
+    def host_packages(self) -> Path:
+        """The folder with the links to the host's packages."""
+        return self.path / "host-packages"
+
+    def version_of(self, name: str) -> str:
+        """Return the version of a package, its whole pin if it came from a URL, or "" if it is not installed."""
+        for pin in self.pins:
+            if name_of(pin) == name:
+                return pin.partition("==")[2] or pin
+        return ""
+
+    def package_folder(self, name: str) -> Path | None:
+        """Return the folder of a top-level package, which may be the host's."""
+        folders = (self.site_packages / name, self.host_packages / name)
+        return next((folder for folder in folders if folder.is_dir()), None)
+
+    def variables(self) -> dict[str, str]:
+        """Return the environment variables for a command that runs in this environment."""
+        variables = clean_env() | {"VIRTUAL_ENV": str(self.path)}
+        for name, first in (("PATH", (self.path / "bin",)), ("LD_LIBRARY_PATH", self.library_path)):
+            if first:
+                variables[name] = os.pathsep.join(filter(None, [*map(str, first), variables.get(name)]))
+        return variables

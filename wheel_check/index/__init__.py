@@ -1,1 +1,0 @@
-"""The destination: reading it, rehearsing the upload, and uploading."""

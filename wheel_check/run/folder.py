@@ -1,0 +1,136 @@
+"""The run folder: the files under test, their record, and the logs."""
+
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from wheel_check.host.facts import RUNS_FOLDER
+from wheel_check.run.options import Options
+from wheel_check.run.record import Artifact, Record, load_record
+from wheel_check.util.errors import Error, UsageError
+from wheel_check.util.files import remove, sha256, try_lock, write_atomically
+from wheel_check.util.secrets import redact
+
+JUNIT, HTML = "junit.xml", "report.html"
+_OWN_NAMES = ("dist", "logs", "graft", JUNIT, HTML, "constraints.txt")
+
+
+def default_path(options: Options, name: str) -> Path:
+    """Return the run folder to use when there is no --out."""
+    if options.python:
+        name += "-" + re.sub(r"[^\w.]+", "-", options.python).strip("-")[-60:]
+    return options.project / RUNS_FOLDER / name
+
+
+class Folder:
+    """Reads and writes one run folder. To write, get it from `lock_folder`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.dist = path / "dist"
+        self.graft = path / "graft"  # libraries from the build, kept for the repair stage
+
+    @property
+    def has_record(self) -> bool:
+        """Whether a run has written its record here."""
+        return (self.path / "report.json").exists()
+
+    def log(self, name: str) -> Path:
+        """Return the path of the log with this name."""
+        (self.path / "logs").mkdir(exist_ok=True)
+        return self.path / "logs" / f"{name}.log"
+
+    def reset(self, record: Record, keep: Collection[Path] = ()) -> None:
+        """Start over with a new record. Remove only what an earlier run put here, and none of the files in `keep`."""
+        earlier = load_record(self.path).files if self.has_record else []
+        self.save(record)
+        old_files = {self.path / artifact.path for artifact in earlier} - {file.resolve() for file in keep}
+        for file in (*old_files, *self.path.glob("logs/*.log"), *self.graft.glob("*")):
+            remove(file, inside=self.path)
+
+    def new_file(self, name: str) -> Path:
+        """Return the path for a new file in dist/, after removing any old file of that name."""
+        self.dist.mkdir(exist_ok=True)
+        remove(self.dist / name, inside=self.path)
+        return self.dist / name
+
+    def copy_in(self, file: Path) -> Artifact:
+        """Copy a file into dist/ and return its entry for the record."""
+        if file.resolve() != self.dist / file.name:
+            shutil.copyfile(file, self.new_file(file.name))
+        return self.register(self.dist / file.name)
+
+    def register(self, file: Path) -> Artifact:
+        """Make a file in dist/ read-only and return its entry for the record."""
+        file.chmod(0o444)
+        return Artifact(f"dist/{file.name}", sha256(file), file.stat().st_size)
+
+    def is_unchanged(self, artifact: Artifact) -> bool:
+        """Return whether the file is here, with the recorded hash."""
+        path = self.path / artifact.path
+        return path.is_file() and sha256(path) == artifact.sha256
+
+    def verified(self, artifact: Artifact) -> Path:
+        """Return the file's path, or raise an error if it is missing or has changed."""
+        path = self.path / artifact.path
+        if not self.is_unchanged(artifact):
+            state = "has changed since it was recorded" if path.is_file() else "is missing"
+            raise Error(f"{path} {state}", "Run the pipeline again from the build.")
+        return path
+
+    def save(self, record: Record) -> None:
+        """Write the record. Remove the reports of the previous record first, so that a kill cannot leave them."""
+        for report in (JUNIT, HTML):
+            remove(self.path / report, inside=self.path)
+        record.verdict = record.compute_verdict()
+        self.write("report.json", record.as_json())
+        self.write("constraints.txt", redact(_constraints(record)).encode())
+
+    def write(self, name: str, data: bytes) -> None:
+        """Write a file at the top of the folder, in one step."""
+        write_atomically(self.path / name, data, inside=self.path)
+
+
+@contextmanager
+def lock_folder(path: Path, *, or_sibling: bool = False) -> Iterator[Folder]:
+    """Create a run folder if needed, and lock it for this run. With `or_sibling`, use NAME-2 if NAME is busy."""
+    with ExitStack() as stack:
+        for number in itertools.count(1):
+            candidate = path if number == 1 else path.with_name(f"{path.name}-{number}")
+            if candidate.exists() and not candidate.is_dir():
+                raise UsageError(f"the run folder {candidate} is a file", "Choose another --out.")
+            candidate.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(candidate, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            if try_lock(descriptor):
+                break
+            if not or_sibling:
+                raise UsageError(f"another run is using {path}", "Wait for it, or give this run its own --out.")
+        folder = Folder(candidate)
+        existing = [name for name in _OWN_NAMES if (candidate / name).exists()]
+        if existing and not folder.has_record:
+            raise UsageError(f"{candidate} holds {existing[0]} but is not a run folder", "Choose an empty --out.")
+        if not any(candidate.iterdir()):
+            ignored = candidate.parent if candidate.parent.name == RUNS_FOLDER else candidate
+            (ignored / ".gitignore").write_text("*\n")
+        yield folder
+
+
+def _constraints(record: Record) -> str:
+    """Return a constraints file for pip. Where environments disagree, the earlier one's pin is a comment."""
+    lines = []
+    chosen: dict[str, str] = {}
+    for purpose, pins in reversed(record.environments.items()):
+        lines.append(f"# {purpose}")
+        for pin in pins:
+            name = re.split(r"[= ]", pin)[0]
+            if name not in chosen:
+                chosen[name] = pin
+                lines.append(pin)
+            elif chosen[name] != pin:
+                lines.append(f"# {pin}")
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,88 @@
+"""The options that were given on the command line."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from wheel_check.util.errors import UsageError
+
+
+class Shard(NamedTuple):
+    """One part of the tests, counted from 1. A run of all tests has no shard, so `total` is never 1."""
+
+    number: int
+    total: int
+
+    @classmethod
+    def unless_whole(cls, number: int, total: int) -> Self | None:
+        """Return the shard, or None for 1/1."""
+        return cls(number, total) if total > 1 else None
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of one command. docs/commands.md describes them."""
+
+    project: Path
+    arguments: tuple[Path, ...]
+    config: Path | None
+    variant: str | None
+    channel: str | None
+    python: str | None
+    out: Path | None
+    shard: Shard | None
+    pytest_args: tuple[str, ...]
+    no_gpu: bool
+    keep_going: bool
+    replay: Path | None
+    json: bool
+    rule: str | None  # for `explain`
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> Self:
+        """Check the values that argparse gave, and make the paths absolute."""
+
+        def path(name: str) -> Path | None:
+            return Path(given[name]).expanduser().resolve() if given.get(name) else None
+
+        project = path("project") or Path.cwd()
+        if not project.is_dir():
+            raise UsageError(f"the project {project} is not a folder")
+        if given.get("channel") not in (None, "nightly", "stable"):
+            raise UsageError(f"unknown channel '{given['channel']}'", "Choose nightly or stable.")
+        return cls(
+            project=project,
+            arguments=tuple(Path(word).absolute() for word in given.get("arguments") or ()),
+            config=path("config"),
+            variant=given.get("variant"),
+            channel=given.get("channel"),
+            python=given.get("python"),
+            out=path("out"),
+            shard=None if given.get("shard") is None else _parse_shard(given["shard"]),
+            pytest_args=split_words(given.get("pytest_args") or "", "--pytest-args"),
+            no_gpu=given.get("no_gpu", False),
+            keep_going=given.get("keep_going", False),
+            replay=path("replay"),
+            json=given.get("json", False),
+            rule=given.get("rule"),
+        )
+
+
+def split_words(text: str, origin: str) -> tuple[str, ...]:
+    """Split text as a shell would. `origin` names the option or key for an error message."""
+    try:
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise UsageError(f"cannot split {origin} into words: {error}") from None
+
+
+def _parse_shard(text: str) -> Shard | None:
+    found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, not '{text}'")
+    return Shard.unless_whole(int(found[1]), int(found[2]))

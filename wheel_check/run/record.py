@@ -1,0 +1,211 @@
+"""The record of a run, which is stored as `report.json`. Every other report is made from it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from wheel_check import __version__
+from wheel_check.config.schema import Allow
+from wheel_check.host.facts import Gpu, Source
+from wheel_check.run.findings import Finding, has_errors, waiver_reason
+from wheel_check.run.options import Shard
+from wheel_check.util.errors import UsageError
+from wheel_check.util.secrets import redact
+from wheel_check.util.text import printable
+
+FORMAT = 1
+STAGES = ("build", "repair", "audit", "smoke", "test", "publish")
+UPLOAD = "upload"  # stands for the stage in findings of the upload, which follows the stages
+Verdict = Literal["passed", "failed", "incomplete"]
+Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "flaky", "crashed", "timeout", "not-run"]
+FAILURES: tuple[Outcome, ...] = ("failed", "error", "crashed", "timeout")
+
+
+class Artifact(Struct):
+    """A wheel or an sdist in the run folder, known by its hash."""
+
+    path: str
+    sha256: str
+    size: int = 0
+    contents: dict[str, int] = {}  # packed bytes of the largest members, and of the rest
+    gpu_support: dict[str, dict[str, str]] = {}  # library -> architecture -> support
+
+    @property
+    def name(self) -> str:
+        """The file name."""
+        return self.path.rpartition("/")[2]
+
+
+class Stage(Struct):
+    """The result of one stage."""
+
+    name: str
+    status: Literal["passed", "failed", "not-run"] = "not-run"
+    seconds: float = 0.0
+    summary: str = ""
+    gaps: list[str] = []  # why a pass is less than a full one
+
+
+class TestResult(Struct, omit_defaults=True):
+    """The result of one test, or of a file that gave no tests."""
+
+    id: str
+    outcome: Outcome
+    seconds: float = 0.0
+    message: str = ""
+    detail: str = ""
+    wheel: str = ""  # set where a run tests several
+
+    @property
+    def was_executed(self) -> bool:
+        """Whether the test's code ran. pytest marks an `xfail(run=False)` with [NOTRUN]."""
+        return self.outcome not in ("skipped", "not-run") and not self.message.startswith("[NOTRUN]")
+
+
+class Suite(Struct):
+    """The facts and settings that are needed to judge one wheel's tests, also after its shards are merged."""
+
+    wheel: str = ""
+    python: str = ""
+    deselected: list[str] = []
+    collection: str = ""  # digest of all that was collected, before sharding
+    needs_gpu: bool = False
+    used_gpu: bool = False
+    min_passed: int = 0
+    require_run: list[str] = []
+    allow: list[Allow] = []
+
+
+class Record(Struct):
+    """Everything that is known about one run. docs/commands.md describes the fields."""
+
+    format: int = FORMAT
+    verdict: Verdict = "incomplete"
+    variant: str = ""
+    channel: str = "nightly"
+    project: str = ""  # its own name, before any nightly renaming
+    config: str = ""
+    date: str = ""
+    source: Source = field(default_factory=Source)
+    wheels: list[Artifact] = []
+    sdists: list[Artifact] = []
+    stages: list[Stage] = field(default_factory=lambda: [Stage(name) for name in STAGES])
+    findings: list[Finding] = []
+    tests: list[TestResult] = []
+    suites: list[Suite] = []
+    shard: Shard | None = None
+    hash_seed: str = ""
+    python: str = ""
+    torch: str = ""
+    tools: dict[str, str] = field(default_factory=lambda: {"wheel-check": __version__})
+    environments: dict[str, list[str]] = {}
+    gpus: list[Gpu] = []
+    uploaded: list[str] = []
+
+    def __post_init__(self) -> None:
+        if self.shard:
+            self.shard = Shard.unless_whole(*self.shard)
+
+    @property
+    def files(self) -> list[Artifact]:
+        """The wheels, then the sdists."""
+        return self.wheels + self.sdists
+
+    def as_json(self) -> bytes:
+        """Return the content of `report.json`."""
+        return msgspec.json.format(msgspec.json.encode(self), indent=1)
+
+    def stage(self, name: str) -> Stage:
+        """Return the result of the stage with this name."""
+        return self.stages[STAGES.index(name)]
+
+    def add_finding(self, stage: str, finding: Finding, waivers: Iterable[Allow]) -> None:
+        """Add a finding. This is the only way in, so that waivers always apply and secrets are always masked."""
+        reason = waiver_reason(finding, waivers)
+        self.findings.append(
+            Finding(
+                rule=finding.rule,
+                severity="note" if reason else finding.severity,
+                stage=stage,
+                where=safe_text(finding.where),
+                message=safe_text(finding.message),
+                hint=safe_text(finding.hint),
+                detail=safe_text(finding.detail),
+                wheel=safe_text(finding.wheel),
+                waived=safe_text(reason),
+            )
+        )
+
+    def add_environment(self, purpose: str, pins: Iterable[str], python: str, torch: str) -> None:
+        """Note what an environment holds. The first torch becomes the torch of all later environments."""
+        self.environments[purpose] = sorted(map(redact, pins))
+        self.python = self.python or python
+        if len(self.wheels) < 2:  # several wheels may each need a torch of their own
+            self.torch = self.torch or redact(torch)
+
+    def has_errors_in(self, stage: str) -> bool:
+        """Return whether this stage has an error among its findings."""
+        return has_errors(finding for finding in self.findings if finding.stage == stage)
+
+    def gaps(self) -> list[str]:
+        """Return the reasons, apart from errors, why this is not a full pass."""
+        gaps = []
+        if not_run := [stage.name for stage in self.stages if stage.status == "not-run"]:
+            gaps.append(f"not run: {', '.join(not_run)}")
+        if self.shard:
+            gaps.append(f"only shard {self.shard} of the tests")
+        return gaps + list(dict.fromkeys(gap for stage in self.stages for gap in stage.gaps))
+
+    def compute_verdict(self) -> Verdict:
+        """Return the verdict that follows from the stages and findings. The stored verdict is never trusted."""
+        if has_errors(self.findings) or any(stage.status == "failed" for stage in self.stages):
+            return "failed"
+        return "incomplete" if self.gaps() or not self.wheels else "passed"
+
+    def clear_from(self, name: str) -> None:
+        """Forget the results of a stage and of all later ones, which depended on it."""
+        cleared = STAGES[STAGES.index(name) :]
+        self.stages = [Stage(stage.name) if stage.name in cleared else stage for stage in self.stages]
+        self.findings = [finding for finding in self.findings if finding.stage not in (*cleared, UPLOAD)]
+        self.uploaded = []
+        if "test" in cleared:
+            self.tests, self.suites, self.shard = [], [], None
+
+
+def safe_text(text: str) -> str:
+    """Return text that can go into the record: with secrets masked and control characters escaped."""
+    return printable(redact(text)) if text else text
+
+
+def count_outcomes(tests: list[TestResult]) -> str:
+    """Return a summary such as "12 passed, 1 failed"."""
+    counts = Counter(test.outcome for test in tests)
+    return ", ".join(f"{number} {outcome}" for outcome, number in counts.most_common())
+
+
+def load_record(folder: Path) -> Record:
+    """Read and check the record in a run folder."""
+
+    class Header(Struct):
+        format: int
+
+    path = folder / "report.json"
+    try:
+        data = path.read_bytes()
+        if (found := msgspec.json.decode(data, type=Header).format) != FORMAT:
+            raise UsageError(f"{path} has format {found}; this release reads {FORMAT}", "Upgrade wheel-check.")
+        record = msgspec.json.decode(data, type=Record)
+    except OSError as error:
+        raise UsageError(f"{folder} is not a run folder: report.json: {error.strerror}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        hint = "Remove it, or choose another --out."
+        raise UsageError(f"{path} is not a wheel-check record: {error}", hint) from None
+    if tuple(stage.name for stage in record.stages) != STAGES:
+        raise UsageError(f"{path} does not list the six stages")
+    if any(file.path != f"dist/{file.name}" or file.name in ("", ".", "..") for file in record.files):
+        raise UsageError(f"{path} names a file outside dist/")
+    return record

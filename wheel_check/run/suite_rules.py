@@ -1,0 +1,69 @@
+"""The rules that need all of a wheel's tests. The test stage applies them, or the merge of its shards does."""
+
+from collections.abc import Iterator
+
+from wheel_check.run.findings import Finding, Rule
+from wheel_check.run.record import Suite, TestResult
+from wheel_check.util.secrets import redact
+from wheel_check.util.text import count, covers, join_truncated
+
+NONE_EXECUTED = Rule(
+    "test-none-executed",
+    "error",
+    "No test was executed: none was found, or all were skipped.",
+    "Set `test.paths`, or give the runner what the skipped tests ask for.",
+    waivable=False,
+)
+GPU_UNUSED = Rule(
+    "test-gpu-unused",
+    "error",
+    "This is a GPU variant, but no test made a GPU context.",
+    "See why the GPU tests were skipped, or why they fell back to the CPU.",
+)
+TOO_FEW = Rule("test-min-passed", "error", "Fewer tests passed than `test.min-passed`.", "See the skips by reason.")
+REQUIRED = Rule(
+    "test-required",
+    "error",
+    "A pattern in `test.require-run` matches a test that was not executed, or matches nothing.",
+    "Give the runner what the test needs, or correct the pattern.",
+)
+NEVER_EXECUTED = Rule(
+    "test-never-executed",
+    "warning",
+    "No job among the merged ones executed these tests.",
+    "Add a runner that can, or remove them.",
+)
+
+
+def check_whole_suite(tests: list[TestResult], suite: Suite) -> Iterator[Finding]:
+    """Check that enough tests were executed, the required ones among them, and that they used the GPU."""
+    if not any(test.was_executed for test in tests):
+        yield NONE_EXECUTED.at("pytest", f"no test was executed, of {len(tests)} found")
+    elif suite.needs_gpu and not suite.used_gpu:
+        yield GPU_UNUSED.at("pytest", "the variant needs a GPU, but no test made a GPU context")
+    passed = sum(test.outcome in ("passed", "flaky") for test in tests)
+    if passed < suite.min_passed:
+        yield TOO_FEW.at("pytest", f"{passed} passed, but min-passed is {suite.min_passed}")
+    for pattern in suite.require_run:
+        matching = [test for test in tests if covers(redact(pattern), test.id)]
+        if not_executed := [
+            f"{test.id} ({test.message or test.outcome})" for test in matching if not test.was_executed
+        ]:
+            listed = join_truncated(not_executed, 3)
+            yield REQUIRED.at(pattern, f"require-run has {pattern}, but these were not executed: {listed}")
+        elif not matching:
+            yield REQUIRED.at(pattern, f"require-run has {pattern}, which matches no collected test")
+
+
+def check_never_executed(tests: list[TestResult], suites: list[Suite]) -> Iterator[Finding]:
+    """Report the tests that none of the merged jobs executed, including those that all of them deselected."""
+    deselected = [TestResult(name, "not-run", message="deselected") for suite in suites for name in suite.deselected]
+    executed = {test.id for test in tests if test.was_executed}
+    executed |= {name.partition("::")[0] for name in executed}  # one job may skip a whole file that another runs
+    reasons = {test.id: test.message or test.outcome for test in deselected + tests if test.id not in executed}
+    if reasons:
+        yield NEVER_EXECUTED.at(
+            next(iter(reasons)),
+            f"no job executed {count(len(reasons), 'test')}: {join_truncated(reasons)}",
+            detail="\n".join(f"{name}: {reason}" for name, reason in reasons.items()),
+        )

@@ -1,0 +1,125 @@
+"""The wheel as a container: RECORD, member names, size and contents."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from wheel_check.config.schema import Audit
+from wheel_check.formats.wheel import HASHES, Wheel, installed_path
+from wheel_check.run.findings import Finding, Rule
+from wheel_check.stages.common.archive import check_integrity, parent_folders
+from wheel_check.util.text import count, join_truncated, matches, size
+
+RECORD = Rule(
+    "archive-record",
+    "error",
+    "RECORD is missing or malformed, or disagrees with the members on names, hashes or sizes.",
+    "Something changed the wheel after it was built. Repack it with `wheel pack`, which rewrites RECORD.",
+)
+CASE_CLASH = Rule(
+    "archive-case-clash",
+    "error",
+    "Two paths differ by case alone, so one overwrites the other on macOS and Windows. "
+    "A wheel for Linux alone gets a warning.",
+    "Rename one of them.",
+)
+STRAY = Rule(
+    "archive-stray-file",
+    "warning",
+    "The wheel holds leftovers of a build or a checkout, or installs a top-level `tests` or `build` package.",
+    "Narrow the project's package and data patterns.",
+)
+TOO_LARGE = Rule(
+    "archive-too-large",
+    "error",
+    "The wheel is larger than `audit.max-size`.",
+    "Strip debug information, drop GPU architectures or compress fatbins (-Xfatbin=-compress-all).",
+)
+REQUIRED_FILE = Rule(
+    "archive-required-file",
+    "error",
+    "No member matches a pattern in `audit.require-files`.",
+    "Add the file to the package data, or find out why the build skipped it.",
+)
+SOURCE_MISSING = Rule(
+    "archive-source-missing",
+    "warning",
+    "Python files of the source package are not in the wheel. It is an error when the wheel imports one "
+    "at the top level of a module.",
+    "List the subpackage in the build configuration, or waive the finding if it is left out on purpose.",
+)
+
+_STRAY = re.compile(
+    r"(^|/)(__pycache__|\.git|CMakeFiles|\.pytest_cache|\.mypy_cache|[^/]*\.egg-info)/"
+    r"|(^|/)(CMakeCache\.txt|\.DS_Store|\.ninja_(log|deps)|build\.ninja|\.env|\.pypirc|core\.\d+)$"
+    r"|(\.(pyc|o|orig|rej|swp|gcda|gcno)|~)$|^(build|tests?)/"
+)
+
+
+def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
+    yield from check_integrity(wheel)
+    yield from check_record(wheel)
+    yield from _case_clashes(wheel)
+    if strays := [name for name in wheel.names if _STRAY.search(name)]:
+        yield STRAY.at(strays[0], f"{count(len(strays), 'stray file')}: {join_truncated(strays)}")
+    if 0 < config.max_bytes < wheel.size:
+        message = f"it is {size(wheel.size)}, over the limit of {size(config.max_bytes)}; {largest(wheel)}"
+        yield TOO_LARGE.at(wheel.path.name, message)
+    for pattern in config.require_files:
+        spellings = {pattern, pattern.replace("**/", "")}
+        if not any(matches(s, path) for s in spellings for n in wheel.names for path in {n, installed_path(n)}):
+            yield REQUIRED_FILE.at(pattern, f"no member matches {pattern}")
+
+
+def largest(wheel: Wheel) -> str:
+    members = sorted(wheel.members, key=lambda member: -member.packed)[:5]
+    return "largest: " + ", ".join(f"{member.name} ({size(member.packed)})" for member in members)
+
+
+def check_record(wheel: Wheel) -> Iterator[Finding]:
+    record = f"{wheel.dist_info}/RECORD".lstrip("/")
+    if wheel.record is None:
+        yield RECORD.at(record, "RECORD is missing, or is not UTF-8 CSV")
+        return
+    sizes = {member.name: member.size for member in wheel.members}
+    unhashed = {record, f"{record}.jws", f"{record}.p7s"}
+    for row in filter(None, wheel.record):
+        if len(row) != 3:
+            yield RECORD.at(record, f"the row for {row[0]} has {len(row)} fields, not 3")
+            continue
+        name, stated, length = row
+        if name in unhashed or name.endswith("/") or name in wheel.unreadable:
+            continue
+        if name not in sizes:
+            yield RECORD.at(name, "RECORD lists it, but the wheel lacks it")
+        elif stated.partition("=")[0] not in HASHES:
+            yield RECORD.at(name, f"RECORD gives it no sha256 or stronger hash: '{stated}'")
+        elif stated.rstrip("=") != wheel.hashes[name]:
+            yield RECORD.at(name, f"its hash is {wheel.hashes[name]}, but RECORD says {stated}")
+        elif length not in ("", str(sizes[name])):
+            yield RECORD.at(name, f"its size is {sizes[name]}, but RECORD says {length}")
+    listed = {row[0] for row in wheel.record if row} | unhashed
+    for name in wheel.names:
+        if name not in listed:
+            yield RECORD.at(name, "it is in the wheel, but not in RECORD")
+
+
+def _case_clashes(wheel: Wheel) -> Iterator[Finding]:
+    first: dict[str, str] = {}
+    for name in [*sorted(parent_folders(wheel.names)), *wheel.names]:
+        if (other := first.setdefault(name.casefold(), name)) != name:
+            finding = CASE_CLASH.at(name, f"it differs from {other} by case alone")
+            if all("linux" in platform for platform in wheel.platforms):
+                finding.severity = "warning"
+            yield finding
+
+
+def check_sources(missing: Iterable[tuple[str, str]]) -> Iterator[Finding]:
+    """Each pair is a source file that the wheel lacks, and the member that imports it, if one does."""
+    pairs = list(missing)
+    for path, importer in pairs:
+        if importer:
+            finding = SOURCE_MISSING.at(path, f"it is in the source but not in the wheel, and {importer} imports it")
+            finding.severity = "error"
+            yield finding
+    if rest := [path for path, importer in pairs if not importer]:
+        yield SOURCE_MISSING.at(rest[0], f"in the source but not in the wheel: {join_truncated(rest)}")

@@ -1,0 +1,86 @@
+"""Whether the device code runs on the GPUs that were asked for."""
+
+from collections.abc import Iterator
+
+from wheel_check.config.schema import Config
+from wheel_check.formats.archs import BEST_FIRST, Support, Target, support
+from wheel_check.formats.device_code import Fatbin
+from wheel_check.formats.elf import images_of
+from wheel_check.formats.policy import numbers
+from wheel_check.formats.wheel import Wheel
+from wheel_check.run.findings import Finding, Rule
+from wheel_check.stages.common import binary_rules
+
+NO_DEVICE_CODE = Rule(
+    "gpu-no-device-code",
+    "error",
+    "A GPU variant holds no kernel for that kind of GPU. Builds fall back to the CPU silently when they see "
+    "no GPU or no toolkit.",
+    "Force the GPU build (CUDA_HOME, FORCE_CUDA=1 or the like). Waive this if all kernels are compiled at run time.",
+)
+PTX_ONLY = Rule(
+    "gpu-ptx-only",
+    "warning",
+    "A fatbin runs on an architecture only by compiling PTX, which is slow at first use and needs a driver "
+    "as new as the toolkit.",
+    "Add the architecture to the build.",
+)
+PTX_MISSING = Rule(
+    "gpu-ptx-missing",
+    "error",
+    "`audit.gpu-archs` asks for +PTX, but a fatbin has none that later GPUs could compile.",
+    "Add +PTX to the build's architecture list.",
+)
+UNCHECKED = Rule(
+    "gpu-unchecked",
+    "warning",
+    "A cubin or code object is a file of its own. Only the package knows which GPUs it is loaded on.",
+    "Cover it with a test in `test.require-run`.",
+)
+
+
+def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
+    targets = config.audit.targets
+    present = wheel.vendors | {elf.cpu for elf in wheel.binaries.values()}
+    expected = {config.gpu} if config.gpu else {target.vendor for target in targets}
+    for vendor in sorted(expected - {"none"} - present):
+        yield NO_DEVICE_CODE.at(wheel.path.name, f"this is a {vendor} variant, but it holds no {vendor} device code")
+    for name, elf in wheel.binaries.items():
+        if elf.device_damage:
+            yield binary_rules.GPU_DAMAGED.at(name, elf.device_damage)
+        if targets and elf.cpu in expected:
+            yield UNCHECKED.at(name, "it is device code outside a fatbin, and was not compared with gpu-archs")
+        for target in targets:
+            yield from _coverage(name, elf.kernels(target.vendor), target)
+
+
+def _coverage(name: str, fatbins: list[Fatbin], target: Target) -> Iterator[Finding]:
+    levels = [support(fatbin.images, target.name) for fatbin in fatbins]
+    if lacking := [fatbin for fatbin, level in zip(fatbins, levels, strict=True) if level == "missing"]:
+        yield binary_rules.arch_missing(name, target.name, lacking, len(fatbins))
+    if number := levels.count("PTX only"):
+        yield PTX_ONLY.at(name, f"only PTX for {target.name} in {number} of {len(fatbins)} fatbins")
+    if target.needs_ptx and (number := sum(not _has_portable_ptx(fatbin, target) for fatbin in fatbins)):
+        yield PTX_MISSING.at(name, f"no PTX for GPUs after {target.name} in {number} of {len(fatbins)} fatbins")
+
+
+def _has_portable_ptx(fatbin: Fatbin, target: Target) -> bool:
+    portable = [image for image in fatbin.images if image.startswith("compute_") and image[-1].isdigit()]
+    return support(portable, target.name) != "missing"
+
+
+def grid(wheel: Wheel, targets: list[Target]) -> dict[str, dict[str, str]]:
+    """Library -> architecture -> the support of its worst fatbin. With no targets, those it was built for."""
+    rows: dict[str, dict[str, str]] = {}
+    for target in targets or built_for(wheel):
+        for name, elf in wheel.binaries.items():
+            distinct = {fatbin.images for fatbin in elf.kernels(target.vendor)}
+            levels: list[Support] = [support(images, target.name) for images in distinct]
+            if levels:
+                rows.setdefault(name, {})[target.name] = max(levels, key=BEST_FIRST.index)
+    return rows
+
+
+def built_for(wheel: Wheel) -> list[Target]:
+    names = {i if i.startswith("gfx") else f"sm_{numbers(i)[0]}" for i in images_of(*wheel.binaries.values())}
+    return [Target(name) for name in sorted(names, key=lambda name: (name[0], len(name), name))]

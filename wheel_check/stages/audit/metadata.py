@@ -1,0 +1,163 @@
+"""Whether the file name, METADATA and WHEEL tell one story, and siblings the same one."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import parse_tag
+from packaging.utils import InvalidWheelFilename, canonicalize_name, canonicalize_version, parse_wheel_filename
+
+from wheel_check.formats.policy import numbers, parse_platform
+from wheel_check.formats.wheel import Wheel
+from wheel_check.run.findings import Finding, Rule
+from wheel_check.util.text import join_truncated
+
+MALFORMED = Rule(
+    "metadata-malformed",
+    "error",
+    "The file name does not parse, METADATA or WHEEL is missing or lacks a required field, a requirement "
+    "does not parse, or there is not exactly one .dist-info folder.",
+    "Let the build backend name and write these.",
+)
+MISMATCH = Rule(
+    "metadata-mismatch",
+    "error",
+    "The file name, the .dist-info folder and METADATA disagree on the name or version.",
+    "Do not rename wheels; set name and version under [nightly] instead.",
+)
+TAGS = Rule(
+    "metadata-tags",
+    "error",
+    "The tags in WHEEL are not those in the file name, so nothing has checked what the name promises. "
+    "Where the name only adds Python versions, it is a warning.",
+    'Do not rename wheels; use `repair.strategy = "retag"`, which checks the binaries and rewrites both.',
+)
+PYTHON = Rule(
+    "metadata-requires-python",
+    "error",
+    "Requires-Python excludes the one Python that the wheel is tagged for.",
+    "Correct `requires-python`, or do not build for this Python.",
+)
+SIBLINGS = Rule(
+    "metadata-siblings",
+    "error",
+    "Wheels of one version have different requirements. PyPI and uv read one wheel's and apply them to all.",
+    "Give every wheel the same list, with environment markers for the differences.",
+)
+LOOSE_TORCH = Rule(
+    "metadata-loose-torch",
+    "warning",
+    "A binary uses torch's C++ ABI, which changes with every minor release, but the wheel accepts several. "
+    "Under any other the import fails with an undefined symbol.",
+    "Require the torch that it was built with, such as torch==2.13.*, or move to torch's stable ABI.",
+)
+
+_UNSTABLE_TORCH = re.compile(r"_Z(N|NK|TVN|TIN)(2at|3c10|5torch|6caffe2)")
+
+
+def check(wheel: Wheel) -> Iterator[Finding]:
+    file = wheel.path.name
+    try:
+        name, version, _, tags = parse_wheel_filename(file)
+    except InvalidWheelFilename as error:
+        yield MALFORMED.at(file, str(error))
+        return
+    folders = {top for member in wheel.names if (top := member.partition("/")[0]).endswith(".dist-info")}
+    if len(folders) != 1:
+        yield MALFORMED.at(file, f"it has {len(folders)} .dist-info folders: {join_truncated(sorted(folders))}")
+    if absent := [text for text in ("METADATA", "WHEEL") if text not in wheel.texts]:
+        yield MALFORMED.at(file, f"it has no {' and no '.join(absent)}")
+        return
+    metadata, where = wheel.metadata, f"{wheel.dist_info}/METADATA"
+    if len(metadata.requirements) < len(metadata.raw.get("requires_dist", ())):
+        yield MALFORMED.at(where, "a Requires-Dist line does not parse, and installers refuse that")
+    folder_name, _, folder_version = wheel.dist_info.removesuffix(".dist-info").rpartition("-")
+    for place, stated_name, stated_version in (
+        (where, metadata.name, metadata.version),
+        (wheel.dist_info, folder_name, folder_version),
+    ):
+        if canonicalize_name(stated_name) != name:
+            yield MISMATCH.at(place, f"it has the name '{stated_name}', but the file name has '{name}'")
+        if canonicalize_version(stated_version) != canonicalize_version(version):
+            yield MISMATCH.at(place, f"it has the version '{stated_version}', but the file name has '{version}'")
+    yield from _wheel_file(wheel, {str(tag) for tag in tags})
+    yield from _requires_python(wheel)
+    yield from _loose_torch(wheel)
+
+
+def _wheel_file(wheel: Wheel, named: set[str]) -> Iterator[Finding]:
+    where, text = f"{wheel.dist_info}/WHEEL", wheel.texts["WHEEL"].decode(errors="replace")
+    if not re.search(r"(?im)^Wheel-Version: *1\.\d", text):
+        yield MALFORMED.at(where, "its Wheel-Version is missing or is not 1.x")
+    lines = re.findall(r"(?im)^Tag: *([\w.]{1,200}-[\w.]{1,200}-[\w.]{1,500})\s*$", text)
+    stated = {str(tag) for line in lines for tag in _expand(line)}
+    if set(map(_modern, stated)) != set(map(_modern, named)):
+        finding = TAGS.at(
+            where,
+            f"it has {join_truncated(sorted(stated)) or 'no tag'}; the file name has {join_truncated(sorted(named))}",
+        )
+        if stated < named and _platforms(stated) == _platforms(named):
+            finding.severity = "warning"
+        yield finding
+
+
+def _platforms(tags: set[str]) -> set[str]:
+    return {_modern(tag).rpartition("-")[2] for tag in tags}
+
+
+def _expand(line: str) -> frozenset[object]:
+    try:
+        return parse_tag(line)
+    except ValueError:
+        return frozenset([line])
+
+
+def _modern(tag: str) -> str:
+    """manylinux2014 and manylinux_2_17 are one platform."""
+    start, _, platform = tag.rpartition("-")
+    return f"{start}-{parse_platform(platform) or platform}"
+
+
+def _requires_python(wheel: Wheel) -> Iterator[Finding]:
+    only = re.fullmatch(r"cp3(\d+)", wheel.name_parts[2])
+    try:
+        wanted = SpecifierSet(wheel.metadata.raw.get("requires_python", ""))
+    except InvalidSpecifier:
+        return  # installers ignore it, and the PyPI rules report it
+    if only and wheel.abis[0].startswith("cp") and not any(f"3.{only[1]}.{p}" in wanted for p in range(40)):
+        yield PYTHON.at(f"{wheel.dist_info}/METADATA", f"Requires-Python is {wanted}, but the tag is {only[0]}")
+
+
+def _loose_torch(wheel: Wheel) -> Iterator[Finding]:
+    declared = [r for r in wheel.metadata.requirements if canonicalize_name(r.name) == "torch"]
+    if not (loose := next(filter(_spans_minors, declared), None)):
+        return
+    for member, elf in wheel.binaries.items():
+        if symbol := next(filter(_UNSTABLE_TORCH.match, elf.imports), None):
+            yield LOOSE_TORCH.at(member, f"it needs {symbol} from torch's unstable ABI, under '{loose}'")
+            return
+
+
+def _spans_minors(requirement: Requirement) -> bool:
+    named = {numbers(clause.version)[:3] for clause in requirement.specifier}
+    tried = {(major, minor, 0) for major in (1, 2, 3) for minor in range(40)} | {n for n in named if len(n) == 3}
+    accepted = {version[:2] for version in tried if ".".join(map(str, version)) in requirement.specifier}
+    return not requirement.url and len(accepted) > 1
+
+
+def check_siblings(wheels: Sequence[Wheel]) -> Iterator[Finding]:
+    first: dict[tuple[str, str], Wheel] = {}
+    for wheel in wheels:
+        release = canonicalize_name(wheel.name_parts[0]), canonicalize_version(wheel.name_parts[1])
+        other = first.setdefault(release, wheel)
+        if differing := _needs(wheel) ^ _needs(other):
+            yield SIBLINGS.at(
+                wheel.path.name, f"it differs from {other.path.name} in {join_truncated(sorted(differing))}"
+            )
+
+
+def _needs(wheel: Wheel) -> set[str]:
+    python = "".join(sorted(wheel.metadata.raw.get("requires_python", "").replace(" ", "").split(",")))
+    requirements = (str(r).replace(r.name, canonicalize_name(r.name), 1) for r in wheel.metadata.requirements)
+    return {*requirements, f"Python{python}"}

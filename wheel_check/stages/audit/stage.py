@@ -1,0 +1,89 @@
+"""Audit: everything that can be told from the files, without running them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheel_check.config.indexes import is_pypi
+from wheel_check.config.schema import Config, parse_size
+from wheel_check.formats.wheel import Wheel
+from wheel_check.host.source_layout import missing_sources
+from wheel_check.run.context import Run
+from wheel_check.run.findings import Finding, with_wheel
+from wheel_check.run.record import Artifact
+from wheel_check.stages.audit import archive, elf, gpu, link, metadata, pypi, pypi_metadata, symbols
+from wheel_check.stages.common.archive import unreadable
+from wheel_check.util.errors import FormatError
+from wheel_check.util.text import count
+
+_LISTED_MEMBERS = 12
+
+
+def execute(run: Run) -> Iterator[Finding]:
+    follows_pypi = _follows_pypi(run.config)
+    wheels = []
+    for file in run.record.files:
+        run.progress.doing(file.name)
+        try:
+            if file in run.record.wheels:
+                wheels.append(run.wheel(file, meanwhile=lambda wheel: _warm_up(wheel, follows_pypi)))
+                yield from with_wheel(file.name, _audit_wheel(run, wheels[-1], follows_pypi))
+                _describe(file, wheels[-1], run.config)
+            else:
+                yield from with_wheel(file.name, _audit_sdist(run.path(file), run.config, follows_pypi))
+        except FormatError as error:
+            yield from with_wheel(file.name, [unreadable(file.name, error)])
+
+    yield from metadata.check_siblings(wheels)
+    if follows_pypi:
+        yield from pypi.check_set([file.name for file in run.record.sdists])
+    members, binaries = sum(len(w.names) for w in wheels), sum(len(w.binaries) for w in wheels)
+    run.stage.summary = f"{count(members, 'member')}, {binaries} binary" if wheels else "no wheel"
+    run.stage.summary += f"; PyPI's rules of {pypi.RULES_DATE}" if follows_pypi else ""
+
+
+def _follows_pypi(config: Config) -> bool:
+    if config.publish.rules or not config.publish.repository_url:
+        return config.publish.rules != "none"
+    return is_pypi(config.publish.repository_url)
+
+
+def _warm_up(wheel: Wheel, follows_pypi: bool) -> None:
+    """Checking the metadata can take as long as inflating a mid-sized wheel, so the two overlap."""
+    if follows_pypi:
+        pypi_metadata.check(wheel.metadata, f"{wheel.dist_info}/METADATA")
+
+
+def _audit_wheel(run: Run, wheel: Wheel, follows_pypi: bool) -> Iterator[Finding]:
+    yield from archive.check(wheel, run.config.audit)
+    if run.project.is_source_of(wheel.metadata.name, run.record.project):
+        yield from archive.check_sources(missing_sources(run.project.path, wheel))
+    yield from metadata.check(wheel)
+    yield from elf.check(wheel)
+    yield from symbols.check(wheel, run.config.audit)
+    yield from link.check(wheel, run.config)
+    yield from gpu.check(wheel, run.config)
+    if follows_pypi:
+        yield from pypi.check_wheel(wheel, parse_size(run.config.publish.size_limit))
+
+
+def _audit_sdist(path: Path, config: Config, follows_pypi: bool) -> Iterator[Finding]:
+    import zipfile
+
+    from wheel_check.formats.sdist import read_sdist
+
+    if path.name.endswith(".tar.gz"):
+        sdist = read_sdist(path)
+        if follows_pypi:
+            limit = parse_size(config.publish.size_limit)
+            yield from pypi.check_sdist(sdist, limit, is_also_zip=zipfile.is_zipfile(path))
+    elif follows_pypi:
+        yield pypi.FILE_NAME.at(path.name, "PyPI takes an sdist only as .tar.gz")
+    elif not zipfile.is_zipfile(path):
+        raise FormatError("it is no ZIP file")
+
+
+def _describe(file: Artifact, wheel: Wheel, config: Config) -> None:
+    largest = sorted(wheel.members, key=lambda member: -member.packed)[:_LISTED_MEMBERS]
+    file.contents = {member.name: member.packed for member in largest}
+    file.contents["(the rest)"] = wheel.size - sum(file.contents.values())
+    file.gpu_support = gpu.grid(wheel, config.audit.targets)

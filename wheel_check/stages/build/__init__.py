@@ -1,0 +1,1 @@
+"""Build: makes the wheel from a clean snapshot of the source."""

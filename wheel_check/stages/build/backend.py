@@ -1,0 +1,168 @@
+"""Runs the project's build backend or build command, with variables that are the same on every machine."""
+
+import os
+import shlex
+import tarfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import build
+
+from wheel_check.config.identity import Identity
+from wheel_check.config.project import Project
+from wheel_check.config.schema import Build, env_as_text
+from wheel_check.formats.metadata import Metadata
+from wheel_check.host import compilers
+from wheel_check.util import process
+from wheel_check.util.errors import Error, UsageError
+from wheel_check.util.files import replace
+
+# These backends build in a random folder unless their `build-dir` setting names one.
+_BACKENDS_WITH_BUILD_DIR = ("mesonpy", "scikit_build_core.build")
+
+
+class BuildFailed(Exception):
+    """A step of the build ended with an exit status other than 0."""
+
+    def __init__(self, step: str, status: int) -> None:
+        self.step, self.status = step, status
+
+
+class Builder:
+    """Builds the project whose copy is at `tree`, inside `build_dir`, with the Python at `executable`.
+
+    `variables` are set for every command of the build, in addition to the fixed and the configured ones.
+    """
+
+    def __init__(
+        self,
+        settings: Build,
+        project: Project,
+        build_dir: Path,
+        tree: Path,
+        executable: Path,
+        variables: Mapping[str, str],
+        log: Path,
+    ) -> None:
+        self._settings, self._project, self._executable, self._log = settings, project, executable, log
+        self.build_dir, self.tree = build_dir, tree
+        for folder in ("tmp", "out"):
+            (build_dir / folder).mkdir()
+        configured = {name: value for name, value in env_as_text(settings.env).items() if "{version}" not in value}
+        self.variables = {
+            **process.clean_env(),
+            "TZ": "UTC",
+            "LC_ALL": "C.UTF-8",
+            "PYTHONHASHSEED": "0",
+            "TMPDIR": str(build_dir / "tmp"),
+            "PWD": str(tree),
+            "WHEEL_CHECK_OUT": str(build_dir / "out"),
+            **variables,
+            **configured,
+        }
+        self.toolchain = compilers.versions(self.variables)
+        self.variables["PATH"] = f"{executable.parent}:{self.variables.get('PATH', os.defpath)}"
+        if os.environ.get("WHEEL_CHECK_COMPILER_CACHE") == "off":
+            self.variables |= compilers.without_cache()
+        elif program := compilers.find_cache(self.variables):
+            self.variables |= compilers.with_cache(program, build_dir / "shims", self.toolchain, self.variables)
+
+    def declared_requirements(self) -> list[str]:
+        """Return the build requirements of the configuration and of pyproject.toml."""
+        if self._settings.command:
+            return list(self._settings.requires)
+        return [*self._settings.requires, *sorted(self._backend().build_system_requires)]
+
+    def run_before_commands(self) -> None:
+        """Run `build.before`."""
+        before = self._settings.before
+        commands = [before] if isinstance(before, str) else before
+        for command in filter(None, commands):
+            self._call(["sh", "-ec", command], step="build.before")
+
+    def backend_requirements(self) -> list[str]:
+        """Return the further requirements that the backend asks for once it is installed."""
+        if self._settings.command:
+            return []
+        with _backend_errors():
+            requirements = self._backend().get_requires_for_build("wheel", self._config_settings())
+            if self._settings.sdist:
+                requirements |= self._backend().get_requires_for_build("sdist", self._config_settings())
+        return sorted(requirements)
+
+    def own_identity(self) -> Identity | None:
+        """Return the project's own name and version, or None if only its build command will tell."""
+        if self._project.name and (version := self._project.setting("project", "version")):
+            return Identity(self._project.name, str(version))
+        if self._settings.command:
+            return None
+        with _backend_errors():
+            folder = Path(self._backend().metadata_path(self.build_dir / "tmp"))
+        metadata = Metadata((folder / "METADATA").read_bytes())
+        return Identity(metadata.name, metadata.version)
+
+    def export_identity(self, identity: Identity) -> None:
+        """Put the nightly's name and version into variables, so that the project can write them into its code."""
+        self.variables |= {"WHEEL_CHECK_NAME": identity.name, "WHEEL_CHECK_VERSION": identity.version}
+        for name, value in env_as_text(self._settings.env).items():
+            if "{version}" in value:
+                self.variables[name] = value.replace("{version}", identity.version)
+
+    def build_files(self) -> list[Path]:
+        """Build the wheel, and the sdist if one is configured. Return the files."""
+        out = self.build_dir / "out"
+        if self._settings.command:
+            command = self._settings.command.replace("{out}", shlex.quote(str(out)))
+            self._call(["sh", "-ec", command], step="build.command")
+        else:
+            with _backend_errors():
+                if self._settings.sdist:  # the wheel is then built from it, which proves that it is complete
+                    self._continue_in_sdist(Path(self._backend().build("sdist", out, self._config_settings())))
+                self._backend().build("wheel", out, self._config_settings())
+        return sorted(file for file in out.iterdir() if file.name.endswith((".whl", ".tar.gz")))
+
+    def _continue_in_sdist(self, sdist: Path) -> None:
+        unpacked = self.build_dir / "tmp/sdist"
+        with tarfile.open(sdist) as archive:
+            archive.extractall(unpacked, filter="data")
+        self.tree = replace(next(unpacked.iterdir()), self.build_dir / "sdist", inside=self.build_dir)
+        self.variables["PWD"] = str(self.tree)
+
+    def _config_settings(self) -> dict[str, str | list[str]]:
+        configured = self._settings.config_settings
+        keys = {*configured, *(self._project.setting("tool", "scikit-build") or ())}
+        backend = self._project.setting("build-system", "build-backend")
+        if backend in _BACKENDS_WITH_BUILD_DIR and not keys & {"build-dir", "builddir"}:
+            return {"build-dir": str(self.build_dir / "build"), **configured}
+        return dict(configured)
+
+    def _backend(self) -> build.ProjectBuilder:
+        with _backend_errors():
+            return build.ProjectBuilder(self.tree, str(self._executable), runner=self._call)
+
+    def _call(
+        self,
+        cmd: Sequence[str],
+        cwd: str | None = None,
+        extra_environ: Mapping[str, str] | None = None,
+        step: str = "the build backend",
+    ) -> None:
+        """Run one command of the build. The first three parameters are those of a runner for PyPA's `build`."""
+        variables = {**self.variables, **(extra_environ or {})}
+        result = process.run(cmd, self._log, variables=variables, cwd=Path(cwd or self.tree))
+        if result.status:
+            raise BuildFailed(step, result.status)
+
+
+@contextmanager
+def _backend_errors() -> Iterator[None]:
+    """Turn the exceptions of PyPA's `build` into ours."""
+    try:
+        yield
+    except build.BuildBackendException as wrapper:
+        if isinstance(wrapper.exception, (BuildFailed, Error, OSError)):
+            raise wrapper.exception from None
+        raise Error(f"the build backend failed: {wrapper}", "Check [build-system] in pyproject.toml.") from None
+    except build.BuildException as error:
+        raise UsageError(str(error)) from None

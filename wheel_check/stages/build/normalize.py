@@ -1,0 +1,93 @@
+"""Rewrites the backend's output under its final name, so that it depends only on the commit and the toolchain."""
+
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheel_check.config.identity import Identity, pyproject_for
+from wheel_check.formats.elf import Elf
+from wheel_check.formats.metadata import with_identity
+from wheel_check.formats.repack import Content, extract, repack
+from wheel_check.formats.sdist import Sdist, repack_sdist
+from wheel_check.formats.wheel import Wheel, installed_path
+from wheel_check.formats.zip import Archive
+from wheel_check.host.patching import blank_nvcc_names, set_search_path
+from wheel_check.host.pythons import Python
+from wheel_check.run.folder import Folder
+
+_ANY_DEEP_FOLDER = "/a/b/c/d"  # lets `relpath` handle members that install above site-packages
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """Writes the built files into the run folder."""
+
+    folder: Folder
+    build_dir: Path
+    python: Python
+    epoch: int
+
+    @property
+    def package_folders(self) -> tuple[Path, Path]:
+        """The two folders in which the build environment has its packages."""
+        return self.python.site_packages(self.build_dir / "env"), self.build_dir / "env/host-packages"
+
+    def write_wheel(self, wheel: Wheel, wanted: Identity) -> Path:
+        """Write the wheel under the wanted name and version, and return its path."""
+        changes = self._binaries_without_build_traces(wheel)
+        name, stem = wheel.path.name, ""
+        if wanted != Identity(wheel.metadata.name, wheel.metadata.version):
+            changes[f"{wheel.dist_info}/METADATA"] = with_identity(wheel.texts["METADATA"], wanted.name, wanted.version)
+            name, stem = f"{wanted.stem}-{name.split('-', 2)[2]}", wanted.stem
+        target = self.folder.new_file(name)
+        repack(wheel.path, target, epoch=self.epoch, changes=changes, stem=stem)
+        return target
+
+    def write_sdist(self, sdist: Sdist, own: Identity, wanted: Identity, backend: str) -> Path | None:
+        """Write the sdist and return its path. Return None if it cannot be made to build under the wanted identity."""
+        changes = {}
+        if wanted != own:
+            pyproject = pyproject_for(sdist.texts.get(f"{sdist.top}/pyproject.toml", b""), own, wanted)
+            # Most backends find the package by the project's name, and would find nothing under another name.
+            can_rename = backend.startswith(("setuptools", "mesonpy"))
+            if pyproject is None or (wanted.name != own.name and not can_rename):
+                return None
+            info = with_identity(sdist.texts.get(f"{sdist.top}/PKG-INFO", b""), wanted.name, wanted.version)
+            changes = {"PKG-INFO": info, "pyproject.toml": pyproject}
+        target = self.folder.new_file(f"{wanted.stem}.tar.gz")
+        repack_sdist(sdist.path, target, epoch=self.epoch, changes=changes)
+        return target
+
+    def _binaries_without_build_traces(self, wheel: Wheel) -> dict[str, Content]:
+        """Return the binaries that had to be changed, without the build's paths and nvcc's process ids."""
+        changes: dict[str, Content] = {}
+        with Archive(wheel.path) as source:
+            for number, member in enumerate(source.members):
+                elf = wheel.binaries.get(member.name)
+                if not elf or elf.damage:
+                    continue
+                search_path = self._portable_search_path(member.name, elf)
+                if search_path == elf.search_path and not elf.fatbins:
+                    continue
+                file = extract(source, member, self.build_dir / "tmp" / f"binary-{number}")
+                if elf.fatbins and blank_nvcc_names(file, elf):
+                    changes[member.name] = file
+                if search_path != elf.search_path:
+                    set_search_path(file, search_path, is_runpath=elf.runpath is not None, log=self.folder.log("build"))
+                    changes[member.name] = file
+        return changes
+
+    def _portable_search_path(self, member: str, elf: Elf) -> list[str]:
+        """Make entries into the build's packages relative to $ORIGIN, and drop other entries into the build folder."""
+        # The Pythons of pyenv and GitHub add their own lib folder to every extension, where it is rarely needed.
+        python_lib = Path(self.python.stdlib).parent
+        needs_python_lib = any((python_lib / library).exists() for library in elf.needed)
+        origin = posixpath.join(_ANY_DEEP_FOLDER, posixpath.dirname(installed_path(member)))
+        portable = []
+        for entry in elf.search_path:
+            path = Path(posixpath.normpath(entry))
+            if site := next(filter(path.is_relative_to, self.package_folders), None):
+                portable.append("$ORIGIN/" + posixpath.relpath(f"{_ANY_DEEP_FOLDER}/{path.relative_to(site)}", origin))
+            elif not path.is_relative_to(self.build_dir) and (path != python_lib or needs_python_lib):
+                portable.append(entry)
+        return portable if portable == elf.search_path else list(dict.fromkeys(portable))

@@ -1,0 +1,51 @@
+"""Makes the smoke and test environments while the compiler runs.
+
+The wheel's requirements are only a guess at that time. The later stages resolve what the wheel really declares, and
+find the environment in the cache if the guess was right.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from wheel_check.config.project import Project
+from wheel_check.formats.metadata import Metadata
+from wheel_check.host.environments import Environments, Request
+from wheel_check.host.venv import Environment
+from wheel_check.util import process
+from wheel_check.util.errors import Error
+
+
+def expected_metadata(project: Project, tree: Path) -> Metadata | None:
+    """Return the name and requirements that the wheel will probably have, or None if they are unknown."""
+    # setuptools has written an egg-info by now, when it was asked for its requirements.
+    for pattern in ("*.egg-info/PKG-INFO", "*/*.egg-info/PKG-INFO"):
+        for file in tree.glob(pattern):
+            return Metadata(file.read_bytes())
+    if not project.name:
+        return None
+    lines = [f"Name: {project.name}"]
+    lines += (f"Requires-Dist: {line}" for line in project.setting("project", "dependencies") or ())
+    for extra, requirements in (project.setting("project", "optional-dependencies") or {}).items():
+        lines.append(f"Provides-Extra: {extra}")
+        for line in requirements:
+            separator = " and" if ";" in line else " ;"
+            lines.append(f"Requires-Dist: {line}{separator} extra == '{extra}'")
+    return Metadata("\n".join(lines).encode())
+
+
+def prefetch(environments: Environments, requests: Iterable[Request], log: Path) -> None:
+    """Put these environments into the cache. Ignore errors, which the stage itself will meet again and report."""
+    with suppress(Error, OSError):
+        for request in requests:
+            with environments.open(request) as environment:
+                _write_bytecode(environment, log)
+
+
+def _write_bytecode(environment: Environment, log: Path) -> None:
+    """Import the slowest packages once, which writes the bytecode of just the modules that will be needed."""
+    folders = (environment.site_packages / name for name in ("torch", "pytest"))
+    names = [folder.name for folder in folders if folder.is_dir() and not (folder / "__pycache__").exists()]
+    if names:
+        command: process.Command = [environment.executable, "-c", f"import {', '.join(names)}"]
+        process.run(command, log, variables=environment.variables(), cwd=environment.path, timeout=60)

@@ -1,0 +1,188 @@
+"""The build stage: builds from a clean snapshot, at a fixed path, with any PEP 517 backend."""
+
+import time
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from wheel_check.config.identity import Identity, Naming
+from wheel_check.formats.metadata import Metadata
+from wheel_check.formats.needs import Needs
+from wheel_check.formats.platforms import linux_platforms
+from wheel_check.formats.sdist import read_sdist
+from wheel_check.formats.wheel import read_wheel
+from wheel_check.host import compilers, snapshot
+from wheel_check.host.build_dir import lock_build_dir
+from wheel_check.host.environments import Request
+from wheel_check.host.pythons import Python, find_python
+from wheel_check.host.requirements import name_of
+from wheel_check.host.runner import Runner
+from wheel_check.run.context import Run
+from wheel_check.run.findings import Finding
+from wheel_check.run.record import Record
+from wheel_check.stages.build import rules
+from wheel_check.stages.build.backend import Builder, BuildFailed
+from wheel_check.stages.build.built_libraries import save_for_grafting
+from wheel_check.stages.build.diagnose import BuildLog
+from wheel_check.stages.build.environment import BuildEnvironment
+from wheel_check.stages.build.normalize import Normalizer
+from wheel_check.stages.build.prefetch_envs import expected_metadata, prefetch
+from wheel_check.stages.common import archive
+from wheel_check.stages.common.epoch import source_date_epoch
+from wheel_check.stages.common.install import check_gpu, request_for
+from wheel_check.stages.common.requirements import test_requirements
+from wheel_check.util.console import short_path
+from wheel_check.util.text import count, join_truncated
+
+_TOOLS = ("build", "auditwheel", "patchelf", "uv", "twine", "zlib-ng")
+_WORTH_CACHING = 5.0  # seconds of building
+
+
+def execute(run: Run, runner: Runner) -> Iterator[Finding]:
+    """Build the wheel into the run folder."""
+    record, settings = run.record, run.config.build
+    if "smoke" in run.stages and (vendor := run.gpu_to_use(None)):
+        check_gpu(record, runner, vendor)  # now, and not after an hour of compiling
+    replayed_python = run.replay.python.rpartition(".")[0] if run.replay else ""
+    python = find_python(run.options.python or replayed_python or None)
+    record.python = python.version
+    name = f"{run.project.name or 'project'}-{record.variant}-{python.abi}"
+    with lock_build_dir(Path(settings.root), name, lambda: run.progress.doing("waiting for another build")) as folder:
+        avoid = [run.folder.path, folder.parent]
+        copy = snapshot.take(run.project.path, folder / "src", include=settings.include, avoid=avoid)
+        record.source = copy.source
+        if dirty := record.source.dirty:
+            commit = record.source.commit[:7]
+            message = f"{count(len(dirty), 'file')} not as in commit {commit}: {join_truncated(dirty, 10)}"
+            yield rules.DIRTY.at(dirty[0], message)
+        yield from _BuildStage(run, runner, python, folder, copy.project).execute()
+
+
+class _BuildStage:
+    """The steps that happen inside the locked build folder."""
+
+    def __init__(self, run: Run, runner: Runner, python: Python, build_dir: Path, tree: Path) -> None:
+        self._run, self._runner, self._python = run, runner, python
+        record, settings = run.record, run.config.build
+        epoch = source_date_epoch(settings, record.source)
+        # There is no use in building with a torch that the wheel itself would not accept.
+        torch = [line for line in run.project.setting("project", "dependencies") or () if name_of(line) == "torch"]
+        self._environment = BuildEnvironment(runner.environments, python, build_dir, torch, isolated=settings.isolation)
+        variables = {
+            **self._environment.variables,
+            "SOURCE_DATE_EPOCH": str(epoch),
+            "WHEEL_CHECK_VARIANT": record.variant,
+            "WHEEL_CHECK_CHANNEL": record.channel,
+        }
+        self._log = run.folder.log("build")
+        executable = self._environment.executable
+        self._builder = Builder(settings, run.project, build_dir, tree, executable, variables, self._log)
+        self._normalizer = Normalizer(run.folder, build_dir, python, epoch)
+        self._naming = _naming(run)
+        self._own: Identity | None = None  # known before the build only where a nightly's name needs it
+        self._has_binaries = False
+
+    def execute(self) -> Iterator[Finding]:
+        run, builder = self._run, self._builder
+        run.record.tools |= {name: version(name) for name in _TOOLS} | builder.toolchain
+        if run.replay:
+            yield from _replay_differences(run.replay, run.record)
+        started = time.monotonic()
+        with self._environment:
+            try:
+                files = self._build()
+            except BuildFailed as failure:
+                yield self._read_log().explain_failure(failure)
+                return
+            seconds = time.monotonic() - started
+            if not any(file.suffix == ".whl" for file in files):
+                yield rules.NO_WHEEL.at("build", f"the build gave no wheel; its log is {short_path(self._log)}")
+                return
+            for file in files:
+                yield from self._store_wheel(file) if file.suffix == ".whl" else self._store_sdist(file)
+        yield from self._read_log().check_fallback(run.project.path, has_binaries=self._has_binaries)
+        if self._has_binaries and seconds > _WORTH_CACHING and not compilers.find_cache(builder.variables):
+            message = f"with ccache, a rebuild would save most of these {seconds:.0f} s"
+            yield rules.NO_COMPILER_CACHE.at("ccache", message)
+        run.stage.summary = ", ".join(file.name for file in run.record.files)
+
+    def _build(self) -> list[Path]:
+        run, builder = self._run, self._builder
+        self._provide(builder.declared_requirements())
+        builder.run_before_commands()
+        more = builder.backend_requirements()
+        if not all(map(self._environment.has, more)):
+            self._provide(more)
+        if self._naming and (own := builder.own_identity()):
+            self._own = own
+            builder.export_identity(self._naming.apply(own))
+        if "smoke" in run.stages and (metadata := expected_metadata(run.project, builder.tree)):
+            requests = self._later_requests(metadata)
+            run.background.submit(prefetch, self._runner.environments, requests, run.folder.log("install"))
+        run.progress.doing("building the wheel")
+        return builder.build_files()
+
+    def _provide(self, requirements: list[str]) -> None:
+        run, environment = self._run, self._environment
+        run.progress.doing("preparing the build environment")
+        environment.provide(requirements)
+        if not environment.isolated:
+            run.record.torch = environment.torch
+            return
+        run.record.add_environment("build", environment.isolated.pins, self._python.version, environment.torch)
+        if "smoke" in run.stages and (vendor := run.gpu_to_use(None)):
+            check_gpu(run.record, self._runner, vendor, environment.isolated)
+
+    def _later_requests(self, metadata: Metadata) -> Iterator[Request]:
+        run = self._run
+        yield request_for("smoke", self._python, metadata, run.record)
+        more = test_requirements(run.config.test, run.project, metadata)
+        yield request_for("test", self._python, metadata, run.record, more)
+
+    def _identities(self, metadata: Metadata) -> tuple[Identity, Identity]:
+        """Return the project's own identity and the one to publish under, given a built file's metadata."""
+        own = self._own or Identity(metadata.name, metadata.version)
+        self._run.record.project = own.name
+        return own, self._naming.apply(own) if self._naming else own
+
+    def _store_wheel(self, file: Path) -> Iterator[Finding]:
+        run = self._run
+        wheel = read_wheel(file, hashed=False)
+        if faults := archive.check_safety(wheel):
+            yield from faults
+            return
+        _, wanted = self._identities(wheel.metadata)
+        run.record.wheels.append(run.folder.register(self._normalizer.write_wheel(wheel, wanted)))
+        self._has_binaries |= bool(wheel.binaries)
+        if linux_platforms(wheel) and wheel.binaries:
+            needs = Needs(wheel, run.config.environment.host_packages, run.config.repair.exclude)
+            save_for_grafting(needs, self._builder, self._normalizer.package_folders, run.folder.graft)
+
+    def _store_sdist(self, file: Path) -> Iterator[Finding]:
+        run = self._run
+        sdist = read_sdist(file)
+        own, wanted = self._identities(Metadata(sdist.texts.get(f"{sdist.top}/PKG-INFO", b"")))
+        backend = run.project.setting("build-system", "build-backend") or "setuptools"
+        if path := self._normalizer.write_sdist(sdist, own, wanted, backend):
+            run.record.sdists.append(run.folder.register(path))
+        else:
+            yield rules.SDIST_LEFT_OUT.at(file.name, f"it cannot be made to build as {wanted.name} {wanted.version}")
+
+    def _read_log(self) -> BuildLog:
+        return BuildLog(self._log, self._builder.tree, self._builder.variables["PATH"])
+
+
+def _naming(run: Run) -> Naming | None:
+    """Return how to rename the wheel, or None if it keeps the project's own name and version."""
+    templates, record = run.config.nightly, run.record
+    if record.channel == "stable" or not (templates.name or templates.version):
+        return None
+    return Naming(templates, record.variant, record.date, record.source.commit, record.source.time)
+
+
+def _replay_differences(replayed: Record, current: Record) -> Iterator[Finding]:
+    then = {"commit": replayed.source.commit, "Python": replayed.python, **replayed.tools}
+    now = {"commit": current.source.commit, "Python": current.python, **current.tools}
+    for name, value in then.items():
+        if now.get(name) != value:
+            yield rules.REPLAY_DIFFERS.at(name, f"the recorded run had {value}; this one has {now.get(name) or 'none'}")

@@ -1,0 +1,67 @@
+"""The list of all rules, for `explain`, the rules page and the check of waivers."""
+
+from collections.abc import Iterable
+
+from wheel_check.config.schema import Allow
+from wheel_check.run import rules as run_rules
+from wheel_check.run import suite_rules
+from wheel_check.run.findings import Rule
+from wheel_check.stages.audit import archive, elf, gpu, link, metadata, pypi, pypi_metadata, symbols
+from wheel_check.stages.build import rules as build_rules
+from wheel_check.stages.common import archive as common_archive
+from wheel_check.stages.common import binary_rules
+from wheel_check.stages.publish import rules as publish_rules
+from wheel_check.stages.repair import rules as repair_rules
+from wheel_check.stages.smoke import rules as smoke_rules
+from wheel_check.stages.test import rules as test_rules
+from wheel_check.util.errors import UsageError
+from wheel_check.util.text import suggestion
+
+# Every module that defines rules.
+_MODULES = (
+    run_rules,
+    build_rules,
+    repair_rules,
+    common_archive,
+    archive,
+    metadata,
+    pypi,
+    pypi_metadata,
+    elf,
+    symbols,
+    link,
+    gpu,
+    binary_rules,
+    smoke_rules,
+    test_rules,
+    suite_rules,
+    publish_rules,
+)
+
+
+def group_of(rule: Rule) -> str:
+    """Return the first word of a rule's id."""
+    return rule.id.partition("-")[0]
+
+
+def all_rules() -> dict[str, Rule]:
+    """Return every rule by its id. The rules of a group are together, and the groups are in the pipeline's order."""
+    groups: dict[str, list[Rule]] = {}
+    for module in _MODULES:
+        for value in vars(module).values():
+            if isinstance(value, Rule):
+                groups.setdefault(group_of(value), []).append(value)
+    return {rule.id: rule for group in groups.values() for rule in group}
+
+
+def check_waivers(waivers: Iterable[Allow]) -> None:
+    """Raise an error if a waiver names an unknown rule, or one that cannot be waived."""
+    rules = all_rules()
+    faults = []
+    for name in dict.fromkeys(waiver.rule for waiver in waivers):
+        if name not in rules:
+            faults.append(f"allow: unknown rule '{name}'{suggestion(name, rules)}")
+        elif not rules[name].waivable:
+            faults.append(f"allow: '{name}' cannot be waived. {rules[name].remedy}")
+    if faults:
+        raise UsageError("\n".join(faults))

@@ -1,0 +1,1 @@
+"""The rules and set-up that more than one stage needs."""

@@ -1,0 +1,73 @@
+"""What smoke and test both start from: a working GPU, a copy of the project, and the wheel in a clean environment."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import mkdtemp
+
+from wheel_check.formats.archs import Vendor
+from wheel_check.formats.metadata import Metadata
+from wheel_check.formats.wheel import Wheel
+from wheel_check.host import snapshot
+from wheel_check.host.environments import Request
+from wheel_check.host.gpus import check_toolkits
+from wheel_check.host.pythons import Python, python_for
+from wheel_check.host.requirements import dependencies, torch_constraints
+from wheel_check.host.runner import Runner
+from wheel_check.host.venv import Environment
+from wheel_check.run.context import Run
+from wheel_check.run.record import Record
+from wheel_check.stages.common import archive
+from wheel_check.util.errors import Error
+from wheel_check.util.text import join_truncated
+
+
+def copy_project(run: Run) -> Path:
+    """Return a copy of the project. If it differs from what was built, the stage is not a full pass."""
+    target = Path(mkdtemp(dir=run.scratch), "tree")
+    avoid = [run.folder.path, run.scratch]
+    copy = snapshot.take(run.project.path, target, include=run.config.build.include, avoid=avoid)
+    built, now = run.record.source, copy.source
+    if run.record.stage("build").status == "passed":
+        if now.commit != built.commit:
+            run.stage.gaps.append(f"the {run.stage.name} stage ran with another commit")
+        elif now.dirty != built.dirty:
+            run.stage.gaps.append(f"the {run.stage.name} stage ran with changed files ({join_truncated(now.dirty, 3)})")
+    return copy.project
+
+
+def check_gpu(
+    record: Record, runner: Runner, vendor: Vendor, environment: Environment | None = None, needed: Sequence[str] = ()
+) -> None:
+    """Record the runner's GPUs, and raise an error if they do not work or do not suit the environment."""
+    record.gpus = runner.gpus.devices(vendor, environment)
+    if environment:
+        check_toolkits(vendor, record.gpus[0], environment, needed)
+
+
+def request_for(purpose: str, python: Python, metadata: Metadata, record: Record, more: Iterable[str] = ()) -> Request:
+    """Return the request for an environment with the wheel's dependencies and `more`, on the run's torch."""
+    own_names = [metadata.name, record.project]
+    requirements = dependencies(metadata, python, more, own_names)
+    return Request(purpose, python, requirements, torch_constraints(record.torch), own_names)
+
+
+@contextmanager
+def installed(run: Run, runner: Runner, purpose: str, wheel: Wheel, more: Iterable[str] = ()) -> Iterator[Environment]:
+    """Return an environment with the wheel, its dependencies and `more`, and record what it holds."""
+    record = run.record
+    for fault in archive.check_safety(wheel):
+        raise Error(f"{wheel.path.name} is not safe to install: {fault.where}: {fault.message}", fault.hint)
+    if run.options.no_gpu:
+        run.stage.gaps.append("--no-gpu")
+    if vendor := run.gpu_to_use(wheel):
+        check_gpu(record, runner, vendor)
+    python = python_for(wheel, run.options.python, record.python if len(record.wheels) == 1 else "")
+    run.progress.doing(f"installing {wheel.path.name}")
+    with runner.environments.open(request_for(purpose, python, wheel.metadata, record, more)) as environment:
+        record.add_environment(purpose, environment.pins, python.version, environment.version_of("torch"))
+        environment = runner.environments.install_wheel(environment, wheel)
+        if vendor:
+            needed = [library for elf in wheel.binaries.values() for library in elf.needed]
+            check_gpu(record, runner, vendor, environment, needed)
+        yield environment

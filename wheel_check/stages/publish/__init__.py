@@ -1,0 +1,1 @@
+"""Publish: rehearses the upload, and performs it for `upload` and `release`."""

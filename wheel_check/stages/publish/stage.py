@@ -1,0 +1,46 @@
+"""Publish, as a dry run: the real twine call against a loopback index. The destination is only read."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import mkdtemp
+
+from wheel_check.run.context import Run
+from wheel_check.run.findings import Finding
+from wheel_check.stages.publish import compare_index as compare_index
+from wheel_check.stages.publish import rules, twine
+from wheel_check.stages.publish.destination import destination_of
+from wheel_check.stages.publish.rehearsal import loopback_index, sealed_variables
+from wheel_check.stages.publish.simple_index import Index
+from wheel_check.util.errors import RunnerError
+from wheel_check.util.text import count
+
+_QUICK = 3.0  # seconds that a dry run waits for the destination
+
+
+def execute(run: Run) -> Iterator[Finding]:
+    yield from _rehearse(run)
+    if run.config.publish.has_destination:
+        yield from rules.check_identity(run.record)
+        index = Index(destination_of(run.config.publish), timeout=_QUICK)
+        run.progress.doing("reading the destination")
+        try:
+            yield from compare_index.compare(index, run.record.files, run.record.channel)
+        except RunnerError as error:
+            yield rules.UNREACHABLE.at("destination", str(error))
+    run.stage.summary = f"dry run of {count(len(run.record.files), 'file')} on a loopback index"
+
+
+def _rehearse(run: Run) -> Iterator[Finding]:
+    run.progress.doing("rehearsing the upload")
+    files = run.record.files
+    with loopback_index(Path(mkdtemp(dir=run.scratch)), run.config.publish.timeout) as rehearsal:
+        result = twine.send(
+            [run.path(file) for file in files], rehearsal, sealed_variables(), run.folder.log("publish")
+        )
+        if result.status:
+            yield rules.REHEARSAL.at(files[0].name, "twine could not upload to the loopback index", detail=result.tail)
+            return
+        served = compare_index.listed_for(Index(rehearsal, timeout=60, trusts_environment=False), files, download=True)
+    for file in files:
+        if served[file.name].get(file.name) != file.sha256:
+            yield rules.REHEARSAL.at(file.name, "the loopback index does not serve the bytes that were tested")

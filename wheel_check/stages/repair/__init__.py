@@ -1,0 +1,1 @@
+"""Repair: grafts libraries and sets the platform tag."""

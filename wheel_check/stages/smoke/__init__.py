@@ -1,0 +1,1 @@
+"""Smoke: imports and loads all of the wheel in a clean environment."""

@@ -1,0 +1,1 @@
+"""Test: runs pytest against the installed wheel, under a supervisor."""

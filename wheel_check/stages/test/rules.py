@@ -1,0 +1,140 @@
+"""Findings of the test stage."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from wheel_check.run.findings import Finding, Rule
+from wheel_check.run.record import FAILURES, TestResult
+from wheel_check.util.text import count, join_truncated, last_lines
+
+_USE_OVERRIDE = "To set a test aside, give it a [[test.override]] with a reason."
+FAILED = Rule(
+    "test-failed",
+    "error",
+    "A test failed, or a fixture or a file's collection raised an error.",
+    f"Mend it. {_USE_OVERRIDE}",
+    waivable=False,
+)
+CRASHED = Rule(
+    "test-crashed",
+    "error",
+    "pytest was killed by a signal or left through os._exit: in a test, in collection or at exit.",
+    "The stack and the last output show where. The remaining tests ran in a new process.",
+    waivable=False,
+)
+TIMEOUT = Rule(
+    "test-timeout",
+    "error",
+    "A test, a file's collection or the exit outlasted `test.timeout`, or the session its `session-timeout`.",
+    "The stacks show where it stood. If it is only slow, give it a longer timeout in a [[test.override]].",
+    waivable=False,
+)
+PYTEST_STATUS = Rule(
+    "test-pytest-status",
+    "error",
+    "pytest failed for a reason of its own: bad options, a conftest that does not import, too little coverage.",
+    "Its last output says why. Missing plugins belong in `test.requires`.",
+    waivable=False,
+)
+NOT_RUN = Rule(
+    "test-not-run",
+    "error",
+    "Tests were collected but never reached, though none failed.",
+    "Mend what stopped the run. Look for pytest.exit, or for parameters that differ between processes.",
+    waivable=False,
+)
+STOPPED = Rule(
+    "test-stopped",
+    "error",
+    "The run was cut short: by --maxfail, by the session's deadline, or by ten crashes in a row.",
+    "Mend the first failure.",
+    waivable=False,
+)
+GPU_AT_IMPORT = Rule(
+    "test-gpu-at-import",
+    "warning",
+    "A GPU context was made while tests were collected, so having one no longer proves that a test used the GPU.",
+    "Move the call into a fixture, or name the GPU tests in `test.require-run`.",
+)
+SOURCE_IMPORTED = Rule(
+    "test-source-imported",
+    "error",
+    "The tests ran code that is not the wheel's: another copy of one of its modules, or a package that it lacks.",
+    "Remove the code that loads it by path or changes its package's __path__.",
+)
+WHEEL_UNUSED = Rule(
+    "test-wheel-unused",
+    "warning",
+    "pytest's processes never imported the wheel.",
+    "Unless the tests use it through subprocesses, they do not test it.",
+)
+PROTECTED = Rule(
+    "test-protected-env",
+    "error",
+    "A variable under `test.protect-env` was changed while tests ran, so they did not run what users run.",
+    "Leave it alone, or cover those tests with a [[test.override]] that gives the reason.",
+)
+VARIABLES = Rule(
+    "test-env-changed",
+    "note",
+    "Conftest files, fixtures, tests or overrides changed these variables while tests ran.",
+    "List production switches under `test.protect-env`.",
+)
+FLAKY = Rule(
+    "test-flaky", "warning", "A test failed, and then passed on a retry.", "Find the cause before the override expires."
+)
+POISONED = Rule(
+    "test-gpu-poisoned",
+    "note",
+    "A test left the GPU context unusable, as a device-side assert does. It alone fails for that.",
+    "A test that does this on purpose needs a subprocess.",
+)
+ORPHANS = Rule(
+    "test-orphans",
+    "warning",
+    "Processes that the tests started were still running when pytest ended.",
+    "End them in a fixture's teardown.",
+)
+OVERRIDE_EXPIRED = Rule(
+    "test-override-expired",
+    "warning",
+    "An override is past its `until` date, and no longer applies.",
+    "Remove it, or renew it on purpose.",
+)
+OVERRIDE_UNUSED = Rule("test-override-unused", "warning", "An override matches no test.", "Correct or remove it.")
+OVERRIDE = Rule("test-override", "note", "An override applied to these tests.", "Remove it when its reason has gone.")
+SKIPS = Rule(
+    "test-skips",
+    "note",
+    "Tests were skipped for this reason.",
+    "`wheel-check report` lists tests that no job executed.",
+)
+NO_FORK = Rule(
+    "test-no-fork",
+    "note",
+    "A fork would not have behaved like a new process, so slower new processes were used.",
+    "Set such variables outside pytest, in the job's environment.",
+)
+COVERAGE = Rule(
+    "test-coverage-unchecked",
+    "warning",
+    "A coverage threshold was not enforced, since a shard runs only part of the tests.",
+    "Check coverage in a job without --shard.",
+)
+
+_BY_OUTCOME = {"failed": FAILED, "error": FAILED, "crashed": CRASHED, "timeout": TIMEOUT, "flaky": FLAKY}
+
+
+def check_outcomes(tests: list[TestResult]) -> Iterator[Finding]:
+    for test in tests:
+        if rule := _BY_OUTCOME.get(test.outcome):
+            yield rule.at(
+                test.id, test.message or test.outcome, detail=last_lines(test.detail, 12 if rule is FAILED else 60)
+            )
+    left = [test.id for test in tests if test.outcome == "not-run"]
+    if left and not any(test.outcome in FAILURES for test in tests):
+        yield NOT_RUN.at(left[0], f"{count(len(left), 'test')} never ran: {join_truncated(left, 3)}")
+    skipped = [test for test in tests if test.outcome == "skipped"]
+    first = {test.message: test.id for test in reversed(skipped)}
+    for reason, number in Counter(test.message for test in skipped).most_common():
+        yield SKIPS.at(first[reason], f"{number} skipped: {reason}")

@@ -1,0 +1,124 @@
+"""Test: the project's own pytest suite against the installed wheel, under a supervisor."""
+
+import datetime
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import mkdtemp
+
+from wheel_check.config.schema import Override
+from wheel_check.formats.modules import import_roots
+from wheel_check.formats.wheel import Wheel
+from wheel_check.host.gpus import split_between_workers
+from wheel_check.host.runner import Runner
+from wheel_check.host.venv import GUEST_PACKAGE, Environment
+from wheel_check.run import suite_rules
+from wheel_check.run.context import Run
+from wheel_check.run.findings import Finding, with_wheel
+from wheel_check.run.options import split_words
+from wheel_check.run.record import Suite, count_outcomes
+from wheel_check.stages.common.install import copy_project, installed
+from wheel_check.stages.common.requirements import test_requirements
+from wheel_check.stages.test import rules
+from wheel_check.stages.test.evidence import check_origins, check_variables
+from wheel_check.stages.test.launcher import Launcher
+from wheel_check.stages.test.results import Results
+from wheel_check.stages.test.scheduler import Scheduler
+from wheel_check.stages.test.state import State
+from wheel_check.stages.test.tree import swap_in_wheel
+from wheel_check.util.errors import UsageError
+from wheel_check.util.text import count
+
+
+def execute(run: Run, runner: Runner) -> Iterator[Finding]:
+    record, settings = run.record, run.config.test
+    record.shard = run.options.shard
+    record.hash_seed = _hash_seed(run)
+    today = datetime.datetime.now(datetime.UTC).date()
+    overrides = []
+    for override in settings.override:
+        if override.variants and record.variant not in override.variants:
+            continue
+        if override.until and override.until < today:
+            yield rules.OVERRIDE_EXPIRED.at(override.match, f"it expired on {override.until}: {override.reason}")
+        else:
+            overrides.append(override)
+    for artifact in record.wheels:
+        wheel = run.wheel(artifact)
+        with installed(
+            run, runner, "test", wheel, test_requirements(settings, run.project, wheel.metadata)
+        ) as environment:
+            yield from with_wheel(artifact.name, _test(run, wheel, environment, overrides))
+    if run.options.pytest_args:
+        run.stage.gaps.append("tests narrowed by --pytest-args")
+    run.stage.summary = count_outcomes(record.tests) or "no tests"
+
+
+def _hash_seed(run: Run) -> str:
+    """It differs from build to build, yet is the same for all shards and all processes of one."""
+    stated = run.replay.hash_seed if run.replay else os.environ.get("PYTHONHASHSEED", "")
+    return stated if stated.isdecimal() else str(int(run.record.wheels[0].sha256[:8], 16))
+
+
+def _test(run: Run, wheel: Wheel, environment: Environment, overrides: list[Override]) -> Iterator[Finding]:
+    settings, options = run.config.test, run.options
+    is_full = not (options.pytest_args or options.no_gpu)
+    suite = Suite(
+        wheel=wheel.path.name if len(run.record.wheels) > 1 else "",
+        python=environment.python.markers["python_version"],
+        needs_gpu=is_full and bool(run.gpu_to_use(wheel)),
+        min_passed=settings.min_passed if is_full else 0,
+        require_run=list(settings.require_run) if is_full else [],
+        allow=[allow for allow in run.config.allow if allow.rule.startswith("test-")],
+    )
+    state = State(settings, options.shard, Results(overrides), suite, run.progress.worker_doing)
+    try:
+        _supervise(run, wheel, environment, state)
+    finally:  # an interrupted run still shows how far it got
+        results = state.results.all
+        for result in results:
+            result.wheel = suite.wheel
+        run.record.tests += results
+        suite.deselected = sorted(state.results.deselected)
+        run.record.suites.append(suite)
+    yield from state.findings
+    yield from rules.check_outcomes(results)
+    is_whole = not options.shard
+    if is_whole:
+        yield from suite_rules.check_whole_suite(results, suite)
+    yield from check_origins(state.origins, environment.site_packages, [wheel.metadata.name, run.record.project])
+    has_used_wheel = any(origin.is_wheels for origin in state.origins)
+    if any(result.was_executed for result in results) and not has_used_wheel and not state.deaths:
+        yield rules.WHEEL_UNUSED.at("pytest", "no module of the wheel was imported")
+    yield from check_variables(state.results.entries, settings.protect_env)
+    for override in overrides:
+        if covered := [entry for entry in state.results.entries if override in entry.overrides]:
+            yield rules.OVERRIDE.at(override.match, f"it covers {count(len(covered), 'test')}: {override.reason}")
+        elif is_whole and not options.pytest_args:
+            yield rules.OVERRIDE_UNUSED.at(override.match, f"the override {override.match} matches no test")
+
+
+def _supervise(run: Run, wheel: Wheel, environment: Environment, state: State) -> None:
+    settings, site = run.config.test, environment.site_packages
+    scratch = Path(mkdtemp(dir=run.scratch))
+    tree = copy_project(run)
+    for path in settings.paths:
+        if not (tree / path.partition("::")[0]).exists():
+            raise UsageError(f"test.paths: there is no {path} in the project, or git ignores it")
+    swap_in_wheel(tree, wheel, site)
+    stated = split_words(settings.args, "test.args") if isinstance(settings.args, str) else settings.args
+    arguments = [*settings.paths, *stated, *run.options.pytest_args]
+    variables = environment.variables() | {"PYTHONHASHSEED": run.record.hash_seed, "PWD": str(tree)}
+    own_gpus: list[dict[str, str]] = []
+    if vendor := run.gpu_to_use(wheel):
+        (site / "wheel-check-gpu-usage.pth").write_text(f"import {GUEST_PACKAGE}.gpu_usage_hook\n")
+        own_gpus = split_between_workers(vendor, len(run.record.gpus), run.config.min_gpus) if settings.jobs > 1 else []
+    launchers = [
+        Launcher(environment, tree, arguments, variables | (own_gpus[job % len(own_gpus)] if own_gpus else {}))
+        for job in range(settings.jobs)
+    ]
+    logs = [run.folder.log(f"test-{job + 1}" if settings.jobs > 1 else "test") for job in range(settings.jobs)]
+    roots = [root.replace("/", ".") for root in import_roots(wheel) if root not in ("test", "tests", "conftest")]
+    run.progress.doing("running pytest")
+    Scheduler(state, {"site": str(site), "roots": roots, "gpu": bool(vendor)}, logs, scratch).run(launchers)
+    state.suite.used_gpu |= (environment.path / "used-gpu").exists()

@@ -1,1 +1,0 @@
-"""Schedules and watches pytest processes from outside."""

@@ -1,0 +1,1 @@
+"""General helpers: processes, logs, secrets, errors, terminal output and safe file removal."""

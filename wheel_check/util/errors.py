@@ -1,0 +1,48 @@
+"""The ways a command ends early, each with its exit status."""
+
+import errno
+import signal
+
+
+class Error(Exception):
+    """Ends the command with one message. On its own it means that the wheel is at fault."""
+
+    status = 1
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class UsageError(Error):
+    """The command line or the configuration is at fault."""
+
+    status = 2
+
+
+class RunnerError(Error):
+    """The machine is at fault: another runner could pass the same wheel."""
+
+    status = 3
+
+
+class Interrupted(BaseException):
+    """Ctrl-C or a termination signal. No `Exception`, so that no library swallows it."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"interrupted by {signal.Signals(number).name}")
+        self.status = 128 + number
+
+
+class FormatError(Exception):
+    """A file is not what its format demands."""
+
+
+class LimitError(FormatError):
+    """A file is past one of the stated limits."""
+
+
+def as_runner_error(error: OSError) -> RunnerError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return RunnerError(f"the disk is full: {error}", "Free some space, or use a larger disk.")
+    return RunnerError(str(error))

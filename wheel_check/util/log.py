@@ -1,0 +1,72 @@
+"""Log files of bounded size, with secrets masked."""
+
+import os
+import re
+from pathlib import Path
+from typing import Self
+
+from wheel_check.util.secrets import redact
+
+HEAD = 32 << 20
+TAIL = 256 << 10
+_LONGEST_LINE = 1 << 20
+
+
+class Log:
+    """Appends the first `HEAD` and the last `TAIL` bytes of a stream to a file, in whole lines."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("ab", buffering=0)
+        self._pending = bytearray()
+        self._written = 0
+        self._dropped = 0
+        self._tail = bytearray()
+
+    def write(self, data: bytes) -> None:
+        self._tail += data
+        del self._tail[:-TAIL]
+        self._pending += data
+        if self._written >= HEAD:
+            self._dropped += max(0, len(self._pending) - TAIL)
+            del self._pending[:-TAIL]
+        elif b"\n" in data:
+            self._flush(self._pending.rindex(b"\n") + 1)
+        elif len(self._pending) > _LONGEST_LINE:
+            self._flush(len(self._pending))
+
+    def tail(self) -> str:
+        return decode_tail(self._tail, cut=len(self._tail) == TAIL)
+
+    def _flush(self, length: int) -> None:
+        self._file.write(redact(self._pending[:length].decode(errors="replace")).encode())
+        self._written += length
+        del self._pending[:length]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._file:
+            if self._dropped:
+                rest = decode_tail(self._pending, cut=True)
+                self._file.write(f"\n[{self._dropped} bytes left out]\n{rest}".encode())
+            else:
+                self._flush(len(self._pending))
+
+
+def decode_tail(data: bytes | bytearray, *, cut: bool) -> str:
+    text = data.decode(errors="replace")
+    # Half a secret would no longer be recognised, so the word that the cut went through goes too.
+    return redact(re.sub(r"^\S{1,4000}", "", text) if cut else text)
+
+
+def tail_of(descriptor: int, length: int = 16 << 10) -> str:
+    start = max(0, os.fstat(descriptor).st_size - length)
+    return decode_tail(os.pread(descriptor, length, start), cut=start > 0)
+
+
+def read_tail(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        return tail_of(file.fileno())

@@ -1,0 +1,225 @@
+"""The one way to start a command, and to be sure that it has ended."""
+
+import os
+import select
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from wheel_check.util.errors import RunnerError
+from wheel_check.util.log import Log
+from wheel_check.util.secrets import without_upload_credentials
+from wheel_check.util.text import last_lines
+
+GUEST = Path(__file__).parents[1] / "guest"
+CORES = len(os.sched_getaffinity(0))
+Command = Sequence[str | Path]
+
+# These would let the caller's modules or pytest options stand in for the wheel's.
+_CALLERS_OWN = {
+    *("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONINSPECT", "PYTHONOPTIMIZE", "PYTHONSAFEPATH"),
+    *("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "VIRTUAL_ENV", "PYTEST_ADDOPTS", "PYTEST_PLUGINS"),
+    *("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID"),
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"),  # in a git hook, these lead to the user's repository
+}
+
+
+class Cancelled(BaseException):
+    """The run is ending, so a background thread must leave its work."""
+
+
+def clean_env() -> dict[str, str]:
+    inherited = without_upload_credentials(os.environ)
+    return {name: value for name, value in inherited.items() if name not in _CALLERS_OWN}
+
+
+def tool_env() -> dict[str, str]:
+    """For the tools that are installed with us, whether or not our environment is activated."""
+    variables = without_upload_credentials(os.environ)
+    beside_packages = Path(__file__).parents[2] / "bin"  # where `pip install --target` puts them
+    folders = [sysconfig.get_path("scripts"), str(beside_packages), variables.get("PATH", os.defpath)]
+    return variables | {"PATH": os.pathsep.join(folders)}
+
+
+def tool(name: str) -> str:
+    if found := shutil.which(name, path=tool_env()["PATH"]):
+        return found
+    raise RunnerError(f"{name} is not installed", "Install wheel-check with its dependencies.")
+
+
+def module(name: str) -> list[str]:
+    """The command for one of our Python tools, which no file in the working folder can shadow."""
+    return [sys.executable, "-P", "-m", name]
+
+
+class Process:
+    """A command under a reaper. `launch` gets the reaper's ends of the parent_pipe, output and status_pipe."""
+
+    def __init__(self, log: Log, launch: Callable[[int, int, int], subprocess.Popen[bytes] | None]) -> None:
+        check_cancelled()
+        self.log = log
+        self.pid = 0
+        self.status: int | None = None
+        self.orphans: list[str] = []
+        self.last_output = time.monotonic()
+        parent_pipe, self._parent_pipe = os.pipe()
+        self._output, output = os.pipe()
+        self._status_pipe, status_pipe = os.pipe()
+        self._heard = b""
+        self._open = [self._output, self._status_pipe]
+        try:
+            self._reaper = launch(parent_pipe, output, status_pipe)
+        finally:
+            for end in (parent_pipe, output, status_pipe):
+                os.close(end)
+
+    def poll(self, seconds: float = 0.1, also: Sequence[int] = ()) -> list[int]:
+        """Wait a moment, take in output and status_pipe, and return what is readable."""
+        check_cancelled()
+        return self._poll(seconds, also)
+
+    def _poll(self, seconds: float, also: Sequence[int] = ()) -> list[int]:
+        poller = select.poll()
+        for descriptor in (*self._open, *also):
+            poller.register(descriptor, select.POLLIN)
+        ready = [descriptor for descriptor, _ in poller.poll(seconds * 1000)]
+        if self._output in ready:
+            if data := os.read(self._output, 1 << 20):
+                self.last_output = time.monotonic()
+                self.log.write(data)
+            else:
+                self._open.remove(self._output)
+        elif self._status_pipe in ready:  # only when the output is drained, so that the log is whole at the end
+            self._hear(os.read(self._status_pipe, 1 << 16))
+        if self._status_pipe in ready and self._output in ready and not self.pid:
+            self._hear(os.read(self._status_pipe, 1 << 16))
+        return ready
+
+    def _hear(self, data: bytes) -> None:
+        if not data:
+            self._open.remove(self._status_pipe)
+            self.status = -9 if self.status is None else self.status
+        *lines, self._heard = (self._heard + data).split(b"\n")
+        for line in lines:
+            kind, _, value = line.decode(errors="replace").partition(" ")
+            if kind == "pid":
+                self.pid = int(value)
+            elif kind == "orphan":
+                self.orphans.append(value)
+            else:
+                self.status = int(value)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._parent_pipe)
+        try:
+            while self._status_pipe in self._open:
+                self._poll(1)
+        finally:
+            os.close(self._output)
+            os.close(self._status_pipe)
+            if self._reaper:
+                self._reaper.wait()
+
+
+def start(
+    command: Command,
+    log: Log,
+    *,
+    variables: Mapping[str, str],
+    cwd: Path | None = None,
+    umask: int = 0o022,
+    pass_fds: Sequence[int] = (),
+) -> Process:
+    def launch(parent_pipe: int, output: int, status_pipe: int) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", GUEST / "reaper.py", str(status_pipe), *command],
+            stdin=parent_pipe,
+            stdout=output,
+            stderr=output,
+            pass_fds=[status_pipe, *pass_fds],
+            env=variables,
+            cwd=cwd,
+            umask=umask,
+            start_new_session=True,
+        )
+
+    log.write(os.fsencode(f"$ {shlex.join(map(str, command))}\n"))
+    return Process(log, launch)
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    output: str
+    stalled: bool
+
+    @property
+    def tail(self) -> str:
+        return last_lines(self.output)
+
+
+def run(
+    command: Command,
+    log_path: Path,
+    *,
+    variables: Mapping[str, str],
+    cwd: Path | None = None,
+    umask: int = 0o022,
+    timeout: float = float("inf"),
+) -> Result:
+    """Run a command to its end, or until it has been silent for `timeout` seconds."""
+    with Log(log_path) as log, start(command, log, variables=variables, cwd=cwd, umask=umask) as process:
+        while process.status is None and time.monotonic() - process.last_output < timeout:
+            process.poll()
+        stalled = process.status is None
+    assert process.status is not None
+    output = log.tail().removeprefix(f"$ {shlex.join(map(str, command))}\n")
+    if process.status and ("No space left on device" in output or "Disk quota exceeded" in output):
+        raise RunnerError(f"the disk is full:\n{last_lines(output, 3)}", "Free some space, or use a larger disk.")
+    return Result(process.status, output, stalled)
+
+
+def query(command: Command, *, variables: Mapping[str, str] | None = None, timeout: float = 60) -> str:
+    """What a quick, read-only command prints; nothing where it is missing or fails."""
+    try:
+        return subprocess.run(
+            command,
+            input="",
+            env=variables or clean_env(),
+            capture_output=True,
+            errors="replace",
+            timeout=timeout,
+            check=True,
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
+_cancellers: list[object] = []  # a list, since pools nest
+
+
+def check_cancelled() -> None:
+    if _cancellers and threading.current_thread() is not threading.main_thread():
+        raise Cancelled
+
+
+@contextmanager
+def cancelling() -> Iterator[None]:
+    """Within this block, background threads end their commands and leave."""
+    _cancellers.append(None)
+    try:
+        yield
+    finally:
+        _cancellers.pop()

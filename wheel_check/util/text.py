@@ -1,0 +1,65 @@
+"""Small pieces of wording that every message shares."""
+
+import difflib
+import re
+import signal
+from collections.abc import Iterable
+from functools import cache
+
+# Colour codes, then whatever else could steer a terminal or is no XML character.
+_UNPRINTABLE = re.compile(
+    r"\x1b\[[0-9;]*[mK]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: "" if len(found[0]) > 1 else ascii(found[0])[1:-1], text)
+
+
+def join_truncated(items: Iterable[str], most: int = 5) -> str:
+    names = list(items)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def size(amount: float) -> str:
+    for unit, factor in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if amount >= factor:
+            return f"{amount / factor:.1f} {unit}"
+    return f"{amount:.0f} B"
+
+
+def last_lines(text: str, most: int = 20) -> str:
+    return "\n".join(line[:400] for line in text.strip("\n").splitlines()[-most:])
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.5)
+    return f" (did you mean '{nearest[0]}'?)" if nearest else ""
+
+
+def describe_exit(status: int) -> str:
+    """How a process ended, given its return code."""
+    if status >= 0:
+        return f"exited with status {status}"
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    return f"was killed by {name}" + (" (out of memory?)" if status == -signal.SIGKILL else "")
+
+
+def matches(pattern: str, text: str) -> bool:
+    """Wildcard match with `*` and `?` alone, since test ids hold literal brackets."""
+    return _expression(pattern, "").fullmatch(text) is not None
+
+
+def covers(pattern: str, test: str) -> bool:
+    """As on pytest's command line, a folder, file, class or function stands for all that is in it."""
+    return _expression(pattern.rstrip("/"), r"(?:(?:::|\[|/).*)?").fullmatch(test) is not None
+
+
+@cache
+def _expression(pattern: str, rest: str) -> re.Pattern[str]:
+    return re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".") + rest, re.DOTALL)
