@@ -30,6 +30,8 @@ class Request:
     requirements: Sequence[str]
     constraints: Sequence[str] = ()  # in addition to the configured ones
     own_names: Sequence[str] = ()  # of the project itself, which must never come from an index
+    lowest: Sequence[str] = ()  # names among the requirements: take the lowest version that has a wheel for this Python
+    configured_constraints: bool = True  # whether `environment.constraints` apply
 
 
 class Environments:
@@ -86,11 +88,16 @@ class Environments:
         python = request.python
         requirements = sorted(set(request.requirements))
         replayed = [pin for pin in self._replayed_pins.get(request.purpose, ()) if "==" in pin]
-        constraints = [*self._settings.constraints, *request.constraints, *replayed]
+        configured = self._settings.constraints if request.configured_constraints else ()
+        constraints = [*configured, *request.constraints, *replayed]
         excluded = sorted({name_of(name) for name in (*self._host_packages_of(python), *request.own_names) if name})
         self._check_host_packages(python, [*requirements, *constraints])
-        key = (python.executable, *requirements, "", *excluded, "", *constraints)
+        key = (python.executable, *requirements, "", *excluded, "", *constraints, "", *request.lowest)
         if key not in self._resolved:
+            if lowest := set(map(name_of, request.lowest)):
+                direct = [line for line in requirements if name_of(line) in lowest]
+                pins = self._uv.resolve(python, direct, constraints, excluded, lowest=True)
+                constraints += [pin for pin in pins if name_of(pin) in lowest]
             self._resolved[key] = self._uv.resolve(python, requirements, constraints, excluded)
         return self._resolved[key]
 

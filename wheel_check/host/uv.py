@@ -30,7 +30,15 @@ class Uv:
         refreshed = [f"--refresh-package={name}" for name in sorted(set(self._local.values())) if name[:1].isalnum()]
         self._arguments = [*self._index.arguments, *refreshed]
 
-    def resolve(self, python: Python, wanted: list[str], constraints: list[str], leave_out: Iterable[str]) -> list[str]:
+    def resolve(
+        self,
+        python: Python,
+        wanted: list[str],
+        constraints: list[str],
+        leave_out: Iterable[str],
+        *,
+        lowest: bool = False,
+    ) -> list[str]:
         """Exact pins. `leave_out` is neither looked up nor followed."""
         if not wanted:
             return []
@@ -44,6 +52,11 @@ class Uv:
                 *(f"--constraints={file}" for file in (files["constraints"], *self._index.constraints)),
                 *("--excludes", files["excludes"], "--no-header", "--no-annotate", "--quiet"),
                 *self._arguments,
+                *(
+                    ["--resolution=lowest-direct", *(f"--only-binary={name_of(line)}" for line in wanted)]
+                    if lowest
+                    else []
+                ),
             )
             return [line for line in files["pins"].read_text(encoding="utf-8").splitlines() if line[:1].isalnum()]
 
