@@ -34,13 +34,24 @@ def test_building_alone_needs_no_gpu():
     assert check("build", env={"CUDA_VISIBLE_DEVICES": ""}).status == 0
 
 
-@pytest.mark.parametrize(("cuda", "cause"), [("None", "CPU-only"), ("'14.0'", "driver is too old"), ("'13.2'", "")])
-def test_torch_must_suit_the_gpu(stand_in_cuda, local_wheels, cuda, cause):
+def smoke_with_torch(cuda, local_wheels):
     files = {"torch/__init__.py": "", "torch/version.py": f"cuda: 'str | None' = {cuda}\nhip = None"}
     make_wheel(files, name="torch", folder=local_wheels)
-    result = check("smoke", make_wheel(metadata="Requires-Dist: torch\n"), config=CUDA)
-    assert result.status == (3 if cause else 0)
-    assert cause in result.text
+    return check("smoke", make_wheel(metadata="Requires-Dist: torch\n"), config=CUDA)
+
+
+@pytest.mark.parametrize(("cuda", "cause"), [("None", "CPU-only"), ("'14.0'", "driver is too old")])
+def test_a_torch_that_does_not_suit_the_gpu_is_the_runners_fault(stand_in_cuda, local_wheels, cuda, cause):
+    result = smoke_with_torch(cuda, local_wheels)
+    assert result.status == 3
+    assert cause in result.says("run-runner-fault")
+
+
+def test_a_torch_for_a_later_minor_version_of_cuda_suits_the_gpu(stand_in_cuda, local_wheels):
+    result = smoke_with_torch("'13.2'", local_wheels)
+    assert result.status == 0
+    assert result.report["findings"] == []
+    assert [gpu["driver"] for gpu in result.report["gpus"]] == ["CUDA 13.0"]
 
 
 @needs_nvcc

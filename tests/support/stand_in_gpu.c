@@ -1,4 +1,4 @@
-/* A stand-in for the CUDA driver and the HIP runtime, for machines with no GPU. STAND_IN_* variables steer it. */
+/* A stand-in for the CUDA driver and the HIP runtime, for machines with no GPU. STAND_IN_* variables control it. */
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>

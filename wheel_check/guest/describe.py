@@ -1,4 +1,4 @@
-"""Prints what wheel-check needs to know of a Python."""
+"""Prints what wheel-check needs to know about a Python, as JSON."""
 
 import json
 import os

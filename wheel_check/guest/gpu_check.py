@@ -1,4 +1,4 @@
-"""Asks the GPU in a process of its own, where a hang or a crash of the driver can be survived.
+"""Queries the GPU in a process of its own, so that a hang or a crash of the driver does not stop wheel-check.
 
 gpu_check.py REQUEST.json ANSWER.json
 """
@@ -14,6 +14,7 @@ from .runtimes import Cuda, GpuError, open_runtime
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
+    """Describe the visible devices, and load the requested fatbins on one device of each architecture."""
     runtime = open_runtime(request["vendor"], request["folders"])
     if runtime is None:
         return {"fault": "its driver library is not installed"}
@@ -21,23 +22,29 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
         devices = [runtime.describe(device) for device in range(runtime.start())]
     except GpuError as error:
         return {"fault": str(error), "code": error.code}
-    refusals = []
-    one_of_each = {device["architecture"]: number for number, device in enumerate(devices)}
-    for architecture, number in one_of_each.items():
-        runtime.use(number)
-        for index, (path, offset, size) in enumerate(request["fatbins"] if isinstance(runtime, Cuda) else ()):
-            print(f"loading {path} at {offset:#x} on {architecture}", flush=True)
-            with Path(path).open("rb") as file:
-                file.seek(offset)
-                try:
-                    assert isinstance(runtime, Cuda)
-                    runtime.load(file.read(size))
-                except GpuError as error:
-                    refusals.append(
-                        {"index": index, "architecture": architecture, "code": error.code, "text": str(error)}
-                    )
-    return {"devices": devices, "refusals": refusals}
+    failures = []
+    if isinstance(runtime, Cuda):
+        one_of_each = {device["architecture"]: number for number, device in enumerate(devices)}
+        for architecture, number in one_of_each.items():
+            runtime.use(number)
+            failures += _load_fatbins(runtime, request["fatbins"], architecture)
+    return {"devices": devices, "failures": failures}
+
+
+def _load_fatbins(runtime: Cuda, fatbins: list[tuple[str, int, int]], architecture: str) -> list[dict[str, Any]]:
+    failures = []
+    for index, (path, offset, size) in enumerate(fatbins):
+        print(f"loading {path} at {offset:#x} on {architecture}", flush=True)  # names the cause of a crash or a hang
+        with Path(path).open("rb") as file:
+            file.seek(offset)
+            fatbin = file.read(size)
+        try:
+            runtime.load(fatbin)
+        except GpuError as error:
+            failures.append({"index": index, "architecture": architecture, "code": error.code, "text": str(error)})
+    return failures
 
 
 if __name__ == "__main__":
-    Path(sys.argv[2]).write_text(json.dumps(answer(json.loads(Path(sys.argv[1]).read_bytes()))))
+    request_file, answer_file = map(Path, sys.argv[1:])
+    answer_file.write_text(json.dumps(answer(json.loads(request_file.read_bytes()))))

@@ -8,20 +8,23 @@ from typing import Any
 
 
 def start(bytecode: str) -> None:
-    """`bytecode` is the folder for what would have gone into the host's __pycache__ folders."""
-    lent = os.path.join(sys.prefix, "host-packages", "")
+    """Add the host's packages to sys.path. Their new bytecode goes into the folder `bytecode`."""
+    host_packages = os.path.join(sys.prefix, "host-packages", "")
     read, write = SourceFileLoader.get_data, SourceFileLoader.set_data
 
-    def ours(path: str) -> str:
-        return bytecode + os.path.realpath(path) if path.startswith(lent) and path.endswith(".pyc") else path
+    def redirect(path: str) -> str:
+        if path.startswith(host_packages) and path.endswith(".pyc"):
+            return bytecode + os.path.realpath(path)
+        return path
 
     def get_data(loader: SourceFileLoader, path: Any) -> bytes:
-        is_redirected = isinstance(path, str) and not os.path.exists(path)
-        return read(loader, ours(path) if is_redirected else path)
+        if isinstance(path, str) and not os.path.exists(path):  # the host's own bytecode comes first
+            path = redirect(path)
+        return read(loader, path)
 
     def set_data(loader: SourceFileLoader, path: str, data: bytes, **options: Any) -> None:
-        write(loader, ours(path), data, **options)
+        write(loader, redirect(path), data, **options)
 
     for replacement in (get_data, set_data):
         setattr(SourceFileLoader, replacement.__name__, replacement)
-    site.addsitedir(lent)  # which also runs their own .pth files
+    site.addsitedir(host_packages)  # this also runs their own .pth files

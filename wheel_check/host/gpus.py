@@ -50,7 +50,7 @@ class _Answer(msgspec.Struct):
     fault: str = ""
     code: int = 0
     devices: list[Gpu] = []
-    refusals: list[LoadFailure] = []
+    failures: list[LoadFailure] = []
 
 
 class Gpus:
@@ -73,7 +73,7 @@ class Gpus:
 
     def load(self, fatbins: Sequence[FatbinLocation]) -> list[LoadFailure]:
         """Have the CUDA driver load each fatbin on one device of each architecture, and return the failures."""
-        return self._ask("cuda", [], fatbins).refusals
+        return self._ask("cuda", [], fatbins).failures
 
     def _find_devices(self, vendor: Vendor, environment: Environment | None) -> list[Gpu]:
         folders = []
@@ -98,7 +98,7 @@ class Gpus:
         request, reply = self._scratch / "gpu-request.json", self._scratch / "gpu-answer.json"
         request.write_text(json.dumps({"vendor": vendor, "folders": folders, "fatbins": fatbins}))
         command = [*process.module("wheel_check.guest.gpu_check"), str(request), str(reply)]
-        variables = process.tool_env() | {"CUDA_MODULE_LOADING": "EAGER"}  # a lazy load would prove little
+        variables = process.tool_env() | {"CUDA_MODULE_LOADING": "EAGER"}  # a lazy load checks almost nothing
         result = process.run(command, self._log, variables=variables, timeout=self._timeout)
         name = _VENDOR_NAMES[vendor]
         if result.status:

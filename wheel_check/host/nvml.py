@@ -1,4 +1,4 @@
-"""Prints what only NVML knows: the driver's release, and who else is on each card. Run as a module."""
+"""Prints what only NVML knows: the driver's release, and whether each card is shared. Run as a module."""
 
 import json
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ import pynvml
 
 
 def _sharing(card: Any) -> Iterator[str]:
+    """Yield the reasons why others may be using this card too."""
     with suppress(pynvml.NVMLError):
         if pynvml.nvmlDeviceGetMigMode(card)[0]:
             yield "MIG"
@@ -20,8 +21,16 @@ def _sharing(card: Any) -> Iterator[str]:
             yield f"{others} other process{'es' if others > 1 else ''}"
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Print the facts as JSON. Cards are known by their UUID in hexadecimal, as the CUDA driver gives it."""
     pynvml.nvmlInit()
-    cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-    shared = {pynvml.nvmlDeviceGetUUID(card)[4:].replace("-", ""): list(_sharing(card)) for card in cards}
+    shared = {}
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        card = pynvml.nvmlDeviceGetHandleByIndex(index)
+        uuid = pynvml.nvmlDeviceGetUUID(card).removeprefix("GPU-").replace("-", "")
+        shared[uuid] = list(_sharing(card))
     print(json.dumps({"driver": pynvml.nvmlSystemGetDriverVersion(), "shared": shared}))
+
+
+if __name__ == "__main__":
+    main()

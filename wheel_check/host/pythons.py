@@ -14,24 +14,28 @@ from wheel_check.util.process import GUEST, query, tool
 
 
 class Python(msgspec.Struct, frozen=True):
+    """An interpreter, as guest/describe.py reports it."""
+
     executable: str
-    build: str
-    abi: str
-    markers: dict[str, str]
-    path: list[str]
+    build: str  # sys.version
+    abi: str  # such as cp312 or cp313t
+    markers: dict[str, str]  # for the markers of requirements
+    path: list[str]  # sys.path
     stdlib: str
 
     @property
     def version(self) -> str:
+        """The full version, such as 3.12.1."""
         return self.markers["python_full_version"]
 
     def site_packages(self, environment: Path) -> Path:
+        """Return the folder that packages are installed into, in an environment made from this Python."""
         return environment / "lib" / Path(self.stdlib).name / "site-packages"
 
 
 @cache
 def find_python(request: str | None) -> Python:
-    """`request` is a path, or a version such as 3.12; None is the Python that runs us."""
+    """Return the Python at a path, or with a version such as 3.12. For None, return the one that runs wheel-check."""
     if request is None or "/" in request:
         executable = str(Path(request or sys.executable).absolute())
     else:
@@ -48,13 +52,17 @@ def find_python(request: str | None) -> Python:
 
 
 def _from_pyenv(version: str) -> str:
-    """uv sees only the versions that pyenv has made active."""
+    """Return the path of one of pyenv's Pythons, or "". uv sees only those that pyenv has made active."""
     prefix = query(["pyenv", "prefix", version.removeprefix("python")]).strip()
-    return prefix and f"{prefix}/bin/python"
+    return f"{prefix}/bin/python" if prefix else ""
 
 
 def python_for(wheel: Wheel, request: str | None, built_with: str) -> Python:
-    """The one asked for; else the version that built the wheel, our own, or the one in its tag."""
+    """Return the Python to install the wheel with.
+
+    That is the requested one. Without a request it is the version that built the wheel, or else our own. If that
+    cannot install the wheel, it is the version in the wheel's tag.
+    """
     python = find_python(request)
     if request is not None and not _can_install(python, wheel):
         raise UsageError(f"{wheel.path.name} is not for Python {python.version}", "Leave --python out.")
@@ -62,13 +70,21 @@ def python_for(wheel: Wheel, request: str | None, built_with: str) -> Python:
         python = find_python(".".join(built_with.split(".")[:2]))
     if _can_install(python, wheel):
         return python
-    return find_python(wheel.abis[0] if wheel.abis[0].startswith("cp") else wheel.pythons[-1])
+    tag = wheel.abis[0] if wheel.abis[0].startswith("cp") else wheel.pythons[-1]
+    return find_python(tag)
+
+
+def tagged_minor_versions(wheel: Wheel) -> list[int]:
+    """Return the minor versions of Python 3 in the wheel's tag: [9] for cp39, and [0] for py3."""
+    matches = (re.fullmatch(r"(?:py|cp)3(\d*)", tag) for tag in wheel.pythons)
+    return [int(match[1] or 0) for match in matches if match]
 
 
 def _can_install(python: Python, wheel: Wheel) -> bool:
     minor = numbers(python.version)[1]
     if any(abi.startswith("cp") for abi in wheel.abis):
         return python.abi in wheel.abis
-    oldest = [int(found[1] or 0) for tag in wheel.pythons if (found := re.fullmatch(r"(?:py|cp)3(\d*)", tag))]
-    is_exact = wheel.abis == ["none"] and wheel.pythons[0].startswith("cp")
-    return minor in oldest if is_exact else min(oldest, default=0) <= minor
+    tagged = tagged_minor_versions(wheel)
+    if wheel.abis == ["none"] and wheel.pythons[0].startswith("cp"):
+        return minor in tagged  # cp311-none is for 3.11 only, but py311-none and cp311-abi3 are for later ones too
+    return min(tagged, default=0) <= minor

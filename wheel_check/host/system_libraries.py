@@ -1,4 +1,4 @@
-"""Whether this machine's loader would find a library."""
+"""Finds libraries as this machine's loader would."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -8,7 +8,7 @@ from wheel_check.util.process import query
 
 
 def is_installed(library: str, folders: Iterable[str]) -> bool:
-    """`folders` are those of LD_LIBRARY_PATH and the RPATH."""
+    """Return whether the loader would find the library. `folders` are those of LD_LIBRARY_PATH and the RPATH."""
     in_folders = any(Path(folder, library).exists() for folder in folders if folder.startswith("/"))
     return in_folders or f"\t{library} " in _loaders_cache()
 

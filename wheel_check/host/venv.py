@@ -1,6 +1,7 @@
 """One virtual environment: its folders, its packages, and the variables to run a command in it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,7 +51,14 @@ class Environment:
     def variables(self) -> dict[str, str]:
         """Return the environment variables for a command that runs in this environment."""
         variables = clean_env() | {"VIRTUAL_ENV": str(self.path)}
-        for name, first in (("PATH", (self.path / "bin",)), ("LD_LIBRARY_PATH", self.library_path)):
-            if first:
-                variables[name] = os.pathsep.join(filter(None, [*map(str, first), variables.get(name)]))
+        _prepend(variables, "PATH", [self.path / "bin"])
+        _prepend(variables, "LD_LIBRARY_PATH", self.library_path)
         return variables
+
+
+def _prepend(variables: dict[str, str], name: str, folders: Sequence[Path]) -> None:
+    entries = [str(folder) for folder in folders]
+    if variables.get(name):
+        entries.append(variables[name])
+    if entries:
+        variables[name] = os.pathsep.join(entries)

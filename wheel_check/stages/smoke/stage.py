@@ -2,23 +2,19 @@
 
 from collections.abc import Iterator
 
-from wheel_check.formats.archs import support
-from wheel_check.formats.device_code import Fatbin
-from wheel_check.formats.wheel import Wheel, installed_path
-from wheel_check.host.facts import Gpu
-from wheel_check.host.gpus import NO_IMAGE, OUT_OF_MEMORY, PTX_TOO_NEW, FatbinLocation, Gpus
+from wheel_check.formats.wheel import Wheel
 from wheel_check.host.runner import Runner
-from wheel_check.host.venv import Environment
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, with_wheel
-from wheel_check.stages.common import binary_rules
 from wheel_check.stages.common.install import copy_project, installed
+from wheel_check.stages.smoke import device_code
 from wheel_check.stages.smoke.imports import ImportSettings, check_imports
-from wheel_check.util.errors import RunnerError, UsageError
+from wheel_check.util.errors import UsageError
 from wheel_check.util.text import count
 
 
 def execute(run: Run, runner: Runner) -> Iterator[Finding]:
+    """Install each wheel in a clean environment, and check it there."""
     summaries = []
     for artifact in run.record.wheels:
         wheel = run.wheel(artifact)
@@ -28,12 +24,13 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
             yield from with_wheel(artifact.name, result.findings)
             parts = list(result.summary)
             if vendor := run.gpu_to_use(wheel):
-                fatbins = [(name, fatbin) for name, elf in wheel.binaries.items() for fatbin in elf.kernels(vendor)]
+                fatbins = device_code.fatbins_of(wheel, vendor)
                 if vendor == "cuda":
                     run.progress.doing("loading the device code")
-                    yield from with_wheel(artifact.name, _load_on_gpu(runner.gpus, fatbins, environment))
+                    findings = device_code.load_on_gpus(fatbins, runner.gpus, environment.site_packages)
                 else:
-                    yield from with_wheel(artifact.name, _compare_with_gpu(run.record.gpus, fatbins))
+                    findings = device_code.compare_with_gpus(fatbins, run.record.gpus)
+                yield from with_wheel(artifact.name, findings)
                 parts.append(f"{count(len(fatbins), 'fatbin')} on {run.record.gpus[0].architecture}")
             summaries.append(", ".join(parts))
     run.stage.summary = "; ".join(summaries)
@@ -56,37 +53,3 @@ def _import_settings(run: Run, wheel: Wheel) -> ImportSettings:
         scratch=run.scratch,
         log=run.folder.log("smoke"),
     )
-
-
-def _load_on_gpu(gpus: Gpus, fatbins: list[tuple[str, Fatbin]], environment: Environment) -> Iterator[Finding]:
-    places = [FatbinLocation(str(environment.site_packages / installed_path(n)), f.offset, f.size) for n, f in fatbins]
-    lacking: dict[tuple[str, str], list[Fatbin]] = {}
-    for refusal in gpus.load(places) if places else ():
-        name, fatbin = fatbins[refusal.index]
-        if refusal.code == PTX_TOO_NEW:
-            raise RunnerError(f"the driver is too old for the PTX in {name}: {refusal.text}", "Upgrade the driver.")
-        if refusal.code == OUT_OF_MEMORY:
-            raise RunnerError(f"the GPU has no memory left to load {name}", "Use a card that is not shared.")
-        if refusal.code == NO_IMAGE:
-            lacking.setdefault((name, refusal.architecture), []).append(fatbin)
-        else:
-            yield binary_rules.GPU_DAMAGED.at(
-                name, f"the driver refuses the fatbin at {fatbin.offset:#x}: {refusal.text}"
-            )
-    yield from _missing(lacking, fatbins)
-
-
-def _compare_with_gpu(devices: list[Gpu], fatbins: list[tuple[str, Fatbin]]) -> Iterator[Finding]:
-    """For ROCm the targets in the bundles are compared with the card's; they are not loaded."""
-    lacking: dict[tuple[str, str], list[Fatbin]] = {}
-    for architecture in {device.architecture for device in devices}:
-        for name, fatbin in fatbins:
-            if support(fatbin.images, architecture) == "missing":
-                lacking.setdefault((name, architecture), []).append(fatbin)
-    return _missing(lacking, fatbins)
-
-
-def _missing(lacking: dict[tuple[str, str], list[Fatbin]], fatbins: list[tuple[str, Fatbin]]) -> Iterator[Finding]:
-    # The audit's own finding, so that a waiver for this library and architecture holds here too.
-    for (library, architecture), refused in lacking.items():
-        yield binary_rules.arch_missing(library, architecture, refused, sum(name == library for name, _ in fatbins))
