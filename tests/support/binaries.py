@@ -13,6 +13,7 @@ import zstandard
 
 CPU = platform.machine()
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+C = f"demo/_c{SUFFIX}"  # where `extension()` belongs in a wheel
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 KERNEL = "static __global__ void k(float* p) { p[0] += 1; }\nvoid launch_%d(float* p) { k<<<1, 1>>>(p); }\n"
 
@@ -33,6 +34,10 @@ def _compile(source, flags, against, compiler):
         command = [compiler, "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "code.c", "-o", "out.so"]
         subprocess.run([*command, "-Wl,--no-as-needed", *libraries, *flags], cwd=folder, check=True)
         return Path(folder, "out.so").read_bytes()
+
+
+def library(name, *flags, **options):
+    return compile_c("int answer(void) { return 42; }", *flags, soname=name, **options)
 
 
 def extension_source(name="_c", init="", extra=""):

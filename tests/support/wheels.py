@@ -13,6 +13,10 @@ from pathlib import Path
 PYTHON = f"cp{sys.version_info[0]}{sys.version_info[1]}"
 
 
+def tagged(system, start=f"{PYTHON}-{PYTHON}"):
+    return f"{start}-{system}_{platform.machine()}"
+
+
 def make_wheel(
     files=None, *, name="demo", version="1.0", tag=None, metadata="", folder=".", after=None, record=None, extra=()
 ):

@@ -37,10 +37,12 @@ class Target(NamedTuple):
 
     @property
     def vendor(self) -> Vendor:
+        """The vendor of this GPU."""
         return "cuda" if self.name.startswith("sm_") else "rocm"
 
 
 def parse_targets(spellings: Iterable[str]) -> list[Target]:
+    """Return the GPUs that a list in any of the usual spellings names."""
     targets: dict[str, bool] = {}
     for word in re.findall(r"[^\s;,]+", " ".join(spellings).lower()):
         plain = word.removesuffix("+ptx")
@@ -54,11 +56,11 @@ def _gpu_name(word: str) -> str:
         return f"sm_{found[1]}{found[2]}"
     if found := re.fullmatch(r"(gfx[0-9a-f]{3,4})(?::\w+[+-])*", word):
         return found[1]
-    raise ValueError(f"'{word}' is no GPU architecture; write sm_90, 9.0, 9.0+PTX or gfx942")
+    raise ValueError(f"'{word}' is not a GPU architecture; write sm_90, 9.0, 9.0+PTX or gfx942")
 
 
 def support(images: Iterable[str], gpu: str) -> Support:
-    """How the best of a fatbin's images (sm_90a, compute_80, gfx942) runs on a GPU."""
+    """Return how the best of a fatbin's images (sm_90a, compute_80, gfx942) runs on a GPU."""
     return min((_runs(image, gpu) for image in images), key=BEST_FIRST.index, default="missing")
 
 

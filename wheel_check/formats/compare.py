@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from wheel_check.formats.device_code import Buffer
 from wheel_check.formats.elf import images_of
+from wheel_check.formats.elf_tables import Buffer
 from wheel_check.formats.platforms import linux_platforms
 from wheel_check.formats.policy import numbers
 from wheel_check.formats.sdist import hashes_of
@@ -31,17 +31,20 @@ _BLOCK = 1 << 20
 
 
 class Difference(NamedTuple):
+    """One way in which two files differ."""
+
     where: str
     what: str
 
 
 def differences(one: Path, other: Path) -> list[Difference]:
-    """Empty only if the bytes are the same."""
+    """Return how two wheels, or two sdists, differ. The list is empty only if the bytes are the same."""
     if sha256(one) == sha256(other):
         return []
     if one.name.endswith(".tar.gz"):
         old, new = hashes_of(one), hashes_of(other)
-        found = [*_sets("files", old, new), *(Difference(n, "changed") for n in old if new.get(n, old[n]) != old[n])]
+        found = list(_sets("files", old, new))
+        found += [Difference(name, "changed") for name in old if name in new and new[name] != old[name]]
     else:
         before, after = read_wheel(one), read_wheel(other)
         found = [*_for_users(before, after), *_members(before, after)]
@@ -70,9 +73,15 @@ def _for_users(old: Wheel, new: Wheel) -> Iterator[Difference]:
         yield Difference("size", f"{size(old.size)} -> {size(new.size)} ({new.size - old.size:+,} bytes)")
     yield from _sets("requirements", map(str, old.metadata.requirements), map(str, new.metadata.requirements))
     yield from _sets("GPU architectures", images_of(*old.binaries.values()), images_of(*new.binaries.values()))
-    for name in sorted(old.binaries.keys() & new.binaries.keys()) if len(old.binaries) > 1 else ():
-        yield from _sets(f"GPU architectures of {name}", images_of(old.binaries[name]), images_of(new.binaries[name]))
-    yield from _sets("needed libraries", *({n for e in w.binaries.values() for n in e.needed} for w in (old, new)))
+    if len(old.binaries) > 1:
+        for name in sorted(old.binaries.keys() & new.binaries.keys()):
+            before, after = images_of(old.binaries[name]), images_of(new.binaries[name])
+            yield from _sets(f"GPU architectures of {name}", before, after)
+    yield from _sets("needed libraries", _needed_libraries(old), _needed_libraries(new))
+
+
+def _needed_libraries(wheel: Wheel) -> set[str]:
+    return {library for elf in wheel.binaries.values() for library in elf.needed}
 
 
 def _sets(topic: str, *both: Iterable[str]) -> Iterator[Difference]:
@@ -83,7 +92,7 @@ def _sets(topic: str, *both: Iterable[str]) -> Iterator[Difference]:
 
 
 def _by_name(wheel: Wheel) -> dict[str, Member]:
-    """The version in .dist-info and .data would make every file in them look new."""
+    """Return the files by name, without the version in .dist-info and .data, which would make them all look new."""
     return {re.sub(r"^[^/]+(?=\.(dist-info|data)/)", "*", m.name): m for m in wheel.members if not m.is_folder}
 
 
@@ -92,7 +101,8 @@ def _members(old: Wheel, new: Wheel) -> Iterator[Difference]:
     yield from _sets("files", before, after)
     common = [(before[name], after[name]) for name in before if name in after]
     changed = [(a, b) for a, b in common if old.hashes.get(a.name, "unreadable") != new.hashes.get(b.name)]
-    changed = [pair for pair in changed if pair[0].name != f"{old.dist_info}/RECORD"] or changed
+    if len(changed) > 1:  # RECORD then differs only because the others do
+        changed = [(a, b) for a, b in changed if a.name != f"{old.dist_info}/RECORD"]
     with Archive(old.path) as old_archive, Archive(new.path) as new_archive:
         for a, b in changed[:_MOST_EXPLAINED]:
             with ExitStack() as held:
@@ -119,7 +129,7 @@ def _content(archive: Archive, member: Member, held: ExitStack) -> Buffer:
 
 
 def _parts(wheel: Wheel, member: Member) -> dict[str, range]:
-    """An ELF file's sections; any other file is one part with no name."""
+    """Return the sections of an ELF file. Any other file is one part with no name."""
     sections = wheel.binaries[member.name].sections if member.name in wheel.binaries else []
     named = {s.name: range(s.offset, min(s.offset + s.size, member.size)) for s in sections if s.name and s.has_content}
     return named or {"": range(member.size)}
@@ -137,14 +147,19 @@ def _explain(one: Buffer, other: Buffer, old: dict[str, range], new: dict[str, r
             was, now = _found(pattern, one, a), _found(pattern, other, b)
             if was - now and now - was:
                 has_cause = True
-                yield f"{cause}{name and ' in ' + name}: {min(was - now)} -> {min(now - was)}"
+                place = f" in {name}" if name else ""
+                yield f"{cause}{place}: {min(was - now)} -> {min(now - was)}"
                 break
     if not has_cause and "" in differing and b"\0" not in one[:_BLOCK] + other[:_BLOCK]:
-        lines = zip_longest(
-            *(data[:_BLOCK].decode(errors="replace").splitlines() for data in (one, other)), fillvalue=""
-        )
-        if first := next(((n, a, b) for n, (a, b) in enumerate(lines, 1) if a != b), None):
-            yield f"line {first[0]}: {first[1][:80]!r} -> {first[2][:80]!r}"
+        yield from _first_changed_line(one[:_BLOCK], other[:_BLOCK])
+
+
+def _first_changed_line(one: bytes, other: bytes) -> Iterator[str]:
+    old_lines, new_lines = one.decode(errors="replace").splitlines(), other.decode(errors="replace").splitlines()
+    for number, (old, new) in enumerate(zip_longest(old_lines, new_lines, fillvalue=""), 1):
+        if old != new:
+            yield f"line {number}: {old[:80]!r} -> {new[:80]!r}"
+            return
 
 
 def _is_same(one: Buffer, other: Buffer, a: range, b: range) -> bool:

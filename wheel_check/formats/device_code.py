@@ -1,6 +1,5 @@
 """Reads GPU code inside a library: CUDA fatbins and HIP offload bundles, compressed or not."""
 
-import mmap
 import re
 import struct
 import zlib
@@ -10,9 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from wheel_check.formats.archs import Vendor
+from wheel_check.formats.elf_tables import Buffer
 from wheel_check.util.errors import FormatError
-
-Buffer = bytes | mmap.mmap
 
 _CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, size
 _FATBIN_MAGIC = 0xBA55ED50
@@ -25,6 +23,7 @@ _SMALL = 32 << 10  # an image with no kernel is a few KiB; a larger one is not w
 _BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 # version -> method and total size, followed by the unpacked size and a hash
 _COMPRESSED = {1: struct.Struct("<6xH12x"), 2: struct.Struct("<6xHI12x"), 3: struct.Struct("<6xHQ16x")}
+_BUNDLE_ZSTD = 1  # the other method is zlib
 _BUNDLE_HEAD = 64 << 10  # the list of targets comes first, so the rest stays packed
 _NOT_PADDING = re.compile(rb"[^\0]")
 
@@ -48,10 +47,12 @@ class _Image(NamedTuple):
 
 
 def read_fatbins(data: Buffer, start: int, end: int) -> list[Fatbin]:
+    """Return the CUDA fatbins between two offsets."""
     return _read_all(_fatbin, data, start, end)
 
 
 def read_bundles(data: Buffer, start: int, end: int) -> list[Fatbin]:
+    """Return the HIP offload bundles between two offsets."""
     return _read_all(_bundle, data, start, end)
 
 
@@ -82,11 +83,17 @@ def _fatbin(data: Buffer, start: int, limit: int) -> Fatbin:
         is_packed = flags & (_LZ4 | _ZSTD)
         unpacked = struct.unpack_from("<Q", data, position + 56)[0] if is_packed else payload
         if kind in _KINDS:
-            name = f"{_KINDS[kind]}_{arch}{'a' if flags & _SUFFIX_A else 'f' if flags & _SUFFIX_F else ''}"
+            name = f"{_KINDS[kind]}_{arch}{_suffix(flags)}"
             images.append(_Image(name, position + header, compressed if is_packed else payload, unpacked, flags))
         position += header + payload
     has_kernels = any(image.unpacked > _SMALL for image in images) or any(_has_kernel(data, i) for i in images)
     return Fatbin("cuda", start, end - start, tuple(image.name for image in images), has_kernels)
+
+
+def _suffix(flags: int) -> str:
+    if flags & _SUFFIX_A:
+        return "a"
+    return "f" if flags & _SUFFIX_F else ""
 
 
 def _has_kernel(data: Buffer, image: _Image) -> bool:
@@ -100,7 +107,8 @@ def _has_kernel(data: Buffer, image: _Image) -> bool:
             code = lz4.block.decompress(code, uncompressed_size=_SMALL)
         except (lz4.block.LZ4BlockError, ValueError):
             return True  # nothing shows that it is empty, and only the driver can say that it is broken
-    return (b".text." if image.name.startswith("sm_") else b".entry") in code
+    kernel_marker = b".text." if image.name.startswith("sm_") else b".entry"
+    return kernel_marker in code
 
 
 def _bundle(data: Buffer, start: int, limit: int) -> Fatbin:
@@ -112,7 +120,8 @@ def _bundle(data: Buffer, start: int, limit: int) -> Fatbin:
         if size <= layout.size:
             raise FormatError("has an impossible size")
         packed = data[start + layout.size : start + min(size, 16 * _BUNDLE_HEAD)]
-        targets, _ = _bundle_targets(_unzstd(packed, _BUNDLE_HEAD) if method == 1 else _unzlib(packed))
+        head = _unzstd(packed, _BUNDLE_HEAD) if method == _BUNDLE_ZSTD else _unzlib(packed)
+        targets, _ = _bundle_targets(head)
     else:
         raise FormatError("is a compressed bundle of an unknown version")
     if start + size > limit:
@@ -121,12 +130,13 @@ def _bundle(data: Buffer, start: int, limit: int) -> Fatbin:
 
 
 def _next_compressed(data: Buffer, start: int, limit: int) -> int:
-    """Version 1 states no size."""
+    """Return where the next compressed bundle starts. Version 1 of the format does not state its size."""
     following = data.find(b"CCOB\1\0", start + 4, limit)
     return limit if following < 0 else following
 
 
 def _bundle_targets(head: bytes) -> tuple[tuple[str, ...], int]:
+    """Return the GPU targets of an uncompressed bundle, and its size."""
     if not head.startswith(_BUNDLE_MAGIC):
         raise FormatError("has no valid offload bundle header")
     (count,) = struct.unpack_from("<Q", head, len(_BUNDLE_MAGIC))

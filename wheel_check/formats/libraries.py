@@ -22,19 +22,22 @@ _HASH = re.compile(r"([.-][0-9a-f]{8})+$")
 
 
 def stem(library: str) -> str:
-    """libcudart for libcudart.so.13, and for the copies that repair tools rename with a hash."""
+    """Return a library's name without version or hash: libcudart for libcudart-0123abcd.so.13."""
     return _HASH.sub("", library.rpartition("/")[2].partition(".so")[0])
 
 
 def is_renamed(library: str) -> bool:
+    """Return whether a repair tool has added a hash to the library's name."""
     return not library.rpartition("/")[2].startswith(f"{stem(library)}.so")
 
 
 def family_of(library: str) -> str:
+    """Return the family that a library belongs to, such as "torch" or "cuda", or ""."""
     return next((family for family in _FAMILIES if _expression(family).match(stem(library))), "")
 
 
 def patterns(family: str) -> list[str]:
+    """Return file name patterns for all libraries of a family."""
     return [f"{name}.so*" for name in _FAMILIES[family].split()]
 
 

@@ -21,7 +21,7 @@ _TOO_COMMON = {"lib", "libs", "python", "core", "data", "base", "runtime", "bin"
 
 
 class Needs:
-    """Sorts out the libraries that a wheel needs and cannot reach inside itself."""
+    """The libraries that a wheel needs and does not find inside itself or on its platform."""
 
     def __init__(self, wheel: Wheel, host_packages: Iterable[str], excluded: Sequence[str]) -> None:
         self.binaries = native_binaries(wheel)
@@ -38,8 +38,8 @@ class Needs:
         self.shipped |= {elf.soname: name for name, elf in self.binaries.items() if elf.soname not in self.shipped}
 
     def supplier(self, need: Unresolved) -> str:
-        """Who is known to bring the library; empty if nobody is."""
-        family = "" if is_renamed(need.library) else family_of(need.library)
+        """Return who is known to supply the library, or "" if nobody is."""
+        family = "" if is_renamed(need.library) else family_of(need.library)  # no package has a renamed copy
         if family == "driver":
             return "the GPU driver"
         if any(fnmatchcase(need.library, pattern) for pattern in self._excluded):
@@ -48,7 +48,7 @@ class Needs:
         return min(known, key=lambda name: (name != "torch", name), default="")
 
     def likely_supplier(self, need: Unresolved) -> str:
-        """A dependency that is named like the library, as tbb is, or like a folder on its search path."""
+        """Return a dependency that is named like the library, or like a folder on its search path, or ""."""
         foreign = [folder for folder in need.searched if f"{folder}/__init__.py" not in self._installed]
         clues = _words([stem(need.library), *(folder.partition("/")[0] for folder in foreign)]) - _TOO_COMMON
         return min((name for name in self._dependencies if clues & _words([name])), default="")
@@ -56,4 +56,5 @@ class Needs:
 
 def _words(names: Iterable[str]) -> set[str]:
     words = {word for name in names for word in re.split(r"[-_.]", name.lower())}
-    return {word for word in words | {re.sub(r"^(lib|py)|\d+$", "", word) for word in words} if len(word) > 2}
+    without_affixes = {re.sub(r"^(lib|py)|\d+$", "", word) for word in words}
+    return {word for word in words | without_affixes if len(word) > 2}

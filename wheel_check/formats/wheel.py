@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING
 
 from wheel_check.formats.archs import Vendor
 from wheel_check.formats.elf import MAGIC, Elf, read_elf
-from wheel_check.formats.zip import Archive, Member
+from wheel_check.formats.file_kinds import FileKind, is_extension_name, is_library_name, kind_of
+from wheel_check.formats.zip import Archive, Irregularity, Member
 from wheel_check.util.errors import FormatError
 from wheel_check.util.threads import ahead, pool
 
@@ -25,55 +26,63 @@ if TYPE_CHECKING:
     from wheel_check.formats.metadata import Metadata
 
 HASHES = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
-_IN_MEMORY = 8 << 20  # a larger binary goes through a temporary file, which is no private memory
+_IN_MEMORY = 8 << 20  # a larger binary goes through a temporary file, so that memory use stays bounded
 _OWN_TASK = 128 << 10  # threads only slow each other down on smaller members
-_OTHER_SYSTEMS = (b"MZ\x90\x00", b"MZx\x00", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe\0\0\0\2")
+_METADATA_FILES = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
+_SCHEME_FOLDERS = {"purelib": "", "platlib": "", "scripts": "../../../bin", "data": "../../.."}
 _FILE_NAME = re.compile(r"([^-]+)-([^-]+)(?:-\d[^-]*)?-([^-]+)-([^-]+)-([^-]+)\.whl")
 _EXTENSION = re.compile(r"(?:.*/)?(\w+)(?:\.([\w-]+))?\.so")
-_LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
-_TAGGED_EXTENSION = re.compile(r"\.(abi3\.so|cpython-\w+-\w+-linux-\w+\.so|cp\d+-win\w+\.pyd)$")
 _LIBRARY_WORD = re.compile(rb"lib[\w+-]+")
 
 
 @dataclass
 class Wheel:
+    """The facts about one wheel. Members go by their names in the archive."""
+
     path: Path
     size: int
     members: list[Member]
-    irregular: list[tuple[str, str]]
+    irregular: list[Irregularity]
     dist_info: str
     texts: dict[str, bytes] = field(default_factory=dict)  # METADATA, WHEEL, RECORD, entry_points.txt
     hashes: dict[str, str] = field(default_factory=dict)  # as RECORD spells them
     unreadable: dict[str, str] = field(default_factory=dict)
     binaries: dict[str, Elf] = field(default_factory=dict)
-    not_elf: dict[str, str] = field(default_factory=dict)  # what is named like a library -> what it is instead
+    not_elf: dict[str, FileKind] = field(default_factory=dict)  # what is named like a library -> what it is instead
     has_other_systems: bool = False  # it holds Windows or macOS binaries
-    named_in_loaders: set[str] = field(default_factory=set)  # libraries that Python code loads by hand
+    named_in_loaders: set[str] = field(
+        default_factory=set
+    )  # libraries that Python code loads itself, with ctypes or the like
 
     @cached_property
     def name_parts(self) -> tuple[str, ...]:
-        """Project, version, and the Python, ABI and platform tags; all empty if the name is malformed."""
+        """The project, the version, and the Python, ABI and platform tags. All are empty if the name is malformed."""
         found = _FILE_NAME.fullmatch(self.path.name)
         return found.groups() if found else ("",) * 5
 
     @property
     def pythons(self) -> list[str]:
+        """The Python tags in the file name."""
         return self.name_parts[2].split(".")
 
     @property
     def abis(self) -> list[str]:
+        """The ABI tags in the file name."""
         return self.name_parts[3].split(".")
 
     @property
     def platforms(self) -> list[str]:
+        """The platform tags in the file name."""
         return self.name_parts[4].split(".")
 
     @cached_property
     def names(self) -> list[str]:
+        """The names of the members that are files."""
         return [member.name for member in self.members if not member.is_folder]
 
     @cached_property
     def record(self) -> list[list[str]] | None:
+        """The rows of RECORD, or None if it is missing or malformed."""
         try:
             return record_rows(self.texts["RECORD"])
         except (KeyError, FormatError):
@@ -81,42 +90,45 @@ class Wheel:
 
     @cached_property
     def metadata(self) -> "Metadata":
+        """The parsed METADATA."""
         from wheel_check.formats.metadata import Metadata
 
         return Metadata(self.texts.get("METADATA", b""))
 
     @cached_property
     def extensions(self) -> dict[str, str]:
-        """Member -> the ABI tag in its name, for each Python extension module."""
-        return {
-            name: found[2] or ""
-            for name, elf in self.binaries.items()
-            if (found := _EXTENSION.fullmatch(name))
-            and any(f"{hook}_{found[1]}" in elf.exports for hook in ("PyInit", "PyModExport"))
-        }
+        """The members that are Python extension modules, each with the ABI tag in its name."""
+        extensions = {}
+        for name, elf in self.binaries.items():
+            found = _EXTENSION.fullmatch(name)
+            if found and (f"PyInit_{found[1]}" in elf.exports or f"PyModExport_{found[1]}" in elf.exports):
+                extensions[name] = found[2] or ""
+        return extensions
 
     @property
     def vendors(self) -> set[Vendor]:
+        """The GPU vendors that the wheel has kernels for."""
         return {fatbin.vendor for elf in self.binaries.values() for fatbin in elf.fatbins if fatbin.has_kernels}
 
 
 def installed_path(member: str) -> str:
-    """Where a member lands, relative to site-packages."""
+    """Return where a member is installed, relative to site-packages."""
     top, _, rest = member.partition("/")
     if not top.endswith(".data"):
         return member
     scheme, _, rest = rest.partition("/")
-    folder = {"purelib": "", "platlib": "", "scripts": "../../../bin", "data": "../../.."}.get(scheme)
-    return posixpath.join("../../../include" if folder is None else folder, rest)
+    return posixpath.join(_SCHEME_FOLDERS.get(scheme, "../../../include"), rest)
 
 
 def dist_info_of(names: list[str], file_name: str) -> str:
+    """Return the .dist-info folder among these members. If there are several, prefer that of the file name."""
     folders = {top for name in names if (top := name.partition("/")[0]).endswith(".dist-info") and "/" in name}
     expected = "-".join(file_name.split("-")[:2]) + ".dist-info"
     return expected if expected in folders else min(folders, default="")
 
 
 def record_rows(data: bytes) -> list[list[str]]:
+    """Return the rows of a RECORD file."""
     try:
         return list(csv.reader(io.StringIO(data.decode(), newline="")))
     except (UnicodeDecodeError, csv.Error) as error:
@@ -124,6 +136,7 @@ def record_rows(data: bytes) -> list[list[str]]:
 
 
 def record_hash(algorithm: str, digest: bytes) -> str:
+    """Return a hash in the form that RECORD uses."""
     return f"{algorithm}={base64.urlsafe_b64encode(digest).rstrip(b'=').decode()}"
 
 
@@ -134,47 +147,22 @@ def read_wheel(
     hashed: bool = True,
     meanwhile: Callable[[Wheel], object] = lambda _: None,
 ) -> Wheel:
-    """`meanwhile` runs once the metadata is there, while other threads inflate the large members."""
+    """Return the facts about a wheel.
+
+    Without `hashed`, no member is read further than is needed to tell what it is. `meanwhile` is called once the
+    metadata is there, while other threads inflate the large members.
+    """
     with Archive(path) as archive, pool() as threads:
         dist_info = dist_info_of([member.name for member in archive.members], path.name)
         wheel = Wheel(path, archive.size, archive.members, archive.irregular, dist_info)
-        texts = {f"{dist_info}/{name}": name for name in ("METADATA", "WHEEL", "RECORD", "entry_points.txt")}
-        for member in archive.members:
-            if member.name in texts:
-                try:
-                    wheel.texts[texts[member.name]] = archive.read(member)
-                except FormatError as error:
-                    wheel.unreadable[member.name] = str(error)
-        algorithms = {row[0]: row[1].partition("=")[0] for row in wheel.record or () if len(row) > 1}
-
-        unpacked = sum(member.size for member in archive.members)
-
-        def scan(member: Member) -> None:
-            algorithm = algorithms.get(member.name, "")
-            digest = hashlib.new(algorithm if algorithm in HASHES else "sha256")
-
-            def chunks() -> Iterator[bytes]:
-                text = wheel.texts.get(texts.get(member.name, ""))
-                source = archive.chunks(member) if text is None else iter([text])
-                # One member can be most of a wheel, and would keep just one core busy.
-                for chunk in ahead(source) if member.size > max(_IN_MEMORY, unpacked / 3) else source:
-                    digest.update(chunk if hashed else b"")
-                    yield chunk
-
-            try:
-                rest = _inspect(wheel, member, chunks(), every_export)
-                if hashed:
-                    for _ in rest:
-                        pass
-                    wheel.hashes[member.name] = record_hash(digest.name, digest.digest())
-            except FormatError as error:
-                wheel.unreadable[member.name] = str(error)
-
-        files = sorted((m for m in archive.members if m.name not in wheel.unreadable), key=lambda m: -m.size)
-        tasks = [threads.submit(scan, member) for member in files if member.size >= _OWN_TASK]
+        _read_metadata_files(archive, wheel)
+        scanner = _Scanner(archive, wheel, every_export=every_export, hashed=hashed)
+        readable = [member for member in archive.members if member.name not in wheel.unreadable]
+        largest_first = sorted(readable, key=lambda member: -member.size)
+        tasks = [threads.submit(scanner.scan, member) for member in largest_first if member.size >= _OWN_TASK]
         meanwhile(wheel)
-        for member in files[len(tasks) :]:
-            scan(member)
+        for member in largest_first[len(tasks) :]:
+            scanner.scan(member)
         for task in tasks:
             task.result()
     # Threads fill these in any order.
@@ -182,23 +170,71 @@ def read_wheel(
     return wheel
 
 
-def _inspect(wheel: Wheel, member: Member, chunks: Iterator[bytes], every_export: bool) -> Iterator[bytes]:
-    """Note what kind of file a member is. Returns the chunks that this did not need."""
-    first = next(chunks, b"")
-    if first.startswith(MAGIC) and member.size <= _IN_MEMORY:
-        wheel.binaries[member.name] = read_elf(b"".join([first, *chunks]), every_export=every_export)
-    elif first.startswith(MAGIC):
-        with tempfile.TemporaryFile() as spool:
-            spool.writelines(itertools.chain([first], chunks))
-            spool.flush()
-            with mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                wheel.binaries[member.name] = read_elf(data, every_export=every_export)
-    elif _LIBRARY_NAME.search(member.name) and (not first or first.startswith(b"version https://git-lfs")):
-        wheel.not_elf[member.name] = "a Git LFS pointer" if first else "empty"
-    elif _TAGGED_EXTENSION.search(member.name):
-        wheel.not_elf[member.name] = "no ELF file"
-    elif first.startswith(_OTHER_SYSTEMS):
-        wheel.has_other_systems = True
-    elif member.name.endswith(".py") and (b"ctypes" in first or b"load_library" in first or b"dlopen" in first):
-        wheel.named_in_loaders.update(word.decode() for word in _LIBRARY_WORD.findall(first))
-    return chunks
+def _read_metadata_files(archive: Archive, wheel: Wheel) -> None:
+    short_names = {f"{wheel.dist_info}/{name}": name for name in _METADATA_FILES}
+    for member in archive.members:
+        if member.name in short_names:
+            try:
+                wheel.texts[short_names[member.name]] = archive.read(member)
+            except FormatError as error:
+                wheel.unreadable[member.name] = str(error)
+
+
+class _Scanner:
+    """Reads the members of one wheel, and stores what it learns in the `Wheel`."""
+
+    def __init__(self, archive: Archive, wheel: Wheel, *, every_export: bool, hashed: bool) -> None:
+        self.archive, self.wheel = archive, wheel
+        self.every_export, self.hashed = every_export, hashed
+        self.algorithms = {row[0]: row[1].partition("=")[0] for row in wheel.record or () if len(row) > 1}
+        # One member can be most of a wheel, and would keep just one core busy. It is inflated on a second thread.
+        self.read_ahead_from = max(_IN_MEMORY, sum(member.size for member in archive.members) // 3)
+
+    def scan(self, member: Member) -> None:
+        chunks = self.archive.chunks(member)
+        if member.size > self.read_ahead_from:
+            chunks = ahead(chunks)
+        try:
+            if self.hashed:
+                self._inspect_and_hash(member, chunks)
+            else:
+                self._inspect(member, chunks)
+        except FormatError as error:
+            self.wheel.unreadable[member.name] = str(error)
+
+    def _inspect_and_hash(self, member: Member, chunks: Iterator[bytes]) -> None:
+        algorithm = self.algorithms.get(member.name, "")
+        digest = hashlib.new(algorithm if algorithm in HASHES else "sha256")
+
+        def hashed_chunks() -> Iterator[bytes]:
+            for chunk in chunks:
+                digest.update(chunk)
+                yield chunk
+
+        self._inspect(member, hashed_chunks())
+        for chunk in chunks:  # those that the inspection did not need
+            digest.update(chunk)
+        self.wheel.hashes[member.name] = record_hash(digest.name, digest.digest())
+
+    def _inspect(self, member: Member, chunks: Iterator[bytes]) -> None:
+        wheel, name = self.wheel, member.name
+        first = next(chunks, b"")
+        if first.startswith(MAGIC):
+            wheel.binaries[name] = self._read_elf(member, itertools.chain([first], chunks))
+            return
+        kind = kind_of(first)
+        if is_extension_name(name) or (is_library_name(name) and kind in (FileKind.EMPTY, FileKind.LFS_POINTER)):
+            wheel.not_elf[name] = kind
+        elif kind is FileKind.OTHER_SYSTEM:
+            wheel.has_other_systems = True
+        elif name.endswith(".py") and (b"ctypes" in first or b"load_library" in first or b"dlopen" in first):
+            wheel.named_in_loaders.update(word.decode() for word in _LIBRARY_WORD.findall(first))
+
+    def _read_elf(self, member: Member, chunks: Iterator[bytes]) -> Elf:
+        if member.size <= _IN_MEMORY:
+            return read_elf(b"".join(chunks), every_export=self.every_export)
+        with tempfile.TemporaryFile() as file:
+            file.writelines(chunks)
+            file.flush()
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                return read_elf(data, every_export=self.every_export)

@@ -1,11 +1,11 @@
-"""Reads a ZIP file record by record, noting each irregularity that `zipfile` would pass over."""
+"""Reads a ZIP file record by record, and notes each irregularity that `zipfile` would accept."""
 
-import itertools
 import os
 import struct
 from collections.abc import Iterator
+from enum import Enum, auto
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 from zlib_ng import zlib_ng
@@ -29,10 +29,28 @@ END64 = struct.Struct("<4sQ2H2I4Q")
 LOCATOR = struct.Struct("<4sIQI")
 _PACKED_CHUNK = 256 << 10
 _CHUNK = 1 << 20
-_DATA_DESCRIPTOR = 0x08
+_ENCRYPTED, _DATA_DESCRIPTOR, _UTF8_NAME = 0x01, 0x08, 0x800  # a member's flags
+_ZIP64_EXTRA, _UNICODE_NAME_EXTRA = 0x0001, 0x7075
+
+
+class IrregularityKind(Enum):
+    """How much an irregularity matters."""
+
+    AMBIGUOUS = auto()  # two installers can see different contents
+    UNUSUAL = auto()  # all installers read it in the same way, and only PyPI refuses it
+
+
+class Irregularity(NamedTuple):
+    """Something that a strict reader refuses and a lenient one accepts."""
+
+    member: str  # empty if it is about the whole archive
+    description: str
+    kind: IrregularityKind
 
 
 class Member(msgspec.Struct, gc=False):
+    """One entry of the archive. `header` and `data` are offsets in the file."""
+
     name: str
     flags: int
     method: int
@@ -46,15 +64,16 @@ class Member(msgspec.Struct, gc=False):
 
     @property
     def is_folder(self) -> bool:
+        """Whether the entry stands for a folder."""
         return self.name.endswith("/")
 
 
 class Archive:
-    """`irregular` lists (member, what) for all that a strict reader refuses and a lenient one takes."""
+    """An open ZIP file. Several threads may read its members at once."""
 
     def __init__(self, path: Path) -> None:
         self.members: list[Member] = []
-        self.irregular: list[tuple[str, str]] = []
+        self.irregular: list[Irregularity] = []
         self._descriptor = os.open(path, os.O_RDONLY)
         self.size = os.fstat(self._descriptor).st_size
         try:
@@ -72,12 +91,13 @@ class Archive:
         os.close(self._descriptor)
 
     def packed_chunks(self, member: Member, length: int = _PACKED_CHUNK) -> Iterator[bytes]:
+        """Yield a member's bytes as they are stored."""
         for start in range(0, member.packed, length):
             check_cancelled()
             yield self._at(member.data + start, min(length, member.packed - start))
 
     def chunks(self, member: Member) -> Iterator[bytes]:
-        """The member's content, checked against its stated size and CRC."""
+        """Yield a member's content, and check it against its stated size and CRC."""
         crc = total = 0
         for chunk in self._unpack(member):
             total += len(chunk)
@@ -89,12 +109,13 @@ class Archive:
             raise FormatError("its content does not match the size and CRC in its header")
 
     def read(self, member: Member, limit: int = LARGEST_TEXT) -> bytes:
+        """Return a member's whole content."""
         if member.size > limit:
             raise LimitError(f"{member.name} is {size(member.size)}; the limit is {size(limit)}")
         return b"".join(self.chunks(member))
 
     def _unpack(self, member: Member) -> Iterator[bytes]:
-        if member.flags & 1 or member.method not in (STORED, DEFLATED):
+        if member.flags & _ENCRYPTED or member.method not in (STORED, DEFLATED):
             raise FormatError("it is encrypted, or neither stored nor deflated")
         if member.method == STORED:
             yield from self.packed_chunks(member)
@@ -107,6 +128,9 @@ class Archive:
                     packed = inflater.unconsumed_tail
         except zlib_ng.error as error:  # type: ignore[misc]  # its stub has the wrong type
             raise FormatError(f"its compressed data is corrupt ({error})") from None
+
+    def _note(self, member: str, description: str, kind: IrregularityKind = IrregularityKind.AMBIGUOUS) -> None:
+        self.irregular.append(Irregularity(member, description, kind))
 
     def _at(self, offset: int, length: int) -> bytes:
         if not 0 <= offset <= self.size:
@@ -127,7 +151,7 @@ class Archive:
             if len(names) > MOST_MEMBERS:
                 raise LimitError(f"it has more than {MOST_MEMBERS} members, which is the limit")
         if count != len(self.members):
-            self.irregular.append(("", f"the end record counts {count} members, not {len(self.members)}"))
+            self._note("", f"the end record counts {count} members, not {len(self.members)}")
         unpacked = sum(member.size for member in self.members)
         if unpacked > min(MOST_UNPACKED, max(FREE_EXPANSION, MOST_EXPANSION * self.size)):
             raise LimitError(
@@ -139,15 +163,15 @@ class Archive:
         self._check_layout(start)
 
     def _read_end(self) -> tuple[int, int, int, int]:
-        """The member count, the directory's start and length, and how far leading bytes shift offsets."""
+        """Return the member count, the directory's start and length, and how far leading bytes shift offsets."""
         tail_start = max(0, self.size - END.size - 0xFFFF)
         tail = self._at(tail_start, self.size)
         if (found := tail.rfind(b"PK\5\6")) < 0:
-            raise FormatError("it has no ZIP end record: the file is cut short, or is no ZIP")
+            raise FormatError("it has no ZIP end record: the file is cut short, or is not a ZIP file")
         _, _, _, here, count, length, start, comment = END.unpack_from(tail, found)
         end = tail_start + found
         if end + END.size + comment != self.size:
-            self.irregular.append(("", "bytes follow the end record, or its comment is cut short"))
+            self._note("", "bytes follow the end record, or its comment is cut short")
         if end >= LOCATOR.size and self._at(end - LOCATOR.size, 4) == b"PK\6\7":
             _, _, end, _ = LOCATOR.unpack(self._at(end - LOCATOR.size, LOCATOR.size))
             short = (count, length, start)
@@ -155,12 +179,12 @@ class Archive:
             if magic != b"PK\6\6":
                 raise FormatError("its ZIP64 locator does not point at a ZIP64 end record")
             if record != END64.size - 12:
-                self.irregular.append(("", "the ZIP64 end record has extensible data"))
+                self._note("", "the ZIP64 end record has extensible data", IrregularityKind.UNUSUAL)
             allowed = ((count, 0xFFFF), (length, IN_ZIP64), (start, IN_ZIP64))
             if any(value not in pair for value, pair in zip(short, allowed, strict=True)):
-                self.irregular.append(("", "the end record and the ZIP64 end record disagree"))
+                self._note("", "the end record and the ZIP64 end record disagree")
         if here != count:
-            self.irregular.append(("", "the end record's two member counts differ"))
+            self._note("", "the end record's two member counts differ")
         if (shift := end - length - start) < 0:
             raise FormatError("its end record puts the directory outside the file (bad or missing ZIP64?)")
         return count, start + shift, length, shift
@@ -169,23 +193,25 @@ class Archive:
         magic, _, _, flags, method, time, date, crc, packed, unpacked, *lengths, _, _, attributes, header = (
             CENTRAL.unpack_from(directory, position)
         )
+        name_length, extra_length, comment_length = lengths
         if magic != b"PK\1\2":
             raise FormatError("its central directory is corrupt")
-        name_end = position + CENTRAL.size + lengths[0]
+        name_end = position + CENTRAL.size + name_length
         raw_name = directory[position + CENTRAL.size : name_end]
-        name = raw_name.decode("utf-8" if flags & 0x800 or raw_name.isascii() else "cp437", "replace")
+        encoding = "utf-8" if flags & _UTF8_NAME or raw_name.isascii() else "cp437"
+        name = raw_name.decode(encoding, "replace")
         if IN_ZIP64 in (unpacked, packed, header):
-            extra = dict(_extras(directory[name_end : name_end + lengths[1]])).get(1) or b""
+            extra = dict(_extras(directory[name_end : name_end + extra_length])).get(_ZIP64_EXTRA) or b""
             wide = list(struct.unpack_from(f"<{len(extra) // 8}Q", extra))
             if len(wide) < (unpacked, packed, header).count(IN_ZIP64):
                 raise FormatError(f"{name}: its ZIP64 field is missing or too short")
             unpacked, packed, header = (wide.pop(0) if v == IN_ZIP64 else v for v in (unpacked, packed, header))
-        if lengths[2]:
-            self.irregular.append((name, "its directory entry has a comment"))
+        if comment_length:
+            self._note(name, "its directory entry has a comment", IrregularityKind.UNUSUAL)
         if not _is_clean_name(raw_name):
-            self.irregular.append((name, "its name has control bytes or is not UTF-8"))
+            self._note(name, "its name has control bytes or is not UTF-8")
         member = Member(name, flags, method, crc, packed, unpacked, attributes >> 16, header, 0, (date, time))
-        return member, raw_name, name_end + lengths[1] + lengths[2]
+        return member, raw_name, name_end + extra_length + comment_length
 
     def _read_local(self, member: Member, name: bytes) -> None:
         header = self._at(member.header, LOCAL.size + len(name))
@@ -194,40 +220,43 @@ class Archive:
             raise FormatError(f"{member.name}: the directory and the local header disagree on its name or place")
         member.data = member.header + len(header) + extra_length
         member.flags |= flags & _DATA_DESCRIPTOR
-        faults = []
         extras = _extras(self._at(member.data - extra_length, extra_length)) if extra_length else []
+        faults = []
         kinds = [kind for kind, _ in extras]
         for kind, value in extras:
-            if value is None or (kind in (0x0001, 0x7075) and kinds.count(kind) > 1):
+            if value is None or (kind in (_ZIP64_EXTRA, _UNICODE_NAME_EXTRA) and kinds.count(kind) > 1):
                 faults.append(f"its extra field 0x{kind:04x} is cut short or repeated")
-            elif kind == 0x7075 and not _is_clean_name(value[5:]):
+            elif kind == _UNICODE_NAME_EXTRA and not _is_clean_name(value[5:]):
                 faults.append("its Unicode name has control bytes or is not UTF-8")
-            elif kind == 1 and len(value) in (16, 24, 28):
-                unpacked, packed = struct.unpack_from("<2Q", value)
-            elif kind == 1 and len(value) == 8 and member.method == STORED:
-                unpacked = packed = int.from_bytes(value, "little")
-            elif kind == 1 and (value or IN_ZIP64 in (packed, unpacked)):
-                faults.append("its local ZIP64 field is malformed")
+            elif kind == _ZIP64_EXTRA:
+                if len(value) in (16, 24, 28):
+                    unpacked, packed = struct.unpack_from("<2Q", value)
+                elif len(value) == 8 and member.method == STORED:
+                    unpacked = packed = int.from_bytes(value, "little")
+                elif value or IN_ZIP64 in (packed, unpacked):
+                    faults.append("its local ZIP64 field is malformed")
+        for fault in faults:
+            self._note(member.name, fault)
         if member.flags & _DATA_DESCRIPTOR:
-            faults.append("it uses a data descriptor, as streaming ZIP writers do")
+            self._note(member.name, "it uses a data descriptor, as streaming ZIP writers do", IrregularityKind.UNUSUAL)
         elif not faults and (packed, unpacked) != (member.packed, member.size):
-            faults.append("its sizes differ between the local header and the directory")
-        self.irregular.extend((member.name, fault) for fault in faults)
+            self._note(member.name, "its sizes differ between the local header and the directory")
 
     def _check_layout(self, directory: int) -> None:
         ordered = sorted(self.members, key=lambda member: member.header)
-        if (ordered[0].header if ordered else directory) > 0:
-            self.irregular.append(("", "bytes come before the first member"))
-        for member, following in itertools.zip_longest(ordered, ordered[1:]):
-            gap = (following.header if following else directory) - member.data - member.packed
+        starts = [*(member.header for member in ordered), directory]
+        if starts[0] > 0:
+            self._note("", "bytes come before the first member")
+        for member, next_start in zip(ordered, starts[1:], strict=True):
+            gap = next_start - member.data - member.packed
             if gap < 0:
                 raise FormatError(f"{member.name} overlaps the record after it")
             if gap and not member.flags & _DATA_DESCRIPTOR:
-                self.irregular.append((member.name, f"{gap} bytes after it belong to no listed member"))
+                self._note(member.name, f"{gap} bytes after it belong to no listed member")
 
 
 def _extras(data: bytes) -> list[tuple[int, bytes | None]]:
-    """Each extra field's kind and value; None for one that is cut short."""
+    """Return each extra field's kind and value. The value is None for a field that is cut short."""
     fields: list[tuple[int, bytes | None]] = []
     position = 0
     while position < len(data):

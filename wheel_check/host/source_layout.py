@@ -15,7 +15,7 @@ _DEEPEST = 4
 
 
 def source_copies(tree: Path, wheel: Wheel) -> dict[Path, str]:
-    """Each package folder or module file in the tree that the wheel was made from -> its installed path."""
+    """Return the package folders and module files in the tree that the wheel was made from, with their installed paths."""
     installed = set(map(installed_path, wheel.names))
     roots = [root for root in import_roots(wheel) if root not in _NEVER_SOURCE]
     copies = {}
@@ -29,7 +29,7 @@ def source_copies(tree: Path, wheel: Wheel) -> dict[Path, str]:
 
 
 def _import_bases(tree: Path) -> Iterator[Path]:
-    """The folders that could be on sys.path: the tree, src, python, lib and the like."""
+    """Yield the folders that could be on sys.path: the tree, src, python, lib and the like."""
     for folder, children, files in os.walk(tree):
         depth = len(Path(folder).relative_to(tree).parts)
         if depth and ("__init__.py" in files or "pyvenv.cfg" in files) and Path(folder).name != "src":
@@ -40,7 +40,7 @@ def _import_bases(tree: Path) -> Iterator[Path]:
 
 
 def missing_sources(tree: Path, wheel: Wheel) -> list[tuple[str, str]]:
-    """Source files that the wheel lacks, each with a member that is sure to import it, or ''."""
+    """Return the source files that the wheel lacks, each with a member that is sure to import it, or ""."""
     shipped = set(map(module_path, wheel.names))
     nearest: dict[str, Path] = {}
     for source, root in source_copies(tree, wheel).items():

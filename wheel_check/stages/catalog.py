@@ -6,7 +6,7 @@ from wheel_check.config.schema import Allow
 from wheel_check.run import rules as run_rules
 from wheel_check.run import suite_rules
 from wheel_check.run.findings import Rule
-from wheel_check.stages.audit import archive, elf, gpu, link, metadata, pypi, pypi_metadata, symbols
+from wheel_check.stages.audit import archive, elf, extensions, gpu, link, metadata, pypi, pypi_metadata, symbols
 from wheel_check.stages.build import rules as build_rules
 from wheel_check.stages.common import archive as common_archive
 from wheel_check.stages.common import binary_rules
@@ -28,6 +28,7 @@ _MODULES = (
     pypi,
     pypi_metadata,
     elf,
+    extensions,
     symbols,
     link,
     gpu,

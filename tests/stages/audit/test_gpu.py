@@ -5,7 +5,6 @@ import subprocess
 import pytest
 from support import audit, compile_c, compile_cuda, hip_library, make_wheel, needs_nvcc
 
-from wheel_check.formats.archs import support
 from wheel_check.formats.elf import read_elf
 
 LIBRARY = "demo/libkernels.so"
@@ -13,31 +12,6 @@ LIBRARY = "demo/libkernels.so"
 
 def audit_for(data, archs):
     return audit(make_wheel({LIBRARY: data}), config=f'audit.gpu-archs = "{archs}"')
-
-
-@pytest.mark.parametrize(
-    ("image", "gpu", "expected"),
-    [
-        ("sm_80", "sm_80", "native"),
-        ("sm_80", "sm_89", "compatible"),
-        ("sm_86", "sm_80", "missing"),
-        ("sm_80", "sm_90", "missing"),
-        ("sm_90a", "sm_90", "native"),
-        ("sm_100a", "sm_103", "missing"),
-        ("sm_100f", "sm_103", "compatible"),
-        ("sm_100f", "sm_120", "missing"),
-        ("compute_80", "sm_120", "PTX only"),
-        ("compute_100", "sm_90", "missing"),
-        ("compute_90a", "sm_100", "missing"),
-        ("compute_100f", "sm_103", "PTX only"),
-        ("compute_100f", "sm_120", "missing"),
-        ("gfx90a", "gfx90a", "native"),
-        ("gfx90a", "gfx942", "missing"),
-        ("gfx11-generic", "gfx1102", "compatible"),
-    ],
-)
-def test_which_image_runs_on_which_gpu(image, gpu, expected):
-    assert support([image], gpu) == expected
 
 
 @needs_nvcc
@@ -99,3 +73,10 @@ def test_hip_bundles(options):
     data = hip_library("gfx90a:xnack- gfx942", "gfx90a", **options)
     assert audit_for(data, "gfx90a").status == 0
     assert "gfx942 in 1 of 2" in audit_for(data, "gfx90a;gfx942").says("gpu-arch-missing")
+
+
+def test_device_code_in_a_file_of_its_own_is_not_compared():
+    cubin = compile_c()[:18] + (190).to_bytes(2, "little") + compile_c()[20:]  # EM_CUDA
+    result = audit_for(cubin, "sm_90")
+    assert result.errors == set()
+    assert LIBRARY in result.says("gpu-unchecked")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from wheel_check.config.schema import Audit
 from wheel_check.formats.wheel import HASHES, Wheel, installed_path
-from wheel_check.run.findings import Finding, Rule
+from wheel_check.run.findings import Finding, Rule, Severity
 from wheel_check.stages.common.archive import check_integrity, parent_folders
 from wheel_check.util.text import count, join_truncated, matches, size
 
@@ -25,7 +25,7 @@ CASE_CLASH = Rule(
 STRAY = Rule(
     "archive-stray-file",
     "warning",
-    "The wheel holds leftovers of a build or a checkout, or installs a top-level `tests` or `build` package.",
+    "The wheel holds temporary files of a build or a checkout, or installs a top-level `tests` or `build` package.",
     "Narrow the project's package and data patterns.",
 )
 TOO_LARGE = Rule(
@@ -56,6 +56,7 @@ _STRAY = re.compile(
 
 
 def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
+    """Check the archive's structure, RECORD, member names and size."""
     yield from check_integrity(wheel)
     yield from check_record(wheel)
     yield from _case_clashes(wheel)
@@ -65,17 +66,24 @@ def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
         message = f"it is {size(wheel.size)}, over the limit of {size(config.max_bytes)}; {largest(wheel)}"
         yield TOO_LARGE.at(wheel.path.name, message)
     for pattern in config.require_files:
-        spellings = {pattern, pattern.replace("**/", "")}
-        if not any(matches(s, path) for s in spellings for n in wheel.names for path in {n, installed_path(n)}):
+        if not _has_file(wheel, pattern):
             yield REQUIRED_FILE.at(pattern, f"no member matches {pattern}")
 
 
+def _has_file(wheel: Wheel, pattern: str) -> bool:
+    paths = {*wheel.names, *map(installed_path, wheel.names)}
+    without_folders = pattern.replace("**/", "")  # ** also matches no folder at all
+    return any(matches(pattern, path) or matches(without_folders, path) for path in paths)
+
+
 def largest(wheel: Wheel) -> str:
+    """Return a list of the largest members, for a message about the wheel's size."""
     members = sorted(wheel.members, key=lambda member: -member.packed)[:5]
     return "largest: " + ", ".join(f"{member.name} ({size(member.packed)})" for member in members)
 
 
 def check_record(wheel: Wheel) -> Iterator[Finding]:
+    """Compare RECORD with the name, hash and size of every member."""
     record = f"{wheel.dist_info}/RECORD".lstrip("/")
     if wheel.record is None:
         yield RECORD.at(record, "RECORD is missing, or is not UTF-8 CSV")
@@ -104,17 +112,16 @@ def check_record(wheel: Wheel) -> Iterator[Finding]:
 
 
 def _case_clashes(wheel: Wheel) -> Iterator[Finding]:
+    is_linux_only = all("linux" in platform for platform in wheel.platforms)
+    severity: Severity = "warning" if is_linux_only else "error"
     first: dict[str, str] = {}
     for name in [*sorted(parent_folders(wheel.names)), *wheel.names]:
         if (other := first.setdefault(name.casefold(), name)) != name:
-            finding = CASE_CLASH.at(name, f"it differs from {other} by case alone")
-            if all("linux" in platform for platform in wheel.platforms):
-                finding.severity = "warning"
-            yield finding
+            yield CASE_CLASH.at(name, f"it differs from {other} by case alone", severity=severity)
 
 
 def check_sources(missing: Iterable[tuple[str, str]]) -> Iterator[Finding]:
-    """Each pair is a source file that the wheel lacks, and the member that imports it, if one does."""
+    """Report the source files that the wheel lacks. Each comes with the member that imports it, if one does."""
     pairs = list(missing)
     for path, importer in pairs:
         if importer:

@@ -1,4 +1,4 @@
-"""Whether the device code runs on the GPUs that were asked for."""
+"""Checks that the device code runs on the GPUs that were asked for."""
 
 from collections.abc import Iterator
 
@@ -40,6 +40,7 @@ UNCHECKED = Rule(
 
 
 def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
+    """Check the device code against the variant's `gpu` and `audit.gpu-archs`."""
     targets = config.audit.targets
     present = wheel.vendors | {elf.cpu for elf in wheel.binaries.values()}
     expected = {config.gpu} if config.gpu else {target.vendor for target in targets}
@@ -70,9 +71,12 @@ def _has_portable_ptx(fatbin: Fatbin, target: Target) -> bool:
 
 
 def grid(wheel: Wheel, targets: list[Target]) -> dict[str, dict[str, str]]:
-    """Library -> architecture -> the support of its worst fatbin. With no targets, those it was built for."""
+    """Return, for each library and architecture, how well its worst fatbin runs there.
+
+    With no targets, the architectures are those that the wheel was built for.
+    """
     rows: dict[str, dict[str, str]] = {}
-    for target in targets or built_for(wheel):
+    for target in targets or _built_for(wheel):
         for name, elf in wheel.binaries.items():
             distinct = {fatbin.images for fatbin in elf.kernels(target.vendor)}
             levels: list[Support] = [support(images, target.name) for images in distinct]
@@ -81,6 +85,7 @@ def grid(wheel: Wheel, targets: list[Target]) -> dict[str, dict[str, str]]:
     return rows
 
 
-def built_for(wheel: Wheel) -> list[Target]:
-    names = {i if i.startswith("gfx") else f"sm_{numbers(i)[0]}" for i in images_of(*wheel.binaries.values())}
+def _built_for(wheel: Wheel) -> list[Target]:
+    images = images_of(*wheel.binaries.values())
+    names = {image if image.startswith("gfx") else f"sm_{numbers(image)[0]}" for image in images}
     return [Target(name) for name in sorted(names, key=lambda name: (name[0], len(name), name))]

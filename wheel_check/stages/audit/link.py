@@ -1,4 +1,4 @@
-"""Whether every needed library will be there on a user's machine."""
+"""Checks that every needed library will be there on a user's machine."""
 
 import re
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ PRESUMED = Rule(
     "link-presumed",
     "warning",
     "Only a dependency's name suggests that it supplies a needed library.",
-    "The smoke stage settles it. If it does, list the library in `repair.exclude`.",
+    "The smoke stage checks this. If it does, list the library in `repair.exclude`.",
 )
 BUILD_PATH = Rule(
     "link-build-path",
@@ -64,18 +64,17 @@ _SYSTEM_FOLDER = re.compile(r"/(usr/)?lib(32|64)?(/[\w-]+-linux-\w+)?/?")
 
 
 def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
+    """Check that something supplies each needed library, and that no search path or bundled library does harm."""
     if not linux_platforms(wheel) or not wheel.binaries:
         return
     needs = Needs(wheel, config.environment.host_packages, config.repair.exclude)
     external: dict[str, set[str]] = {}
-    reached = needs.linkage.reached
+    loaded = {*needs.linkage.reached, *wheel.extensions}
     for need in needs.unmet:
         library, holder = need.library, needs.shipped.get(need.library.rpartition("/")[2])
         if holder and "/" not in library:
-            is_plugin = need.member not in {*reached, *wheel.extensions} and "dlopen" in needs.binaries[holder].imports
-            is_loaded_otherwise = (
-                is_plugin or holder in {*reached, *wheel.extensions} or stem(library) in wheel.named_in_loaders
-            )
+            is_plugin = need.member not in loaded and "dlopen" in needs.binaries[holder].imports
+            is_loaded_otherwise = is_plugin or holder in loaded or stem(library) in wheel.named_in_loaders
             rule = LOAD_ORDER if is_loaded_otherwise else UNREACHABLE
             yield rule.at(need.member, f"it needs {library}, and its search path does not lead to {holder}")
         elif family_of(library) == "python":
@@ -89,20 +88,25 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
     for supplier, libraries in external.items():
         yield EXTERNAL.at(wheel.path.name, f"expected from {supplier}: {join_truncated(sorted(libraries), 8)}")
     for name, elf in needs.binaries.items():
-        yield from _one_binary(wheel, name, elf)
+        yield from _build_paths(name, elf)
+        if _is_bundled_runtime(name, elf):
+            yield BUNDLED.at(name, f"it is a copy of {stem(elf.soname or name)}")
 
 
-def _one_binary(wheel: Wheel, name: str, elf: Elf) -> Iterator[Finding]:
+def _build_paths(name: str, elf: Elf) -> Iterator[Finding]:
+    if elf.search_path == [""]:  # the loader ignores a search path that is empty as a whole
+        return
     paths = [entry for entry in elf.search_path if not is_relative(entry) and not _SYSTEM_FOLDER.fullmatch(entry)]
-    if paths and elf.search_path != [""]:
+    if paths:
         yield BUILD_PATH.at(name, f"its search path has {join_truncated(entry or 'an empty entry' for entry in paths)}")
+
+
+def _is_bundled_runtime(name: str, elf: Elf) -> bool:
+    """Return whether the binary is a copy of the GPU driver, libtorch or libpython."""
     family = family_of(name) or family_of(elf.soname)
-    is_namesake = stem(name) == "libshm" and "torch" not in map(family_of, elf.needed)
+    if family not in ("driver", "torch", "python") or not elf.is_library:
+        return False
     is_torch_itself = family == "torch" and name.startswith("torch/")
+    is_another_libshm = stem(name) == "libshm" and "torch" not in map(family_of, elf.needed)
     is_portable = stem(name).startswith(("libdrm", "libze_"))  # not tied to the kernel module's version
-    if (
-        family in ("driver", "torch", "python")
-        and elf.is_library
-        and not (is_torch_itself or is_namesake or is_portable)
-    ):
-        yield BUNDLED.at(name, f"it is a copy of {stem(elf.soname or name)}")
+    return not (is_torch_itself or is_another_libshm or is_portable)

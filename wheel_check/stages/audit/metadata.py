@@ -1,4 +1,4 @@
-"""Whether the file name, METADATA and WHEEL tell one story, and siblings the same one."""
+"""Checks that the file name, METADATA and WHEEL agree, and that wheels of one version agree with each other."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, canonicaliz
 
 from wheel_check.formats.policy import numbers, parse_platform
 from wheel_check.formats.wheel import Wheel
+from wheel_check.formats.wheel_file import WheelFile
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.util.text import join_truncated
 
@@ -29,7 +30,7 @@ MISMATCH = Rule(
 TAGS = Rule(
     "metadata-tags",
     "error",
-    "The tags in WHEEL are not those in the file name, so nothing has checked what the name promises. "
+    "The tags in WHEEL are not those in the file name, so nothing has checked what the name claims. "
     "Where the name only adds Python versions, it is a warning.",
     'Do not rename wheels; use `repair.strategy = "retag"`, which checks the binaries and rewrites both.',
 )
@@ -53,10 +54,12 @@ LOOSE_TORCH = Rule(
     "Require the torch that it was built with, such as torch==2.13.*, or move to torch's stable ABI.",
 )
 
+_LONGEST_TAG = 300  # no file name is longer, and a longer line could expand to millions of tags
 _UNSTABLE_TORCH = re.compile(r"_Z(N|NK|TVN|TIN)(2at|3c10|5torch|6caffe2)")
 
 
 def check(wheel: Wheel) -> Iterator[Finding]:
+    """Check that the file name, the .dist-info folder, METADATA and WHEEL are well formed and agree."""
     file = wheel.path.name
     try:
         name, version, _, tags = parse_wheel_filename(file)
@@ -87,34 +90,36 @@ def check(wheel: Wheel) -> Iterator[Finding]:
 
 
 def _wheel_file(wheel: Wheel, named: set[str]) -> Iterator[Finding]:
-    where, text = f"{wheel.dist_info}/WHEEL", wheel.texts["WHEEL"].decode(errors="replace")
-    if not re.search(r"(?im)^Wheel-Version: *1\.\d", text):
+    where, fields = f"{wheel.dist_info}/WHEEL", WheelFile(wheel.texts["WHEEL"])
+    if not re.match(r"1\.\d", fields.version):
         yield MALFORMED.at(where, "its Wheel-Version is missing or is not 1.x")
-    lines = re.findall(r"(?im)^Tag: *([\w.]{1,200}-[\w.]{1,200}-[\w.]{1,500})\s*$", text)
-    stated = {str(tag) for line in lines for tag in _expand(line)}
-    if set(map(_modern, stated)) != set(map(_modern, named)):
-        finding = TAGS.at(
-            where,
-            f"it has {join_truncated(sorted(stated)) or 'no tag'}; the file name has {join_truncated(sorted(named))}",
-        )
-        if stated < named and _platforms(stated) == _platforms(named):
-            finding.severity = "warning"
-        yield finding
+    stated = {tag for line in fields.tags for tag in _expand(line)}
+    if set(map(_modern, stated)) == set(map(_modern, named)):
+        return
+    only_adds_pythons = stated < named and _platforms(stated) == _platforms(named)
+    yield TAGS.at(
+        where,
+        f"it has {join_truncated(sorted(stated)) or 'no tag'}; the file name has {join_truncated(sorted(named))}",
+        severity="warning" if only_adds_pythons else "error",
+    )
 
 
 def _platforms(tags: set[str]) -> set[str]:
     return {_modern(tag).rpartition("-")[2] for tag in tags}
 
 
-def _expand(line: str) -> frozenset[object]:
+def _expand(line: str) -> set[str]:
+    """Return the tags that a line such as py2.py3-none-any stands for. A malformed line stands for itself."""
+    if len(line) > _LONGEST_TAG:
+        return {line[:_LONGEST_TAG]}
     try:
-        return parse_tag(line)
+        return {str(tag) for tag in parse_tag(line)}
     except ValueError:
-        return frozenset([line])
+        return {line}
 
 
 def _modern(tag: str) -> str:
-    """manylinux2014 and manylinux_2_17 are one platform."""
+    """Return a tag in today's spelling: manylinux2014 becomes manylinux_2_17."""
     start, _, platform = tag.rpartition("-")
     return f"{start}-{parse_platform(platform) or platform}"
 
@@ -125,7 +130,9 @@ def _requires_python(wheel: Wheel) -> Iterator[Finding]:
         wanted = SpecifierSet(wheel.metadata.raw.get("requires_python", ""))
     except InvalidSpecifier:
         return  # installers ignore it, and the PyPI rules report it
-    if only and wheel.abis[0].startswith("cp") and not any(f"3.{only[1]}.{p}" in wanted for p in range(40)):
+    if not only or not wheel.abis[0].startswith("cp"):
+        return
+    if not any(f"3.{only[1]}.{patch}" in wanted for patch in range(40)):
         yield PYTHON.at(f"{wheel.dist_info}/METADATA", f"Requires-Python is {wanted}, but the tag is {only[0]}")
 
 
@@ -140,6 +147,7 @@ def _loose_torch(wheel: Wheel) -> Iterator[Finding]:
 
 
 def _spans_minors(requirement: Requirement) -> bool:
+    """Return whether a requirement accepts more than one minor release."""
     named = {numbers(clause.version)[:3] for clause in requirement.specifier}
     tried = {(major, minor, 0) for major in (1, 2, 3) for minor in range(40)} | {n for n in named if len(n) == 3}
     accepted = {version[:2] for version in tried if ".".join(map(str, version)) in requirement.specifier}
@@ -147,17 +155,18 @@ def _spans_minors(requirement: Requirement) -> bool:
 
 
 def check_siblings(wheels: Sequence[Wheel]) -> Iterator[Finding]:
+    """Check that the wheels of one version have the same requirements."""
     first: dict[tuple[str, str], Wheel] = {}
     for wheel in wheels:
         release = canonicalize_name(wheel.name_parts[0]), canonicalize_version(wheel.name_parts[1])
         other = first.setdefault(release, wheel)
-        if differing := _needs(wheel) ^ _needs(other):
+        if differing := _requirements(wheel) ^ _requirements(other):
             yield SIBLINGS.at(
                 wheel.path.name, f"it differs from {other.path.name} in {join_truncated(sorted(differing))}"
             )
 
 
-def _needs(wheel: Wheel) -> set[str]:
+def _requirements(wheel: Wheel) -> set[str]:
     python = "".join(sorted(wheel.metadata.raw.get("requires_python", "").replace(" ", "").split(",")))
     requirements = (str(r).replace(r.name, canonicalize_name(r.name), 1) for r in wheel.metadata.requirements)
     return {*requirements, f"Python{python}"}

@@ -76,6 +76,7 @@ _PLATFORMS = re.compile(
 
 
 def check_wheel(wheel: Wheel, limit: int) -> Iterator[Finding]:
+    """Report what PyPI would refuse in a wheel. `limit` is the project's size limit."""
     file = wheel.path.name
     yield from _any_file(file, wheel.size, limit, largest(wheel))
     yield from _zip(wheel)
@@ -86,7 +87,9 @@ def check_wheel(wheel: Wheel, limit: int) -> Iterator[Finding]:
     names = set(wheel.names)
     for name in ("WHEEL", "METADATA", "RECORD"):
         if f"{dist_info}/{name}" not in names:
-            yield CONTENTS.at(f"{dist_info}/{name}", "it is missing under this spelling, the file name's own")
+            yield CONTENTS.at(
+                f"{dist_info}/{name}", "it is missing; PyPI spells the folder exactly as the file name does"
+            )
     if "RECORD" in wheel.texts and (wheel.record is None or [] in wheel.record):
         yield CONTENTS.at(f"{dist_info}/RECORD", "it is not UTF-8 CSV, or has a blank line")
     yield from _entry_points(wheel)
@@ -97,6 +100,7 @@ def check_wheel(wheel: Wheel, limit: int) -> Iterator[Finding]:
 
 
 def check_sdist(sdist: Sdist, limit: int, *, is_also_zip: bool) -> Iterator[Finding]:
+    """Report what PyPI would refuse in an sdist. `limit` is the project's size limit."""
     file = sdist.path.name
     yield from _any_file(file, sdist.size, limit, "")
     if is_also_zip:
@@ -110,12 +114,13 @@ def check_sdist(sdist: Sdist, limit: int, *, is_also_zip: bool) -> Iterator[Find
     metadata = Metadata(sdist.texts[where])
     yield from pypi_metadata.check(metadata, where)
     yield from _licences(metadata, sdist.top, set(sdist.names))
-    expected = f"{normal_name(metadata.name)}-{canonicalize_version(metadata.version, strip_trailing_zero=False)}"
+    expected = f"{_normal_name(metadata.name)}-{canonicalize_version(metadata.version, strip_trailing_zero=False)}"
     if file != f"{expected}.tar.gz":
         yield FILE_NAME.at(file, f"PyPI takes this sdist only as {expected}.tar.gz")
 
 
 def check_set(files: Sequence[str]) -> Iterator[Finding]:
+    """Report each sdist that is not the first of its release."""
     releases = set()
     for file in files:
         try:
@@ -127,8 +132,8 @@ def check_set(files: Sequence[str]) -> Iterator[Finding]:
         releases.add(release)
 
 
-def normal_name(name: str) -> str:
-    """A project's name as it stands in file names."""
+def _normal_name(name: str) -> str:
+    """Return a project's name as it is written in file names."""
     return canonicalize_name(name).replace("-", "_")
 
 
@@ -142,8 +147,8 @@ def _any_file(file: str, length: int, limit: int, remark: str) -> Iterator[Findi
 def _zip(wheel: Wheel) -> Iterator[Finding]:
     file = wheel.path.name
     faults: dict[str, list[str]] = {}
-    for name, fault in wheel.irregular:
-        faults.setdefault(fault, []).append(name or file)
+    for irregularity in wheel.irregular:
+        faults.setdefault(irregularity.description, []).append(irregularity.member or file)
     for member in wheel.members:
         if member.method not in (STORED, DEFLATED):
             faults.setdefault("it is neither stored nor deflated", []).append(member.name)
@@ -162,8 +167,8 @@ def _wheel_name(file: str, metadata: Metadata) -> Iterator[Finding]:
     except InvalidWheelFilename as error:
         yield FILE_NAME.at(file, str(error))
         return
-    if file.partition("-")[0] != normal_name(metadata.name):
-        yield FILE_NAME.at(file, f"for the project '{metadata.name}' it must start with {normal_name(metadata.name)}-")
+    if file.partition("-")[0] != _normal_name(metadata.name):
+        yield FILE_NAME.at(file, f"for the project '{metadata.name}' it must start with {_normal_name(metadata.name)}-")
     if canonicalize_version(version) != canonicalize_version(metadata.version):
         yield FILE_NAME.at(file, f"its version is {version}, but METADATA has {metadata.version}")
 
@@ -173,7 +178,7 @@ def _entry_points(wheel: Wheel) -> Iterator[Finding]:
     try:
         for name in scripts_of(wheel.texts.get("entry_points.txt", b"")):
             if not re.fullmatch(r"[\w.-]+", name):
-                yield CONTENTS.at(where, f"'{name}' is no valid script name")
+                yield CONTENTS.at(where, f"'{name}' is not a valid script name")
     except FormatError as error:
         yield CONTENTS.at(where, str(error))
 

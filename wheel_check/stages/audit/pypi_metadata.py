@@ -2,7 +2,6 @@
 
 import email.utils
 import io
-import re
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
@@ -54,15 +53,11 @@ RESERVED_NAME = Rule(
     "Choose another name, unless the project is already registered.",
 )
 
-# Surely valid, which spares a small audit a tenth of its time in importing email_validator.
-_PLAIN_ADDRESS = re.compile(
-    r"\w{1,20}([.+-]\w{1,20}){0,2}@([a-z0-9]{1,20}[.-]){0,2}[a-z0-9]{1,20}\.(com|org|net|edu|io|ai)", re.ASCII
-)
 _VERSIONS = ("1.0", "1.1", "1.2", "2.1", "2.2", "2.3", "2.4", "2.5")
 
 
 def as_sent(metadata: Metadata) -> RawMetadata:
-    """The fields that arrive: twine drops License-File before 2.4, and PyPI drops UNKNOWN."""
+    """Return the fields that PyPI gets: twine drops License-File before 2.4, and PyPI drops UNKNOWN."""
     raw = metadata.raw.copy()
     if numbers(raw.get("metadata_version", "")) < (2, 4):
         raw.pop("license_files", None)
@@ -72,8 +67,9 @@ def as_sent(metadata: Metadata) -> RawMetadata:
     return raw
 
 
-@lru_cache(maxsize=1)  # so that the audit can do this while it waits for the large members
+@lru_cache(maxsize=1)  # the audit calls this early, while other threads inflate the large members
 def check(metadata: Metadata, where: str) -> list[Finding]:
+    """Return what PyPI or twine would refuse in the metadata."""
     raw = as_sent(metadata)
     findings = [INVALID.at(where, fault) for fault in (*_standard_faults(metadata, raw), *_own_faults(raw))]
     if "+" in metadata.version:
@@ -103,7 +99,7 @@ def _own_faults(raw: RawMetadata) -> Iterator[str]:
     if raw.get("license") and raw.get("license_expression"):
         yield "License and License-Expression cannot both be given"
     for field, value in (("Author", raw.get("author_email")), ("Maintainer", raw.get("maintainer_email"))):
-        if value and (address := email.utils.parseaddr(value)[1]) and not _PLAIN_ADDRESS.fullmatch(address):
+        if value and (address := email.utils.parseaddr(value)[1]):
             import email_validator
 
             try:
@@ -117,7 +113,7 @@ def _own_faults(raw: RawMetadata) -> Iterator[str]:
             yield f"the Project-URL label '{label}' must have 1 to 32 characters"
     for field, url in urls.items():
         if url is not None and not _is_web_address(url):
-            yield f"{field} '{url}' is no http or https URL"
+            yield f"{field} '{url}' is not an http or https URL"
 
 
 def _is_web_address(url: str) -> bool:
@@ -135,13 +131,13 @@ def _other_requirements(raw: RawMetadata, where: str) -> Iterator[Finding]:
             if Requirement(line).url:
                 yield DIRECT_URL.at(where, f"'{line}' has a direct URL")
         except InvalidRequirement:
-            yield INVALID.at(where, f"Provides-Dist or Obsoletes-Dist '{line}' is no requirement")
+            yield INVALID.at(where, f"Provides-Dist or Obsoletes-Dist '{line}' is not a requirement")
 
 
 def _classifiers(raw: RawMetadata, where: str) -> Iterator[Finding]:
-    for classifier in raw.get("classifiers", ()):
-        import trove_classifiers
+    import trove_classifiers
 
+    for classifier in raw.get("classifiers", ()):
         if classifier not in trove_classifiers.classifiers:
             state = "deprecated" if classifier in trove_classifiers.deprecated_classifiers else "unknown"
             yield CLASSIFIER.at(where, f"the classifier '{classifier}' is {state}")
@@ -155,4 +151,4 @@ def _description(raw: RawMetadata, where: str) -> Iterator[Finding]:
         complaints = io.StringIO()
         if readme_renderer.rst.render(text, stream=complaints) is None:
             cause = complaints.getvalue().strip().partition("\n")[0].replace("<string>:", "line ")
-            yield DESCRIPTION.at(where, f"the description is no valid reStructuredText: {cause}")
+            yield DESCRIPTION.at(where, f"the description is not valid reStructuredText: {cause}")

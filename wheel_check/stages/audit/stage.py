@@ -1,4 +1,4 @@
-"""Audit: everything that can be told from the files, without running them."""
+"""The audit stage: checks all that can be learned from the files without running them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +10,7 @@ from wheel_check.host.source_layout import missing_sources
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, with_wheel
 from wheel_check.run.record import Artifact
-from wheel_check.stages.audit import archive, elf, gpu, link, metadata, pypi, pypi_metadata, symbols
+from wheel_check.stages.audit import archive, elf, extensions, gpu, link, metadata, pypi, pypi_metadata, symbols
 from wheel_check.stages.common.archive import unreadable
 from wheel_check.util.errors import FormatError
 from wheel_check.util.text import count
@@ -19,13 +19,14 @@ _LISTED_MEMBERS = 12
 
 
 def execute(run: Run) -> Iterator[Finding]:
+    """Audit each wheel and sdist of the run."""
     follows_pypi = _follows_pypi(run.config)
     wheels = []
     for file in run.record.files:
         run.progress.doing(file.name)
         try:
             if file in run.record.wheels:
-                wheels.append(run.wheel(file, meanwhile=lambda wheel: _warm_up(wheel, follows_pypi)))
+                wheels.append(run.wheel(file, meanwhile=lambda wheel: _check_metadata_early(wheel, follows_pypi)))
                 yield from with_wheel(file.name, _audit_wheel(run, wheels[-1], follows_pypi))
                 _describe(file, wheels[-1], run.config)
             else:
@@ -36,9 +37,16 @@ def execute(run: Run) -> Iterator[Finding]:
     yield from metadata.check_siblings(wheels)
     if follows_pypi:
         yield from pypi.check_set([file.name for file in run.record.sdists])
-    members, binaries = sum(len(w.names) for w in wheels), sum(len(w.binaries) for w in wheels)
-    run.stage.summary = f"{count(members, 'member')}, {binaries} binary" if wheels else "no wheel"
-    run.stage.summary += f"; PyPI's rules of {pypi.RULES_DATE}" if follows_pypi else ""
+    run.stage.summary = _summary(wheels, follows_pypi)
+
+
+def _summary(wheels: list[Wheel], follows_pypi: bool) -> str:
+    members = sum(len(wheel.names) for wheel in wheels)
+    binaries = sum(len(wheel.binaries) for wheel in wheels)
+    parts = [f"{count(members, 'member')}, {count(binaries, 'binary file')}" if wheels else "no wheel"]
+    if follows_pypi:
+        parts.append(f"PyPI's rules of {pypi.RULES_DATE}")
+    return "; ".join(parts)
 
 
 def _follows_pypi(config: Config) -> bool:
@@ -47,8 +55,8 @@ def _follows_pypi(config: Config) -> bool:
     return is_pypi(config.publish.repository_url)
 
 
-def _warm_up(wheel: Wheel, follows_pypi: bool) -> None:
-    """Checking the metadata can take as long as inflating a mid-sized wheel, so the two overlap."""
+def _check_metadata_early(wheel: Wheel, follows_pypi: bool) -> None:
+    """Fill the cache of the metadata check. Rendering a description takes as long as inflating a mid-sized wheel."""
     if follows_pypi:
         pypi_metadata.check(wheel.metadata, f"{wheel.dist_info}/METADATA")
 
@@ -59,6 +67,7 @@ def _audit_wheel(run: Run, wheel: Wheel, follows_pypi: bool) -> Iterator[Finding
         yield from archive.check_sources(missing_sources(run.project.path, wheel))
     yield from metadata.check(wheel)
     yield from elf.check(wheel)
+    yield from extensions.check(wheel)
     yield from symbols.check(wheel, run.config.audit)
     yield from link.check(wheel, run.config)
     yield from gpu.check(wheel, run.config)
@@ -79,10 +88,11 @@ def _audit_sdist(path: Path, config: Config, follows_pypi: bool) -> Iterator[Fin
     elif follows_pypi:
         yield pypi.FILE_NAME.at(path.name, "PyPI takes an sdist only as .tar.gz")
     elif not zipfile.is_zipfile(path):
-        raise FormatError("it is no ZIP file")
+        raise FormatError("it is not a ZIP file")
 
 
 def _describe(file: Artifact, wheel: Wheel, config: Config) -> None:
+    """Store the sizes and the GPU support that the reports show."""
     largest = sorted(wheel.members, key=lambda member: -member.packed)[:_LISTED_MEMBERS]
     file.contents = {member.name: member.packed for member in largest}
     file.contents["(the rest)"] = wheel.size - sum(file.contents.values())

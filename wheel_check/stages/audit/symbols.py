@@ -23,6 +23,7 @@ FORBIDDEN = Rule(
 
 
 def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
+    """Check the binaries against `audit.require-symbols` and `audit.forbid-symbols`."""
     for files, patterns in _by_file(config.require_symbols):
         exports = [s for name, elf in wheel.binaries.items() if fnmatchcase(name, files) for s in elf.exports]
         for pattern in patterns:
@@ -39,7 +40,10 @@ def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
 
 
 def _by_file(setting: tuple[str, ...] | dict[str, tuple[str, ...]]) -> list[tuple[str, tuple[str, ...]]]:
-    return list(setting.items()) if isinstance(setting, dict) else [("*", setting)] if setting else []
+    """Return the setting as pairs of a file pattern and its symbol patterns."""
+    if isinstance(setting, dict):
+        return list(setting.items())
+    return [("*", setting)] if setting else []
 
 
 def _matching(symbols: Sequence[str], pattern: str) -> list[str]:
@@ -48,7 +52,7 @@ def _matching(symbols: Sequence[str], pattern: str) -> list[str]:
 
 
 def _mangled(name: str) -> list[str]:
-    """Patterns for a C++ name with any arguments, and for the members of what it names."""
+    """Return patterns for the mangled forms of a C++ name: with any arguments, and with any member of it."""
     parts = [part for part in name.partition("(")[0].split("::") if part]
     words = [f"*{part}" if "*" in part else f"{len(part)}{part}" for part in parts]
     if parts[:1] == ["std"]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from wheel_check.formats.wheel import Wheel, installed_path
+from wheel_check.formats.zip import IrregularityKind
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.util.errors import FormatError, LimitError
 
@@ -38,32 +39,33 @@ DUPLICATE = Rule(
 ESCAPE = Rule(
     "archive-path-escapes",
     "error",
-    "A member's path is absolute, climbs out of the installation, or is under an unknown .data folder.",
+    "A member's path is absolute, leads out of the installation, or is under an unknown .data folder.",
     "Give it a plain relative path with forward slashes.",
 )
 
 _DATA_FOLDER = re.compile(r"[^/]+\.data/([^/]*)")
 _ESCAPES = re.compile(r"^/|^[A-Za-z]:|\\|(^|/)\.\.(/|$)")
-# Installers read these the same way; only PyPI minds them.
-_HARMLESS = re.compile(r"data descriptor|has a comment|extensible data")
 
 
 def unreadable(where: str, error: FormatError) -> Finding:
-    return (LIMIT if isinstance(error, LimitError) else UNREADABLE).at(where, str(error))
+    """Return the finding for a file that could not be read."""
+    rule = LIMIT if isinstance(error, LimitError) else UNREADABLE
+    return rule.at(where, str(error))
 
 
 def check_integrity(wheel: Wheel) -> Iterator[Finding]:
+    """Check that the archive is readable and unambiguous, and that each member has a safe path of its own."""
     for name, cause in wheel.unreadable.items():
         yield UNREADABLE.at(name, cause)
-    for name, fault in wheel.irregular:
-        if not _HARMLESS.search(fault):
-            yield IRREGULAR.at(name or wheel.path.name, fault)
+    for irregularity in wheel.irregular:
+        if irregularity.kind is IrregularityKind.AMBIGUOUS:
+            yield IRREGULAR.at(irregularity.member or wheel.path.name, irregularity.description)
     for member in wheel.members:
         if _ESCAPES.search(member.name):
             yield ESCAPE.at(member.name, "it would be written outside the installation")
     for name in wheel.names:
         if (data := _DATA_FOLDER.match(name)) and data[1] not in ("purelib", "platlib", "scripts", "data", "headers"):
-            yield ESCAPE.at(name, f"installers know no place called '{data[1]}' under .data")
+            yield ESCAPE.at(name, f"installers do not know a folder called '{data[1]}' under .data")
     paths = Counter(posixpath.normpath(installed_path(name)) for name in wheel.names)
     for path, times in paths.items():
         if times > 1:
@@ -73,10 +75,11 @@ def check_integrity(wheel: Wheel) -> Iterator[Finding]:
 
 
 def check_safety(wheel: Wheel) -> list[Finding]:
-    """The faults that forbid unpacking it. A merely irregular archive is left to the audit."""
+    """Return the faults that make it unsafe to unpack the wheel. Irregular ZIP records are left to the audit."""
     return [fault for fault in check_integrity(wheel) if fault.rule != IRREGULAR.id]
 
 
 def parent_folders(paths: Iterable[str]) -> set[str]:
-    folders = list({path.rpartition("/")[0] for path in paths})
+    """Return every folder that holds one of the paths, at any depth."""
+    folders = {path.rpartition("/")[0] for path in paths}
     return {folder[: end.start()] for folder in folders for end in re.finditer("/|$", folder)}

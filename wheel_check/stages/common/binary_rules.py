@@ -13,7 +13,8 @@ from wheel_check.run.findings import Finding, Rule
 TOO_NEW = Rule(
     "elf-too-new",
     "error",
-    "A binary needs a symbol version (GLIBC, GLIBCXX, CXXABI), a symbol or a processor that its tag does not promise.",
+    "A binary needs a symbol version (GLIBC, GLIBCXX, CXXABI), a symbol or a processor that some "
+    "systems with its tag lack.",
     "Build in a manylinux image of the tag's age, or raise `repair.platform`.",
 )
 MISSING_LIBRARY = Rule(
@@ -41,7 +42,7 @@ GPU_DAMAGED = Rule(
 def check_not_too_new(binaries: dict[str, Elf], platform: Platform) -> list[Finding]:
     """Return a finding for each binary that needs more than the platform has."""
     return [
-        TOO_NEW.at(name, f"it needs {', '.join(needs)}, which {platform} does not promise")
+        TOO_NEW.at(name, f"it needs {', '.join(needs)}, which {platform} does not guarantee")
         for name, needs in needs_beyond(binaries, platform).items()
     ]
 

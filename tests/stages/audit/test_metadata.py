@@ -1,0 +1,56 @@
+import zipfile
+
+import pytest
+from support import audit, extension, make_wheel
+from support.binaries import C, library
+
+
+@pytest.mark.parametrize(
+    ("symbol", "requirement", "is_loose"),
+    [
+        ("_ZN3c106detail5checkEv", "torch", True),
+        ("_ZN3c106detail5checkEv", "torch>=2.1,<3", True),
+        ("_ZN3c106detail5checkEv", "torch==2.13.*", False),
+        ("_ZN3c106detail5checkEv", "torch~=2.13.1", False),
+        ("aoti_torch_get_dim", "torch>=2.10", False),
+    ],
+)
+def test_torchs_unstable_abi_needs_a_tight_requirement(symbol, requirement, is_loose):
+    data = extension(extra=f"void {symbol}(void);", init=f"{symbol}()", against=[library("libc10.so")])
+    result = audit(make_wheel({C: data}, metadata=f"Requires-Dist: {requirement}\n"))
+    assert ("metadata-loose-torch" in result.rules("warning")) == is_loose
+
+
+@pytest.mark.parametrize(
+    ("member", "old", "new", "rule"),
+    [
+        ("METADATA", "Name: demo", "Name: other", "metadata-mismatch"),
+        ("METADATA", "Version: 1.0", "Version: 1.1", "metadata-mismatch"),
+        ("METADATA", "Version: 1.0", "Version: 1.0\nRequires-Dist: a >>= 1", "metadata-malformed"),
+        ("WHEEL", "py3-none-any", "py3-none-linux_x86_64", "metadata-tags"),
+        ("WHEEL", "Wheel-Version: 1.0", "Wheel-Version: 2.0", "metadata-malformed"),
+    ],
+)
+def test_name_metadata_and_wheel_must_agree(member, old, new, rule):
+    text = zipfile.ZipFile(make_wheel()).read(f"demo-1.0.dist-info/{member}").decode()
+    assert audit(make_wheel({f"demo-1.0.dist-info/{member}": text.replace(old, new)})).errors == {rule}
+
+
+def test_a_renamed_wheel():
+    wheel = make_wheel()
+    assert audit(wheel.rename("demo-2.0-py3-none-any.whl")).errors == {"metadata-mismatch"}
+    assert audit(make_wheel().rename("demo.whl")).errors == {"metadata-malformed"}
+
+
+def test_requires_python_must_admit_the_tag():
+    tag = "cp310-cp310-manylinux_2_17_x86_64"
+    assert audit(make_wheel(tag=tag, metadata="Requires-Python: >=3.10.2\n")).status == 0
+    assert audit(make_wheel(tag=tag, metadata="Requires-Python: >=3.11\n")).errors == {"metadata-requires-python"}
+
+
+def test_siblings_must_agree_on_requirements():
+    one = make_wheel(tag="cp311-none-any", metadata="Requires-Dist: numpy>=2\n")
+    assert audit(one, make_wheel(tag="cp312-none-any", metadata="Requires-Dist: NumPy >= 2\n")).status == 0
+    result = audit(one, make_wheel(tag="cp312-none-any", metadata="Requires-Dist: numpy>=1\n"))
+    assert result.errors == {"metadata-siblings"}
+    assert "numpy>=1" in result.says("metadata-siblings")

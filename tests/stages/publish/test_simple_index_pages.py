@@ -1,0 +1,13 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wheel_check.stages.publish.simple_index import parse_html
+
+
+@given(st.lists(st.from_regex(r"[a-z]{1,5}-1\.0(\+cu1)?\.whl", fullmatch=True), unique=True))
+def test_simple_index_pages(names):
+    page = "".join(
+        f'<A data-x="&gt;" HREF="../f/{name.replace("+", "%2B")}?a=1&amp;b#sha256=AB">x</a>' for name in names
+    )
+    links = parse_html(page, "http://127.0.0.1/simple/x/")
+    assert {name: digest for name, (_, digest) in links.items()} == dict.fromkeys(names, "ab")
