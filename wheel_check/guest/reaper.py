@@ -1,12 +1,12 @@
-"""Stands between wheel-check and a command, so that nothing the command starts outlives it.
+"""Runs between wheel-check and a command, so that no process that the command starts is left behind.
 
-As a subreaper the reaper inherits every descendant, whatever session that moved to. Its standard
-input is a parent_pipe: when it closes, even because wheel-check was killed, the whole tree is ended.
+As a Linux subreaper it inherits every descendant, even one that moved to another session. Its standard input is the
+parent pipe. When that closes, even because wheel-check was killed, it ends all descendants.
 """
 
 from __future__ import annotations
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` takes 4 ms, on every command
+import signal
 import ctypes
 import os
 import select
@@ -15,11 +15,11 @@ import time
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE = 0.25  # helpers such as multiprocessing's resource tracker leave just after their parent
-_PATIENCE = 5.0  # a process stuck in a GPU driver may never die
+_KILL_TIMEOUT = 5.0  # a process stuck in a GPU driver may never die
 
 
 def split(status_pipe: int) -> None:
-    """Fork. The child returns. The parent keeps it, writes what happens to `status_pipe`, and exits."""
+    """Fork, and return in the child. The parent watches the child, writes to `status_pipe`, and never returns."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     child = os.fork()
     if child == 0:
@@ -33,15 +33,19 @@ def split(status_pipe: int) -> None:
         deadline = time.monotonic() + _GRACE
         while _has_children() and time.monotonic() < deadline:
             time.sleep(0.005)
-        for pid in _descendants() if _has_children() else ():
-            command = _read(pid, "cmdline").replace(b"\0", b" ").replace(b"\n", b" ")
-            if command:
-                os.write(status_pipe, b"orphan %s\n" % command[:200].strip())
+        if _has_children():
+            _report_orphans(status_pipe)
         _end_descendants()
         os.write(status_pipe, b"status %d\n" % status)
     finally:
         _end_descendants()
         os._exit(0)
+
+
+def _report_orphans(status_pipe: int) -> None:
+    for pid in _descendants():
+        if command := _read(pid, "cmdline").replace(b"\0", b" ").replace(b"\n", b" "):
+            os.write(status_pipe, b"orphan %s\n" % command[:200].strip())
 
 
 def _wait(child: int) -> int:
@@ -57,7 +61,7 @@ def _wait(child: int) -> int:
         if pid == 0:
             if 0 in select.select([0, woken], [], [])[0]:
                 _end_descendants()
-                return int(-signal.SIGKILL)
+                return -signal.SIGKILL
             os.read(woken, 4096)
 
 
@@ -71,7 +75,7 @@ def _has_children() -> bool:
 
 
 def _end_descendants() -> None:
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _KILL_TIMEOUT
     while _has_children() and time.monotonic() < deadline:
         for pid in _descendants():
             try:

@@ -18,11 +18,13 @@ _FOLDER = (0, 0, 0)
 
 
 def root() -> Path:
+    """Return the cache folder."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wheel-check")
     return Path(os.environ.get("WHEEL_CHECK_CACHE") or usual).resolve()
 
 
 def size_limit() -> int:
+    """Return the number of bytes that the cached environments may take."""
     try:
         return parse_size(os.environ.get("WHEEL_CHECK_CACHE_SIZE") or "20 GiB")
     except ValueError as error:
@@ -31,12 +33,15 @@ def size_limit() -> int:
 
 @contextmanager
 def environment(identity: Iterable[str], create: Callable[[Path], object]) -> Iterator[Path]:
-    """An environment exactly as `create` left it, plus bytecode, for this caller alone."""
+    """Return the cached environment with this identity, or call `create` to make it.
+
+    It is exactly as `create` left it, plus bytecode. Only the caller uses it until the end of the block.
+    """
     key = hashlib.sha256("\0".join(identity).encode(errors="replace")).hexdigest()[:24]
     with ExitStack() as held:
         # Another run may be using the same one; then this run keeps a copy of its own.
         slots = (root() / "environments" / f"{key}-{number}" for number in itertools.count())
-        slot = next(slot for slot in slots if _hold(slot, held))
+        slot = next(slot for slot in slots if _try_lock_slot(slot, held))
         path, manifest = slot / "env", slot / "manifest"
         if not _restore(path, manifest):
             remove(manifest, inside=root())
@@ -50,7 +55,7 @@ def environment(identity: Iterable[str], create: Callable[[Path], object]) -> It
     _evict()
 
 
-def _hold(slot: Path, held: ExitStack) -> bool:
+def _try_lock_slot(slot: Path, held: ExitStack) -> bool:
     slot.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(slot, os.O_RDONLY)
     held.callback(os.close, descriptor)
@@ -58,7 +63,7 @@ def _hold(slot: Path, held: ExitStack) -> bool:
 
 
 def _restore(path: Path, manifest_file: Path) -> bool:
-    """Take out whatever was added since it was made. False if anything of its own has changed."""
+    """Remove what was added since the environment was made. Return False if one of its own files has changed."""
     try:
         manifest = msgspec.msgpack.decode(manifest_file.read_bytes(), type=Manifest)
         intact = 0
@@ -80,7 +85,8 @@ def _is_own_bytecode(name: str, manifest: Manifest) -> bool:
 def _listing(path: Path) -> Iterator[tuple[str, tuple[int, int, int]]]:
     start, folders = len(str(path)) + 1, [str(path)]
     while folders:
-        if not os.access(folder := folders.pop(), os.F_OK):  # the caller has just removed it
+        folder = folders.pop()
+        if not os.access(folder, os.F_OK):  # the caller has just removed it
             continue
         for entry in list(os.scandir(folder)):
             if entry.is_dir(follow_symlinks=False):
@@ -103,5 +109,5 @@ def _evict() -> None:
     for used, size, slot in sorted(slots, reverse=True):
         total += size
         with ExitStack() as held:
-            if (total > size_limit() or not used) and _hold(slot, held):
+            if (total > size_limit() or not used) and _try_lock_slot(slot, held):
                 remove(slot, inside=root())

@@ -1,4 +1,4 @@
-"""Passes pip's set-up on to uv, which reads none of it."""
+"""Translates pip's settings for uv, which reads none of them."""
 
 import configparser
 import os
@@ -24,6 +24,7 @@ _VARIABLES = {
 
 @dataclass(frozen=True)
 class IndexSettings:
+    """pip's settings in the form that uv takes."""
     variables: dict[str, str]  # variables, since the URLs may hold passwords and `ps` shows arguments
     arguments: list[str]
     constraints: list[str]
@@ -31,6 +32,7 @@ class IndexSettings:
 
 
 def for_uv() -> IndexSettings:
+    """Return pip's settings for uv. A setting that the user gave to uv directly is left alone."""
     pip = _read_pip()
     secrets.learn_urls(" ".join(pip.values()))
     variables = {
@@ -44,7 +46,7 @@ def for_uv() -> IndexSettings:
         variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), pip["proxy"])
     if "UV_EXTRA_INDEX_URL" in variables and "UV_INDEX_STRATEGY" not in os.environ:
         variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # as pip chooses among its indexes
-    # pip passes over a folder that is not there, and uv would stop.
+    # pip ignores a folder that is not there, and uv would stop.
     links = [link for link in _places(pip.get("find-links", "")) if "://" in link or Path(link).exists()]
     links += map(local_path, filter(None, os.environ.get("UV_FIND_LINKS", "").split(",")))
     if links:
@@ -58,16 +60,18 @@ def for_uv() -> IndexSettings:
 
 
 def _places(value: str) -> list[str]:
-    return [local_path(place) for place in ([value] if value and os.access(value, os.F_OK) else value.split())]
+    is_one_path = value and os.access(value, os.F_OK)  # which may have spaces in it
+    return [local_path(value)] if is_one_path else [local_path(place) for place in value.split()]
 
 
 def local_path(place: str) -> str:
+    """Return a path or a file: URL as an absolute path. Other URLs are returned as they are."""
     place = unquote(urlsplit(place).path) if place.startswith("file:") else place
     return place if "://" in place else str(Path(place).expanduser().absolute())
 
 
 def _read_pip() -> dict[str, str]:
-    """Later wins: the machine's files, the user's, the environment's file, then PIP_ variables."""
+    """Return pip's settings. Later sources win: the machine's files, the user's, the environment's, variables."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     machine = [f"{folder}/pip/pip.conf" for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
     user = ["~/.pip/pip.conf", f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/pip/pip.conf"]

@@ -1,7 +1,11 @@
-"""junit.xml: one case for each test, and one for each stage, so that no failure looks green."""
+"""Writes junit.xml: one case for each test, and one for each other failure, so that no failed run looks green."""
+
+from collections.abc import Iterator
 
 from wheel_check.reports.markup import Markup, element
-from wheel_check.run.record import Record, Stage, TestResult
+from wheel_check.run import rules
+from wheel_check.run.findings import Finding
+from wheel_check.run.record import FAILURES, UPLOAD, Outcome, Record, TestResult
 
 _ELEMENTS = {
     "failed": "failure",
@@ -12,20 +16,40 @@ _ELEMENTS = {
 
 
 def render(record: Record) -> str:
-    suites = [_suite("tests", record.tests)] if record.tests else []
-    # The tests speak for themselves; a stage gets a case only for what they would not show.
-    stages = [_as_test(record, stage) for stage in record.stages if stage.status == "failed" or not record.tests]
-    if any(test.outcome in ("failed", "error", "crashed", "timeout") for test in record.tests):
-        stages = [stage for stage in stages if stage.id != "wheel-check::test"]
-    if stages:
+    """Return the text of junit.xml."""
+    suites = []
+    if record.tests:
+        suites.append(_suite("tests", record.tests))
+    if stages := list(_stages_as_tests(record)):
         suites.append(_suite("wheel-check", stages))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{element("testsuites", *suites)}\n'
 
 
-def _as_test(record: Record, stage: Stage) -> TestResult:
-    errors = [f for f in record.findings if f.stage == stage.name and f.severity == "error"]
-    detail = "\n".join(f"[{finding.rule}] {finding.where}: {finding.message}" for finding in errors)
-    return TestResult(f"wheel-check::{stage.name}", stage.status, stage.seconds, detail.partition("\n")[0], detail)
+def _stages_as_tests(record: Record) -> Iterator[TestResult]:
+    """Yield a case for each stage that the tests' own cases do not speak for, and for a failed upload."""
+    has_failed_tests = any(test.outcome in FAILURES for test in record.tests)
+    for stage in record.stages:
+        problems = _problems(record, stage.name)
+        if any(finding.rule == rules.INTERRUPTED.id for finding in problems):
+            yield _as_test(stage.name, "error", stage.seconds, problems)
+        elif stage.name == "test" and has_failed_tests:
+            continue
+        elif stage.status == "failed" or not record.tests:
+            yield _as_test(stage.name, stage.status, stage.seconds, problems)
+    if problems := _problems(record, UPLOAD):
+        yield _as_test(UPLOAD, "failed", 0, problems)
+
+
+def _problems(record: Record, stage: str) -> list[Finding]:
+    """Return the interruption of a stage, if there was one, and then its errors."""
+    findings = [finding for finding in record.findings if finding.stage == stage]
+    interruptions = [finding for finding in findings if finding.rule == rules.INTERRUPTED.id]
+    return interruptions + [finding for finding in findings if finding.severity == "error"]
+
+
+def _as_test(name: str, outcome: Outcome, seconds: float, problems: list[Finding]) -> TestResult:
+    detail = "\n".join(f"[{finding.rule}] {finding.where}: {finding.message}" for finding in problems)
+    return TestResult(f"wheel-check::{name}", outcome, seconds, detail.partition("\n")[0], detail)
 
 
 def _suite(name: str, tests: list[TestResult]) -> Markup:

@@ -10,7 +10,7 @@ class Markup(str):
 
 
 def element(tag: str, /, *children: str, **attributes: object) -> Markup:
-    """A trailing underscore is dropped from attribute names, as in `class_`."""
+    """Return an element with escaped children and attributes. `class_` is written as `class`."""
     stated = "".join(f' {name.rstrip("_")}="{_escape(str(value))}"' for name, value in attributes.items())
     inner = "".join(child if isinstance(child, Markup) else _escape(child) for child in children)
     return Markup(f"<{tag}{stated}>{inner}</{tag}>")

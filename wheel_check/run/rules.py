@@ -1,13 +1,13 @@
-"""What can end a run in any stage."""
+"""The rules for what can end a run in any stage."""
 
 from wheel_check.run.findings import Finding, Rule
-from wheel_check.util.errors import Error
+from wheel_check.util.errors import Error, RunnerError, UsageError
 
 RUNNER = Rule(
     "run-runner-fault",
     "error",
     "The machine lacks something: a GPU, a compiler, a Python, the index or disk space. The exit status is 3.",
-    "Mend the runner, or use another.",
+    "Fix the runner, or use another one.",
     waivable=False,
 )
 USAGE = Rule(
@@ -20,20 +20,21 @@ USAGE = Rule(
 STOPPED = Rule(
     "run-stopped",
     "error",
-    "A stage could not go on with this wheel: its requirements have no solution, say, or an upload was refused.",
-    "Mend the cause and run again.",
+    "A stage could not go on with this wheel. For example, its requirements have no solution, or an upload was refused.",
+    "Fix the cause and run again.",
     waivable=False,
 )
 INTERRUPTED = Rule(
     "run-interrupted",
     "warning",
-    "Ctrl-C or SIGTERM ended the run. The stage under way counts as not run.",
+    "Ctrl-C or SIGTERM ended the run. The stage that was running counts as not run.",
     "Run it again.",
     waivable=False,
 )
 
 
 def from_error(stage: str, error: Error) -> Finding:
+    """Return the finding for an error that ended a stage."""
     message, _, detail = str(error).partition("\n")
-    rule = {2: USAGE, 3: RUNNER}.get(error.status, STOPPED)
+    rule = {UsageError.status: USAGE, RunnerError.status: RUNNER}.get(error.status, STOPPED)
     return rule.at(stage, message.removesuffix(":"), hint=error.hint, detail=detail)

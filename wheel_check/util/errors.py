@@ -5,7 +5,7 @@ import signal
 
 
 class Error(Exception):
-    """Ends the command with one message. On its own it means that the wheel is at fault."""
+    """Ends the command with one message and a hint. This base class means that the wheel is at fault."""
 
     status = 1
 
@@ -27,7 +27,7 @@ class RunnerError(Error):
 
 
 class Interrupted(BaseException):
-    """Ctrl-C or a termination signal. No `Exception`, so that no library swallows it."""
+    """Ctrl-C or a termination signal. It is not an `Exception`, so that no library catches it."""
 
     def __init__(self, number: int) -> None:
         super().__init__(f"interrupted by {signal.Signals(number).name}")
@@ -35,7 +35,7 @@ class Interrupted(BaseException):
 
 
 class FormatError(Exception):
-    """A file is not what its format demands."""
+    """A file does not follow its format."""
 
 
 class LimitError(FormatError):
@@ -43,6 +43,7 @@ class LimitError(FormatError):
 
 
 def as_runner_error(error: OSError) -> RunnerError:
+    """Return an operating system error as a fault of the runner."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return RunnerError(f"the disk is full: {error}", "Free some space, or use a larger disk.")
     return RunnerError(str(error))

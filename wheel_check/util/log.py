@@ -23,6 +23,7 @@ class Log:
         self._tail = bytearray()
 
     def write(self, data: bytes) -> None:
+        """Add output to the log. Lines are masked as a whole, so a secret that is split between writes is found."""
         self._tail += data
         del self._tail[:-TAIL]
         self._pending += data
@@ -35,6 +36,7 @@ class Log:
             self._flush(len(self._pending))
 
     def tail(self) -> str:
+        """Return the end of the output so far."""
         return decode_tail(self._tail, cut=len(self._tail) == TAIL)
 
     def _flush(self, length: int) -> None:
@@ -55,17 +57,20 @@ class Log:
 
 
 def decode_tail(data: bytes | bytearray, *, cut: bool) -> str:
+    """Return the end of some output as masked text. `cut` says that its start was cut off."""
     text = data.decode(errors="replace")
-    # Half a secret would no longer be recognised, so the word that the cut went through goes too.
+    # Half a secret would no longer be recognised, so the first, cut word is dropped.
     return redact(re.sub(r"^\S{1,4000}", "", text) if cut else text)
 
 
 def tail_of(descriptor: int, length: int = 16 << 10) -> str:
+    """Return the end of an open file as masked text."""
     start = max(0, os.fstat(descriptor).st_size - length)
     return decode_tail(os.pread(descriptor, length, start), cut=start > 0)
 
 
 def read_tail(path: Path) -> str:
+    """Return the end of a file as masked text, or "" if it does not exist."""
     if not path.exists():
         return ""
     with path.open("rb") as file:

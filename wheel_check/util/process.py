@@ -1,4 +1,4 @@
-"""The one way to start a command, and to be sure that it has ended."""
+"""Starts commands, and makes sure that they and all their descendants end."""
 
 import os
 import select
@@ -24,8 +24,8 @@ GUEST = Path(__file__).parents[1] / "guest"
 CORES = len(os.sched_getaffinity(0))
 Command = Sequence[str | Path]
 
-# These would let the caller's modules or pytest options stand in for the wheel's.
-_CALLERS_OWN = {
+# These would let the caller's modules or pytest options replace the wheel's.
+_CALLERS_SETTINGS = {
     *("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONINSPECT", "PYTHONOPTIMIZE", "PYTHONSAFEPATH"),
     *("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "VIRTUAL_ENV", "PYTEST_ADDOPTS", "PYTEST_PLUGINS"),
     *("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID"),
@@ -34,16 +34,17 @@ _CALLERS_OWN = {
 
 
 class Cancelled(BaseException):
-    """The run is ending, so a background thread must leave its work."""
+    """Raised in a background thread when the run is ending."""
 
 
 def clean_env() -> dict[str, str]:
+    """Return the variables for the project's code: without upload credentials or the caller's Python settings."""
     inherited = without_upload_credentials(os.environ)
-    return {name: value for name, value in inherited.items() if name not in _CALLERS_OWN}
+    return {name: value for name, value in inherited.items() if name not in _CALLERS_SETTINGS}
 
 
 def tool_env() -> dict[str, str]:
-    """For the tools that are installed with us, whether or not our environment is activated."""
+    """Return the variables for our own tools, which find them even if our environment is not activated."""
     variables = without_upload_credentials(os.environ)
     beside_packages = Path(__file__).parents[2] / "bin"  # where `pip install --target` puts them
     folders = [sysconfig.get_path("scripts"), str(beside_packages), variables.get("PATH", os.defpath)]
@@ -51,18 +52,23 @@ def tool_env() -> dict[str, str]:
 
 
 def tool(name: str) -> str:
+    """Return the path of a program that is installed with wheel-check."""
     if found := shutil.which(name, path=tool_env()["PATH"]):
         return found
     raise RunnerError(f"{name} is not installed", "Install wheel-check with its dependencies.")
 
 
 def module(name: str) -> list[str]:
-    """The command for one of our Python tools, which no file in the working folder can shadow."""
+    """Return the command that runs one of our Python tools, which no file in the working folder can hide."""
     return [sys.executable, "-P", "-m", name]
 
 
 class Process:
-    """A command under a reaper. `launch` gets the reaper's ends of the parent_pipe, output and status_pipe."""
+    """A command that runs under a reaper. The end of the `with` block ends it and all its descendants.
+
+    `launch` starts the reaper. It gets the reaper's ends of three pipes: the parent pipe, whose closing tells the
+    reaper to end everything, the output, and the status pipe.
+    """
 
     def __init__(self, log: Log, launch: Callable[[int, int, int], subprocess.Popen[bytes] | None]) -> None:
         check_cancelled()
@@ -74,7 +80,7 @@ class Process:
         parent_pipe, self._parent_pipe = os.pipe()
         self._output, output = os.pipe()
         self._status_pipe, status_pipe = os.pipe()
-        self._heard = b""
+        self._partial_line = b""
         self._open = [self._output, self._status_pipe]
         try:
             self._reaper = launch(parent_pipe, output, status_pipe)
@@ -83,7 +89,7 @@ class Process:
                 os.close(end)
 
     def poll(self, seconds: float = 0.1, also: Sequence[int] = ()) -> list[int]:
-        """Wait a moment, take in output and status_pipe, and return what is readable."""
+        """Wait for output or a status, up to `seconds`. Return the readable descriptors, with those of `also`."""
         check_cancelled()
         return self._poll(seconds, also)
 
@@ -99,16 +105,16 @@ class Process:
             else:
                 self._open.remove(self._output)
         elif self._status_pipe in ready:  # only when the output is drained, so that the log is whole at the end
-            self._hear(os.read(self._status_pipe, 1 << 16))
+            self._read_status(os.read(self._status_pipe, 1 << 16))
         if self._status_pipe in ready and self._output in ready and not self.pid:
-            self._hear(os.read(self._status_pipe, 1 << 16))
+            self._read_status(os.read(self._status_pipe, 1 << 16))
         return ready
 
-    def _hear(self, data: bytes) -> None:
+    def _read_status(self, data: bytes) -> None:
         if not data:
             self._open.remove(self._status_pipe)
             self.status = -9 if self.status is None else self.status
-        *lines, self._heard = (self._heard + data).split(b"\n")
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         for line in lines:
             kind, _, value = line.decode(errors="replace").partition(" ")
             if kind == "pid":
@@ -142,6 +148,7 @@ def start(
     umask: int = 0o022,
     pass_fds: Sequence[int] = (),
 ) -> Process:
+    """Start a command, with its output going to the log."""
     def launch(parent_pipe: int, output: int, status_pipe: int) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             [sys.executable, "-I", "-S", GUEST / "reaper.py", str(status_pipe), *command],
@@ -161,12 +168,14 @@ def start(
 
 @dataclass(frozen=True)
 class Result:
+    """How a command ended. `stalled` means that we ended it after a long silence."""
     status: int
     output: str
     stalled: bool
 
     @property
     def tail(self) -> str:
+        """The last lines of the output."""
         return last_lines(self.output)
 
 
@@ -192,7 +201,7 @@ def run(
 
 
 def query(command: Command, *, variables: Mapping[str, str] | None = None, timeout: float = 60) -> str:
-    """What a quick, read-only command prints; nothing where it is missing or fails."""
+    """Return the output of a quick, read-only command, or "" if it is missing or fails."""
     try:
         return subprocess.run(
             command,
@@ -211,13 +220,14 @@ _cancellers: list[object] = []  # a list, since pools nest
 
 
 def check_cancelled() -> None:
+    """Raise `Cancelled` in a background thread if the run is ending."""
     if _cancellers and threading.current_thread() is not threading.main_thread():
         raise Cancelled
 
 
 @contextmanager
 def cancelling() -> Iterator[None]:
-    """Within this block, background threads end their commands and leave."""
+    """Make background threads end their commands and stop, for the length of the block."""
     _cancellers.append(None)
     try:
         yield

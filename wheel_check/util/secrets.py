@@ -17,10 +17,11 @@ _UPLOAD_NAME = re.compile(
 _USER_INFO = re.compile(r"://([^/\s'\":]{1,200}:(?!\d+/)[^\s'\"@]{1,4000}|[^/\s'\"]{1,4000})@")
 _SIGNED_QUERY = re.compile(r"([?&][\w-]{0,40}(?:token|key|signature|sig|secret|password)=)[^&\s'\"]+", re.I)
 _known: set[str] = set()
-_ends: dict[str, str] = {}
+_ends: dict[str, str] = {}  # the start or end of a long secret -> a pattern for the shortened secret
 
 
 def learn(*values: str) -> None:
+    """Remember these values as secrets to mask."""
     for value in values:
         # Logs are masked line by line, so each line of a long key is a secret too.
         forms = (value, quote(value, safe="", errors="replace"), *value.splitlines())
@@ -31,12 +32,14 @@ def learn(*values: str) -> None:
 
 
 def learn_urls(text: str) -> None:
+    """Remember the passwords of all URLs in the text."""
     for user_info in _USER_INFO.findall(text):
         secret = user_info.split(":", 1)[-1]
         learn(secret, unquote(secret))
 
 
 def learn_variables(variables: Mapping[str, str]) -> None:
+    """Remember the values of variables whose names suggest a secret, and the passwords in URLs."""
     for name, value in variables.items():
         learn_urls(value)
         names_a_file = value.startswith("/") and os.access(value, os.F_OK)
@@ -45,6 +48,7 @@ def learn_variables(variables: Mapping[str, str]) -> None:
 
 
 def redact(text: str) -> str:
+    """Return the text with all known secrets and all passwords in URLs masked."""
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, MASK)
     for end, pattern in list(_ends.items()):
@@ -55,6 +59,7 @@ def redact(text: str) -> str:
 
 
 def without_upload_credentials(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables without those that would allow an upload."""
     password = variables.get("TWINE_PASSWORD", "")
     return {
         name: value

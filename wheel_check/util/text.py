@@ -1,4 +1,4 @@
-"""Small pieces of wording that every message shares."""
+"""Helpers for the text of messages, and for the patterns that users write."""
 
 import difflib
 import re
@@ -6,27 +6,31 @@ import signal
 from collections.abc import Iterable
 from functools import cache
 
-# Colour codes, then whatever else could steer a terminal or is no XML character.
+# Colour codes, then whatever else could control a terminal or is not allowed in XML.
 _UNPRINTABLE = re.compile(
     r"\x1b\[[0-9;]*[mK]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 
 
 def printable(text: str) -> str:
+    """Return the text without colour codes, and with control characters escaped."""
     return _UNPRINTABLE.sub(lambda found: "" if len(found[0]) > 1 else ascii(found[0])[1:-1], text)
 
 
 def join_truncated(items: Iterable[str], most: int = 5) -> str:
+    """Join the first items with commas, and say how many more there are."""
     names = list(items)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 test" or "2 tests"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def size(amount: float) -> str:
+    """Return a number of bytes in a readable unit."""
     for unit, factor in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if amount >= factor:
             return f"{amount / factor:.1f} {unit}"
@@ -34,16 +38,18 @@ def size(amount: float) -> str:
 
 
 def last_lines(text: str, most: int = 20) -> str:
+    """Return the last lines of a text, each cut to a readable length."""
     return "\n".join(line[:400] for line in text.strip("\n").splitlines()[-most:])
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return " (did you mean ...?)" with the nearest known word, or "" if none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.5)
     return f" (did you mean '{nearest[0]}'?)" if nearest else ""
 
 
 def describe_exit(status: int) -> str:
-    """How a process ended, given its return code."""
+    """Return how a process ended, such as "was killed by SIGSEGV", given its return code."""
     if status >= 0:
         return f"exited with status {status}"
     name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
@@ -51,12 +57,12 @@ def describe_exit(status: int) -> str:
 
 
 def matches(pattern: str, text: str) -> bool:
-    """Wildcard match with `*` and `?` alone, since test ids hold literal brackets."""
+    """Return whether the text matches a pattern. Only `*` and `?` are special, since test ids hold brackets."""
     return _expression(pattern, "").fullmatch(text) is not None
 
 
 def covers(pattern: str, test: str) -> bool:
-    """As on pytest's command line, a folder, file, class or function stands for all that is in it."""
+    """Return whether a pattern covers a test id. As in pytest, a folder, file or class covers all that is in it."""
     return _expression(pattern.rstrip("/"), r"(?:(?:::|\[|/).*)?").fullmatch(test) is not None
 
 

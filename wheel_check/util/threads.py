@@ -1,4 +1,4 @@
-"""Thread pools that do not outlive an interruption."""
+"""Thread pools that stop when the run is interrupted."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from wheel_check.util.process import CORES, cancelling
 
 
 def ahead(chunks: Iterator[bytes], depth: int = 4) -> Iterator[bytes]:
-    """The same chunks, made on another thread while the caller works on the earlier ones."""
+    """Yield the same chunks, but produce them on another thread while the caller works on earlier ones."""
     with pool(1) as thread:
         coming = deque(thread.submit(next, chunks, b"") for _ in range(depth))
         while chunk := coming.popleft().result():
@@ -20,7 +20,7 @@ def ahead(chunks: Iterator[bytes], depth: int = 4) -> Iterator[bytes]:
 
 @contextmanager
 def pool(workers: int = min(CORES, 8)) -> Iterator[ThreadPoolExecutor]:
-    """Waits for its work at the end of the block, unless the run itself is ending."""
+    """Return a thread pool. The end of the block waits for its work, or cancels it after an exception."""
     executor = ThreadPoolExecutor(workers)
     try:
         yield executor

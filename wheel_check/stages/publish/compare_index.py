@@ -9,13 +9,14 @@ from wheel_check.stages.publish.simple_index import Index
 
 
 def listed_for(index: Index, files: list[Artifact], *, download: bool = False) -> dict[str, dict[str, str]]:
-    """For each file's name, all the files of its project on the index."""
+    """Return, for each file's name, the names and hashes of all files of its project on the index."""
     projects = {file.name: release[0] for file in files if (release := rules.release_of(file.name))}
     pages = {project: index.files(project, projects, download=download) for project in set(projects.values())}
     return {file.name: pages.get(projects.get(file.name, ""), {}) for file in files}
 
 
 def compare(index: Index, files: list[Artifact], channel: str) -> Iterator[Finding]:
+    """Report the files that the index has already, with the same or other bytes."""
     listed = listed_for(index, files)
     for file in files:
         yield from rules.check_against_index(file, listed[file.name], channel)

@@ -1,4 +1,4 @@
-"""Where uploads go. The configuration alone decides that; the environment only supplies credentials."""
+"""Works out where uploads go. Only the configuration decides that; the environment supplies the credentials."""
 
 import configparser
 import os
@@ -22,6 +22,7 @@ _PYPIRC_KEYS = {
 
 @dataclass(frozen=True)
 class Destination:
+    """An index to upload to, with its credentials."""
     upload_url: str
     index_url: str
     timeout: float
@@ -29,11 +30,12 @@ class Destination:
 
 
 def destination_of(settings: Publish) -> Destination:
+    """Return the configured destination, or raise an error if there is none."""
     if not settings.has_destination:
         raise UsageError("no destination is configured", "Set `repository` or `repository-url` under [publish].")
     stated = urlsplit(settings.repository_url or known_indexes()[settings.repository][0])
     url = stated._replace(netloc=stated.netloc.rpartition("@")[2]).geturl()
-    site = next((site for upload, site in known_indexes().values() if _same(upload, url)), url)
+    site = next((site for upload, site in known_indexes().values() if _is_same_url(upload, url)), url)
     index_url = settings.index_url or site.rstrip("/").removesuffix("/legacy") + "/simple/"
     in_url = {"TWINE_USERNAME": unquote(stated.username or ""), "TWINE_PASSWORD": unquote(stated.password or "")}
     variables: dict[str, str] = {}
@@ -44,14 +46,14 @@ def destination_of(settings: Publish) -> Destination:
 
 
 def _from_pypirc(url: str) -> dict[str, str]:
-    """twine ignores .pypirc once it is given a URL, so the section for that URL is passed on by hand."""
+    """Return the credentials that ~/.pypirc has for this URL. twine ignores that file when it is given a URL."""
     try:
         sections = utils.get_config(utils.DEFAULT_CONFIG_FILE).values()
     except (configparser.Error, UnicodeDecodeError):
         raise UsageError("~/.pypirc is malformed") from None
-    own = next((section for section in sections if _same(section.get("repository") or "", url)), {})
+    own = next((section for section in sections if _is_same_url(section.get("repository") or "", url)), {})
     return {variable: own.get(key) or "" for key, variable in _PYPIRC_KEYS.items()}
 
 
-def _same(one: str, other: str) -> bool:
+def _is_same_url(one: str, other: str) -> bool:
     return one.rstrip("/") == other.rstrip("/")

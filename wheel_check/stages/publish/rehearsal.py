@@ -1,4 +1,4 @@
-"""A real index on loopback, and an environment in which twine can reach nothing else."""
+"""Runs a real index on loopback, for the dry run."""
 
 import os
 import secrets
@@ -31,6 +31,7 @@ class _Quiet(WSGIRequestHandler):
 
 @contextmanager
 def loopback_index(folder: Path, timeout: float) -> Iterator[Destination]:
+    """Serve `folder` as an index until the end of the block, and return it as a destination."""
     password = secrets.token_hex()
     application = pypiserver.app(
         roots=[folder],
@@ -51,6 +52,6 @@ def loopback_index(folder: Path, timeout: float) -> Iterator[Destination]:
 
 
 def sealed_variables() -> dict[str, str]:
-    """No proxy, since one would get the upload even for loopback, and no stored credentials."""
+    """Return variables with which twine can reach only loopback: no proxy, and no stored credentials."""
     variables = {name: value for name, value in tool_env().items() if not name.lower().endswith("_proxy")}
     return variables | {"no_proxy": "*", "NETRC": os.devnull, "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring"}

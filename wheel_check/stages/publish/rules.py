@@ -1,4 +1,4 @@
-"""Findings of the publish stage, and of the upload."""
+"""The rules of the publish stage and of the upload."""
 
 from collections.abc import Iterator, Mapping
 
@@ -38,8 +38,8 @@ CONFLICT = Rule(
 ALREADY_THERE = Rule(
     "publish-already-there",
     "note",
-    "The destination has this very file, so an upload passes over it.",
-    "Nothing needs doing.",
+    "The destination has this exact file, so an upload skips it.",
+    "No action is needed.",
 )
 SORTS_BELOW = Rule(
     "publish-sorts-below",
@@ -56,6 +56,7 @@ UNREACHABLE = Rule(
 
 
 def release_of(file: str) -> tuple[str, Version] | None:
+    """Return the project and version in a file name, or None if it does not parse."""
     try:
         return (parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename)(file)[:2]
     except (InvalidWheelFilename, InvalidSdistFilename):
@@ -63,7 +64,10 @@ def release_of(file: str) -> tuple[str, Version] | None:
 
 
 def check_identity(record: Record) -> Iterator[Finding]:
-    for file in record.files if record.channel == "nightly" else ():
+    """Report the files of a nightly that have the project's own name and a final version."""
+    if record.channel != "nightly":
+        return
+    for file in record.files:
         if not (release := release_of(file.name)):
             continue
         name, version = release
@@ -72,7 +76,7 @@ def check_identity(record: Record) -> Iterator[Finding]:
 
 
 def check_against_index(file: Artifact, listed: Mapping[str, str], channel: str) -> Iterator[Finding]:
-    """`listed` has the project's files on the index, with their sha256 where it matters."""
+    """Compare a file with `listed`, which has the names and hashes of its project's files on the index."""
     if listed.get(file.name) == file.sha256:
         yield ALREADY_THERE.at(file.name, "the destination has the same bytes already")
     elif file.name in listed:

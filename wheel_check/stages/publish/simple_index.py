@@ -17,21 +17,25 @@ _Links = dict[str, tuple[str, str]]  # file name -> URL, and sha256 if it is sta
 
 
 class Index:
+    """Reads the pages of a destination's index."""
     def __init__(self, destination: Destination, *, timeout: float, trusts_environment: bool = True) -> None:
         self._destination, self._timeout = destination, timeout
         self._session = requests.Session()
         self._session.trust_env = trusts_environment
 
     def files(self, project: str, ours: Collection[str], *, download: bool = False) -> dict[str, str]:
-        """Name -> sha256. One of `ours` is fetched and hashed if its hash is not stated, or with `download`."""
+        """Return the sha256 of each of the project's files, by name.
+
+        A file in `ours` is downloaded and hashed if the page gives no hash, or if `download` is set.
+        """
         url = f"{self._destination.index_url}{project}/"
         try:
             with self._session:
-                links = self._links(url)
-                return {
-                    name: self._hash(link) if name in ours and (download or not stated) else stated
-                    for name, (link, stated) in links.items()
-                }
+                hashes = {}
+                for name, (link, stated) in self._links(url).items():
+                    must_download = name in ours and (download or not stated)
+                    hashes[name] = self._hash(link) if must_download else stated
+                return hashes
         except (requests.RequestException, ValueError, LookupError, TypeError, AttributeError) as error:
             cause = error if isinstance(error, requests.HTTPError) else type(error).__name__
             hint = "Check the network, the credentials and `publish.index-url`."
@@ -107,6 +111,7 @@ def _origin(url: str) -> tuple[str, str | None, int | None]:
 
 
 def parse_html(page: str, base: str) -> _Links:
+    """Return the files that an HTML page links to. `base` is the page's URL."""
     links = {}
 
     class Anchors(HTMLParser):

@@ -1,4 +1,4 @@
-"""Publish, as a dry run: the real twine call against a loopback index. The destination is only read."""
+"""The publish stage, a dry run: the real twine call against a loopback index. The destination is only read."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,14 +14,15 @@ from wheel_check.stages.publish.simple_index import Index
 from wheel_check.util.errors import RunnerError
 from wheel_check.util.text import count
 
-_QUICK = 3.0  # seconds that a dry run waits for the destination
+_INDEX_TIMEOUT = 3.0  # seconds
 
 
 def execute(run: Run) -> Iterator[Finding]:
+    """Rehearse the upload, and compare the files with those on the destination."""
     yield from _rehearse(run)
     if run.config.publish.has_destination:
         yield from rules.check_identity(run.record)
-        index = Index(destination_of(run.config.publish), timeout=_QUICK)
+        index = Index(destination_of(run.config.publish), timeout=_INDEX_TIMEOUT)
         run.progress.doing("reading the destination")
         try:
             yield from compare_index.compare(index, run.record.files, run.record.channel)

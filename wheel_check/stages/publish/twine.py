@@ -1,4 +1,4 @@
-"""The one twine call, for the rehearsal and for the upload."""
+"""Calls twine, in the same way for the dry run and for the upload."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from wheel_check.util import process
 
 
 def send(files: Sequence[Path], destination: Destination, variables: Mapping[str, str], log: Path) -> process.Result:
-    """twine has no timeout. It prints a line for each file, so a long silence is a stalled upload."""
+    """Upload the files. twine has no timeout, but prints a line for each file, so a long silence ends it."""
     own = {name: value for name, value in variables.items() if not name.startswith("TWINE_")}
     own |= destination.variables | {"PYTHONUNBUFFERED": "1", "NO_COLOR": "1", "COLUMNS": "500"}
     command = [
