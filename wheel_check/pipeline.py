@@ -97,11 +97,14 @@ class Pipeline:
         from wheel_check.host.environments import Environments
         from wheel_check.host.gpus import Gpus
         from wheel_check.host.runner import Runner
+        from wheel_check.host.uv import Uv
+        from wheel_check.stages.common.install import copy_project
 
         run = self._run
         replayed_pins = run.replay.environments if run.replay else {}
+        uv = Uv(run.scratch, run.folder.log("install"))
         return Runner(
-            Environments(run.config.environment, replayed_pins, run.scratch, run.folder.log("install")),
+            Environments(run.config.environment, replayed_pins, run.project.path, lambda: copy_project(run), uv),
             Gpus(run.config.min_gpus, run.config.smoke.timeout, run.scratch, run.folder.log("gpu")),
         )
 

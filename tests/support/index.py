@@ -74,3 +74,11 @@ class Index:
             start_response("500 Gone", [])
             return []
         return self._pypiserver(environ, start_response)
+
+
+@contextmanager
+def download_index(folder):
+    """Serve the wheels in a folder, with no password. Yields the URL to install from."""
+    application = pypiserver.app(roots=[folder], disable_fallback=True, backend_arg="simple-dir")
+    with serving(application) as url:
+        yield f"{url}simple"

@@ -51,7 +51,9 @@ def load_variants(project: Path, file: Path | None = None) -> Variants:
     if faults:
         raise UsageError(f"{path}: " + "\n".join(dict.fromkeys(faults)))
     for config in configs.values():
-        secrets.learn_urls(f"{config.publish.repository_url} {config.publish.index_url}")
+        secrets.learn_urls(
+            f"{config.publish.repository_url} {config.publish.index_url} {config.environment.torch_index}"
+        )
         for variables in (config.build.env, *(override.env for override in config.test.override)):
             secrets.learn_variables(env_as_text(variables))
     return configs

@@ -16,6 +16,8 @@ from wheel_check.util.text import suggestion
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86400)]
 Words = Annotated[str, Meta(pattern=r"\S")]
 Variables = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], str | int]
+Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*$|^$")]
+FILE_LINE = re.compile(r"\s*(?P<option>-r|-c|--requirement|--constraint)[\s=]*(?P<file>[^\s=].*?)\s*")
 PLACEHOLDERS = ("name", "base", "commit_time", "today", "sha", "variant")
 # The first run folders have digests with these tables in them, even where they are empty. Never add to this list.
 _TABLES_ALWAYS_HASHED = ("environment", "build", "repair", "audit", "smoke", "test", "nightly", "publish")
@@ -28,9 +30,17 @@ class Table(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=T
 class Environment(Table, frozen=True):
     constraints: tuple[str, ...] = ()
     host_packages: tuple[str, ...] = ()
+    torch_index: Annotated[str, Meta(pattern=r"^(https?|file)://\S+$|^$")] = ""
+    user_supplied: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        _check_requirements(self.constraints + self.host_packages)
+        _check_requirements(self.constraints)
+        _check_requirements(self.host_packages + self.user_supplied, allow_files=False)
+
+    @property
+    def provided_names(self) -> list[str]:
+        """The packages that users have without the wheel declaring them: host packages and user-supplied ones."""
+        return [re.split(r"[^\w.-]", line.strip())[0] for line in self.host_packages + self.user_supplied]
 
 
 class Build(Table, frozen=True):
@@ -45,7 +55,7 @@ class Build(Table, frozen=True):
     root: Annotated[str, Meta(pattern="^/")] = "/tmp"
 
     def __post_init__(self) -> None:
-        _check_requirements(self.requires)
+        _check_requirements(self.requires, allow_files=self.isolation)
         for pattern in self.include:
             if not pattern.strip("./") or re.search(r"^/|(^|/)\.\.(/|$)|[^/]\*\*|\*\*[^/]", pattern):
                 raise ValueError(
@@ -133,9 +143,6 @@ class Nightly(Table, frozen=True):
                 raise ValueError(f"unknown placeholder {{{key}}}{hint}; there are {', '.join(PLACEHOLDERS)}")
 
 
-Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*$|^$")]
-
-
 class Publish(Table, frozen=True):
     repository: Literal["pypi", "testpypi", ""] = ""
     repository_url: Url = ""
@@ -189,7 +196,7 @@ class Config(Table, frozen=True):
 def parse_size(value: str | int) -> int:
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmg])(i?))?b?", str(value).strip().lower())
     if not found:
-        raise ValueError(f"'{value}' is no size; write it as 100 MiB, 100MB or 1.5 GiB")
+        raise ValueError(f"'{value}' is not a size; write it as 100 MiB, 100MB or 1.5 GiB")
     power = " kmg".index(found[2] or " ")
     return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
 
@@ -198,11 +205,15 @@ def env_as_text(variables: Variables) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items()}
 
 
-def _check_requirements(lines: tuple[str, ...]) -> None:
+def _check_requirements(lines: tuple[str, ...], *, allow_files: bool = True) -> None:
     for line in lines:
-        from packaging.requirements import InvalidRequirement, Requirement
+        if FILE_LINE.fullmatch(line):
+            if allow_files:
+                continue
+            raise ValueError(f"'{line}' names a file, which works only for packages that wheel-check installs")
+        from packaging.requirements import InvalidRequirement, Requirement  # too slow to import for `nox -l`
 
         try:
             Requirement(line)
         except InvalidRequirement:
-            raise ValueError(f"'{line}' is no requirement; write it as torch or torch==2.13.0") from None
+            raise ValueError(f"'{line}' is not a requirement; write it as torch or torch==2.13.0") from None

@@ -6,10 +6,10 @@ parent pipe. When that closes, even because wheel-check was killed, it ends all 
 
 from __future__ import annotations
 
-import signal
 import ctypes
 import os
 import select
+import signal
 import sys
 import time
 

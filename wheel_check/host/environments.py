@@ -3,7 +3,7 @@
 import shutil
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import Distribution
@@ -11,11 +11,14 @@ from pathlib import Path
 
 from wheel_check.config import schema
 from wheel_check.formats.loader import folder_of, is_relative
+from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host import cache, host_packages
 from wheel_check.host.pythons import Python
-from wheel_check.host.requirements import accepts, applies, name_of, parse_requirement
-from wheel_check.host.uv import Uv
+from wheel_check.host.requirement_files import replace_with_stub, split_list
+from wheel_check.host.requirements import accepts, applies, exactly, name_of, parse_requirement
+from wheel_check.host.torch_index import TorchIndex
+from wheel_check.host.uv import Query, Resolution, Uv
 from wheel_check.host.venv import GUEST_PACKAGE, Environment
 from wheel_check.util.errors import RunnerError
 from wheel_check.util.process import GUEST
@@ -27,25 +30,33 @@ class Request:
 
     purpose: str  # its name in the record, such as build, smoke or test
     python: Python
-    requirements: Sequence[str]
+    requirements: Sequence[str]  # may have "-r FILE" and "-c FILE" lines
     constraints: Sequence[str] = ()  # in addition to the configured ones
     own_names: Sequence[str] = ()  # of the project itself, which must never come from an index
     lowest: Sequence[str] = ()  # names among the requirements: take the lowest version that has a wheel for this Python
     configured_constraints: bool = True  # whether `environment.constraints` apply
+    metadata: Metadata | None = None  # of the wheel that will be installed, if one will
 
 
 class Environments:
     """Resolves requests and hands out environments from the cache.
 
-    `replayed_pins` has the pins of an earlier run for each purpose. They become constraints.
+    `replayed_pins` has the pins of an earlier run for each purpose. They become constraints. `copy_project` returns a
+    new copy of the folder `project`, in which uv may build the local packages that a requirements file names.
     """
 
     def __init__(
-        self, settings: schema.Environment, replayed_pins: Mapping[str, list[str]], scratch: Path, log: Path
+        self,
+        settings: schema.Environment,
+        replayed_pins: Mapping[str, list[str]],
+        project: Path,
+        copy_project: Callable[[], Path],
+        uv: Uv,
     ) -> None:
-        self._settings, self._replayed_pins = settings, replayed_pins
-        self._uv = Uv(scratch, log)
-        self._resolved: dict[tuple[str, ...], list[str]] = {}
+        self._settings, self._replayed_pins, self._uv = settings, replayed_pins, uv
+        self._torch_index = TorchIndex(settings.torch_index, uv, uv.scratch) if settings.torch_index else None
+        self._project, self._copy_project = project, copy_project
+        self._resolved: dict[str, Resolution] = {}
         self._host_packages: dict[str, dict[str, Distribution]] = {}
         self._locks: dict[str, threading.RLock] = defaultdict(threading.RLock)
 
@@ -55,11 +66,13 @@ class Environments:
         python = request.python
         with self._locks[request.purpose]:  # if the same one is being prefetched, wait and do not make a second
             from_host = self._host_packages_of(python)
-            pins = self._resolve(request)
-            identity = [python.executable, python.build, *self._uv.identify(pins)]
-            with cache.environment(identity, lambda path: self._uv.create(python, path, pins)) as path:
+            resolution = self._resolve(request)
+            identity = [python.executable, python.build, *self._uv.identify(resolution, self._project)]
+            if resolution.from_torch_index:
+                identity.append(self._settings.torch_index)
+            with cache.environment(identity, lambda path: self._create(python, path, resolution)) as path:
                 host_pins = [f"{name}=={package.version}" for name, package in from_host.items()]
-                environment = Environment(path, python, pins + host_pins)
+                environment = Environment(path, python, resolution.pins + host_pins)
                 if from_host:
                     _add_host_packages(environment, from_host.values())
                 yield environment
@@ -84,22 +97,52 @@ class Environments:
             self._host_packages[python.executable] = found
         return self._host_packages[python.executable]
 
-    def _resolve(self, request: Request) -> list[str]:
-        python = request.python
-        requirements = sorted(set(request.requirements))
-        replayed = [pin for pin in self._replayed_pins.get(request.purpose, ()) if "==" in pin]
-        configured = self._settings.constraints if request.configured_constraints else ()
-        constraints = [*configured, *request.constraints, *replayed]
-        excluded = sorted({name_of(name) for name in (*self._host_packages_of(python), *request.own_names) if name})
-        self._check_host_packages(python, [*requirements, *constraints])
-        key = (python.executable, *requirements, "", *excluded, "", *constraints, "", *request.lowest)
+    def _create(self, python: Python, path: Path, resolution: Resolution) -> None:
+        self._uv.create(python, path)
+        (self._torch_index or self._uv).install(path, resolution)
+
+    def _resolve(self, request: Request) -> Resolution:
+        query = self._query(request)
+        self._check_host_packages(request.python, [*query.requirements, *query.constraints])
+        extras = request.metadata.raw.get("requires_dist") if request.metadata and query.requirement_files else None
+        key = repr((query, request.lowest, extras))
         if key not in self._resolved:
-            if lowest := set(map(name_of, request.lowest)):
-                direct = [line for line in requirements if name_of(line) in lowest]
-                pins = self._uv.resolve(python, direct, constraints, excluded, lowest=True)
-                constraints += [pin for pin in pins if name_of(pin) in lowest]
-            self._resolved[key] = self._uv.resolve(python, requirements, constraints, excluded)
+            if request.lowest:
+                query = replace(query, constraints=[*query.constraints, *self._lowest_pins(query, request.lowest)])
+            flags = []
+            if query.requirement_files:
+                query = replace(query, folder=self._copy_project())
+            if query.folder and request.metadata:
+                name = name_of(next(filter(None, reversed(request.own_names))))  # the name before any renaming
+                stub = replace_with_stub(query.folder, name, request.metadata, request.python)
+                excluded = [other for other in query.excluded if other != name]
+                query = replace(query, requirements=[*query.requirements, stub], excluded=excluded)
+                flags.append(f"--no-emit-package={name}")
+            self._resolved[key] = (self._torch_index or self._uv).resolve(query, flags)
         return self._resolved[key]
+
+    def _query(self, request: Request) -> Query:
+        user_supplied = self._settings.user_supplied if request.metadata else ()
+        wanted = split_list(sorted({*request.requirements, *user_supplied}), self._project)
+        limits = split_list(self._settings.constraints if request.configured_constraints else (), self._project)
+        replayed = [exactly(pin) for pin in self._replayed_pins.get(request.purpose, ()) if "==" in pin]
+        not_from_index = (*self._host_packages_of(request.python), *request.own_names)
+        return Query(
+            request.python,
+            wanted.plain,
+            constraints=[*limits.plain, *request.constraints, *replayed],
+            excluded=sorted({name_of(name) for name in not_from_index if name}),
+            requirement_files=wanted.requirement_files,
+            constraint_files=[*wanted.constraint_files, *limits.requirement_files, *limits.constraint_files],
+        )
+
+    def _lowest_pins(self, query: Query, names: Sequence[str]) -> list[str]:
+        """Return pins for the lowest versions of these packages that the query allows and that have a wheel."""
+        lowest = set(map(name_of, names))
+        direct = [line for line in query.requirements if name_of(line) in lowest]
+        flags = ["--resolution=lowest-direct", *(f"--only-binary={name}" for name in sorted(lowest))]
+        resolution = self._uv.resolve(replace(query, requirements=direct, requirement_files=()), flags)
+        return [pin for pin in resolution.pins if name_of(pin) in lowest]
 
     def _check_host_packages(self, python: Python, lines: list[str]) -> None:
         """Raise an error if a host package does not satisfy these requirements. uv never sees those packages."""

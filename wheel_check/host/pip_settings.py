@@ -25,6 +25,7 @@ _VARIABLES = {
 @dataclass(frozen=True)
 class IndexSettings:
     """pip's settings in the form that uv takes."""
+
     variables: dict[str, str]  # variables, since the URLs may hold passwords and `ps` shows arguments
     arguments: list[str]
     constraints: list[str]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from wheel_check.config.schema import FILE_LINE
 from wheel_check.formats.metadata import Metadata
 from wheel_check.host.pythons import Python
 from wheel_check.util.errors import Error
@@ -34,21 +35,28 @@ def accepts(requirement: Requirement, version: str) -> bool:
     return requirement.specifier.contains(version, prereleases=True)
 
 
+def exactly(pin: str) -> str:
+    """Return a pin that accepts no other local version. `torch==2.13.0` would also accept 2.13.0+cpu."""
+    return re.sub(r"^([\w.-]+)==(?!=)", r"\1===", pin)
+
+
 def torch_constraints(version: str) -> list[str]:
     """Return the constraints that keep an environment on the torch that the run has used so far."""
     is_from_url = " @ " in version
-    return [f"torch=={version}"] if version and not is_from_url else []
+    return [exactly(f"torch=={version}")] if version and not is_from_url else []
 
 
 def dependencies(metadata: Metadata, python: Python, more: Iterable[str], own_names: Iterable[str]) -> list[str]:
     """Return what the wheel needs on this Python, plus `more`. A requirement on the project adds those extras."""
     own = set(map(canonicalize_name, own_names))
-    wanted = []
+    more = list(more)
+    wanted = [line for line in more if FILE_LINE.fullmatch(line)]
+    plain = [parse_requirement(line) for line in more if line not in wanted]
     extras = [""]  # grows during the loop
     for extra in extras:
         candidates = list(metadata.requirements)
         if not extra:
-            candidates += map(parse_requirement, more)
+            candidates += plain
         for requirement in candidates:
             if not applies(requirement, python, extra):
                 continue

@@ -1,13 +1,18 @@
-"""Resolves and installs through uv."""
+"""Resolves and installs packages with uv."""
 
+import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import mkdtemp
+from urllib.parse import urlsplit
 
 from wheel_check.host import pip_settings
+from wheel_check.host.pip_settings import IndexSettings
 from wheel_check.host.pythons import Python
-from wheel_check.host.requirements import name_of
+from wheel_check.host.requirements import exactly, name_of
 from wheel_check.util import process
 from wheel_check.util.errors import Error, RunnerError
 from wheel_check.util.files import scratch_folder
@@ -18,83 +23,167 @@ _RUNNERS_FAULT = re.compile(
     r"|File not found|failed to read from file",
     re.IGNORECASE,
 )
+_INDEX_VARIABLES = ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+_SOURCE_VARIABLES = (*_INDEX_VARIABLES, "UV_FIND_LINKS")
+
+
+@dataclass(frozen=True)
+class Query:
+    """The input of one resolution. Files are passed to uv as they are."""
+
+    python: Python
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()
+    excluded: Sequence[str] = ()  # packages that are neither looked up nor followed
+    requirement_files: Sequence[Path] = ()
+    constraint_files: Sequence[Path] = ()
+    folder: Path | None = None  # relative paths in the files start here
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """Exact versions, and what it takes to install them."""
+
+    pins: list[str] = field(default_factory=list)
+    options: list[str] = field(default_factory=list)  # lines such as --find-links, from requirements files
+    folder: Path | None = None  # pins that are relative paths start here
+    from_torch_index: list[str] = field(default_factory=list)  # those of the pins that come from there
 
 
 class Uv:
+    """Runs uv with pip's index settings."""
+
     def __init__(self, scratch: Path, log: Path) -> None:
-        self._scratch, self._log = scratch, log
-        self._index = pip_settings.for_uv()
-        files = (file for folder in self._index.folders if folder.is_dir() for file in sorted(folder.iterdir()))
-        self._local = {file: name_of(re.split(r"-\d", file.name)[0]) for file in files}
+        self.scratch, self._log = scratch, log
+        self._pip = pip_settings.for_uv()
+        files = (file for folder in self._pip.folders if folder.is_dir() for file in sorted(folder.iterdir()))
+        self._local_files = {file: name_of(re.split(r"-\d", file.name)[0]) for file in files}
         # uv trusts its copy of a file from a folder, though the file may have been rebuilt under the same name.
-        refreshed = [f"--refresh-package={name}" for name in sorted(set(self._local.values())) if name[:1].isalnum()]
-        self._arguments = [*self._index.arguments, *refreshed]
+        names = sorted(name for name in set(self._local_files.values()) if name[:1].isalnum())
+        self._refresh = [f"--refresh-package={name}" for name in names]
 
-    def resolve(
-        self,
-        python: Python,
-        wanted: list[str],
-        constraints: list[str],
-        leave_out: Iterable[str],
-        *,
-        lowest: bool = False,
+    def resolve(self, query: Query, flags: Sequence[str] = (), *, with_indexes: bool = False) -> Resolution:
+        """Return exact versions for the query. `with_indexes` allows the query's own indexes even under `no-index`."""
+        if not query.requirements and not query.requirement_files:
+            return Resolution()
+        if query.requirement_files:
+            flags = [*flags, "--emit-index-url", "--emit-find-links"]
+        lines = self._compile(query, flags, self._index_settings(with_indexes=with_indexes))
+        options = [line for line in lines if line.startswith("--") and self.scratch.as_uri() not in line]
+        # An editable install would point into a folder that is gone when the cached environment is used again.
+        pins = [line.removeprefix("-e ") for line in lines if not line.startswith("--")]
+        return Resolution(pins, [_with_absolute_folder(line, query) for line in options], query.folder)
+
+    def resolve_preferring(
+        self, url: str, names: re.Pattern[str], query: Query, flags: Sequence[str] = ()
     ) -> list[str]:
-        """Exact pins. `leave_out` is neither looked up nor followed."""
-        if not wanted:
-            return []
-        with scratch_folder(self._scratch) as folder:
-            files = {name: Path(folder, f"{name}.txt") for name in ("wanted", "constraints", "excludes", "pins")}
-            for name, lines in (("wanted", wanted), ("constraints", constraints), ("excludes", leave_out)):
-                files[name].write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-            self._run(
-                f"resolve {', '.join(wanted)}",
-                *("pip", "compile", files["wanted"], "-o", files["pins"], "--python", python.executable),
-                *(f"--constraints={file}" for file in (files["constraints"], *self._index.constraints)),
-                *("--excludes", files["excludes"], "--no-header", "--no-annotate", "--quiet"),
-                *self._arguments,
-                *(
-                    ["--resolution=lowest-direct", *(f"--only-binary={name_of(line)}" for line in wanted)]
-                    if lowest
-                    else []
-                ),
-            )
-            return [line for line in files["pins"].read_text(encoding="utf-8").splitlines() if line[:1].isalnum()]
+        """Resolve with one index in front of all others for these names. Return the pins that come from that index."""
+        settings = self._index_settings(with_indexes=True)
+        # Folders of wheels compete with every index, so uv gets them without the files that have these names.
+        folder = Path(mkdtemp(dir=self.scratch))
+        others = {file.name: file for file, name in self._local_files.items() if not names.fullmatch(name)}
+        for file_name, file in others.items():
+            (folder / file_name).symlink_to(file)
+        pages = [link for link in settings.variables.get("UV_FIND_LINKS", "").split(",") if "://" in link]
+        variables = settings.variables | {
+            "UV_INDEX": f"{url} {settings.variables.get('UV_INDEX', '')}".strip(),
+            "UV_FIND_LINKS": ",".join([str(folder), *pages]),
+        }
+        flags = [*flags, "--index-strategy=first-index", "--emit-index-annotation"]
+        lines = self._compile(query, flags, replace(settings, variables=variables))
+        parts = urlsplit(url)
+        origin = f"{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+        pins = [pin for pin, note in itertools.pairwise(lines) if note.rstrip("/").endswith(origin)]
+        return [pin for pin in pins if names.fullmatch(name_of(pin))]
 
-    def identify(self, pins: list[str]) -> list[str]:
-        """What tells these pins from the same names and versions with other bytes."""
-        names = set(map(name_of, pins))
-        local = [file for file, name in self._local.items() if name in names]
-        for pin in pins:
-            if " @ file:" in pin:
-                path = Path(pip_settings.local_path(pin.partition(" @ ")[2]))
+    def identify(self, resolution: Resolution, project: Path) -> list[str]:
+        """Return what tells this resolution from one with the same names and versions but other bytes."""
+        names = set(map(name_of, resolution.pins))
+        local = [file for file, name in self._local_files.items() if name in names]
+        for line in (*resolution.pins, *resolution.options):
+            place = line.removeprefix("--find-links ").rpartition(" @ ")[2].partition(" ; ")[0]
+            path = Path(pip_settings.local_path(place)) if place.startswith("file:") else project / place
+            is_local = place.startswith(("file:", ".", "/"))
+            if is_local and path not in self._pip.folders and os.access(path, os.F_OK):
                 local += sorted(path.rglob("*")) if path.is_dir() else [path]
-        variables = self._variables()
-        indexes = [
-            variables.get(f"UV_{name}", "") for name in ("INDEX_URL", "DEFAULT_INDEX", "INDEX", "EXTRA_INDEX_URL")
-        ]
         stamps = [f"{file} {(stat := file.lstat()).st_size} {stat.st_mtime_ns}" for file in local]
-        return [*pins, *stamps, *indexes, *self._index.arguments]
+        indexes = [self._index_settings().variables.get(name, "") for name in _INDEX_VARIABLES]
+        return [*resolution.pins, *resolution.options, *stamps, *indexes, *self._pip.arguments]
 
-    def create(self, python: Python, environment: Path, pins: list[str]) -> None:
-        self._run(
-            "make an environment", "venv", "--relocatable", "--no-project", "--python", python.executable, environment
-        )
-        if pins:
-            self._run(f"install {', '.join(pins)}", *_install(environment), *self._arguments, "--", *pins)
+    def create(self, python: Python, environment: Path) -> None:
+        """Make an empty virtual environment that can be moved."""
+        arguments: process.Command = [
+            "venv",
+            "--relocatable",
+            "--no-project",
+            "--python",
+            python.executable,
+            environment,
+        ]
+        self._run("make an environment", arguments)
+
+    def install(self, environment: Path, resolution: Resolution, *, only_index: str = "") -> None:
+        """Install exactly these versions, from pip's indexes or from `only_index`."""
+        if not resolution.pins:
+            return
+        settings = self._index_settings(with_indexes=bool(only_index))
+        if only_index:
+            variables = {name: value for name, value in settings.variables.items() if name not in _SOURCE_VARIABLES}
+            settings = replace(settings, variables=variables | {"UV_DEFAULT_INDEX": only_index})
+        with scratch_folder(self.scratch) as folder:
+            pins = _write_lines(folder / "pins.txt", [*resolution.options, *map(exactly, resolution.pins)])
+            arguments: process.Command = [
+                *_install_command(environment),
+                *settings.arguments,
+                *self._refresh,
+                "-r",
+                pins,
+            ]
+            self._run(f"install {', '.join(resolution.pins)}", arguments, resolution.folder, settings.variables)
 
     def install_wheel(self, environment: Path, wheel: Path) -> None:
-        # With no cache: uv knows a local wheel by its path and time, which a rebuild can repeat.
-        self._run(f"install {wheel.name}", *_install(environment), "--no-index", "--no-cache", wheel)
+        """Install a wheel file without uv's cache, which knows a file by path and time. A rebuild can repeat both."""
+        self._run(f"install {wheel.name}", [*_install_command(environment), "--no-index", "--no-cache", wheel])
 
-    def _variables(self) -> dict[str, str]:
-        # The index for installing may take the very password that is kept from builds and tests.
+    def _compile(self, query: Query, flags: Sequence[str], settings: IndexSettings) -> list[str]:
+        with scratch_folder(self.scratch) as folder:
+            wanted = _write_lines(folder / "wanted.txt", query.requirements)
+            constraints = _write_lines(folder / "constraints.txt", query.constraints)
+            excluded = _write_lines(folder / "excludes.txt", query.excluded)
+            arguments: process.Command = [
+                *("pip", "compile", wanted, "-o", folder / "pins.txt"),
+                *query.requirement_files,
+                *(f"--constraints={file}" for file in (constraints, *query.constraint_files, *settings.constraints)),
+                *("--python", query.python.executable, "--excludes", excluded),
+                *("--no-header", "--no-annotate", "--quiet", *settings.arguments, *self._refresh, *flags),
+            ]
+            subjects = [*query.requirements, *(file.name for file in query.requirement_files)]
+            self._run(f"resolve {', '.join(subjects)}", arguments, query.folder, settings.variables)
+            return [line for line in (folder / "pins.txt").read_text(encoding="utf-8").splitlines() if line.strip()]
+
+    def _index_settings(self, *, with_indexes: bool = False) -> IndexSettings:
+        """Return pip's settings with all variables for uv. `with_indexes` turns `no-index` into an empty index."""
+        # The index to install from may need the same password that builds and tests must not see.
         own = {name: value for name, value in os.environ.items() if name.startswith("UV_") and "PUBLISH" not in name}
-        return process.clean_env() | own | self._index.variables | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+        variables, arguments = process.clean_env() | own | self._pip.variables, self._pip.arguments
+        if with_indexes and "--no-index" in arguments:
+            arguments = [argument for argument in arguments if argument != "--no-index"]
+            variables = {name: value for name, value in variables.items() if name not in _INDEX_VARIABLES}
+            (self.scratch / "empty-index").mkdir(exist_ok=True)
+            variables["UV_DEFAULT_INDEX"] = (self.scratch / "empty-index").as_uri()
+        return replace(self._pip, variables=variables, arguments=arguments)
 
-    def _run(self, purpose: str, *arguments: str | Path) -> None:
-        # In the scratch folder, so that no project's [tool.uv] applies.
+    def _run(
+        self, purpose: str, arguments: process.Command, folder: Path | None = None, variables: Mapping[str, str] = {}
+    ) -> None:
+        variables = {
+            **(variables or self._index_settings().variables),
+            "UV_PROJECT": str(self.scratch),  # uv looks for settings there, so no project's [tool.uv] applies
+            "UV_PYTHON_DOWNLOADS": "never",
+            "NO_COLOR": "1",
+        }
         result = process.run(
-            [process.tool("uv"), *arguments], self._log, variables=self._variables(), cwd=self._scratch
+            [process.tool("uv"), *arguments], self._log, variables=variables, cwd=folder or self.scratch
         )
         if result.status and _RUNNERS_FAULT.search(" ".join(result.output.split())):
             hint = "Check the network and pip's index settings. Offline, set PIP_NO_INDEX=1 and PIP_FIND_LINKS."
@@ -104,6 +193,21 @@ class Uv:
             raise Error(f"cannot {purpose}:\n{result.tail}", hint)
 
 
-def _install(environment: Path) -> list[str | Path]:
-    # Copies, not links: a test that writes into its environment must not reach uv's cache.
+def _with_absolute_folder(option: str, query: Query) -> str:
+    """Make the folder of a --find-links line absolute. uv prints it as it stands in the requirements file."""
+    place = option.removeprefix("--find-links ")
+    if place == option or "://" in place:
+        return option
+    starts = [*(file.parent for file in query.requirement_files), query.folder or Path()]
+    folder = next((start / place for start in starts if (start / place).exists()), None)
+    return f"--find-links {folder.as_uri()}" if folder else option
+
+
+def _write_lines(path: Path, lines: Sequence[str]) -> Path:
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def _install_command(environment: Path) -> list[str | Path]:
+    # Files are copied, not linked: a test that writes into its environment must not change uv's cache.
     return ["pip", "install", "--python", environment / "bin/python", "--no-deps", "--link-mode=copy"]

@@ -128,7 +128,9 @@ def _constraints(record: Record) -> str:
         lines.append(f"# {purpose}")
         for pin in pins:
             name = re.split(r"[= ]", pin)[0]
-            if name not in chosen:
+            if not re.fullmatch(r"\w[\w.-]*", name):  # a local path, which pip refuses as a constraint
+                lines.append(f"# {pin}")
+            elif name not in chosen:
                 chosen[name] = pin
                 lines.append(pin)
             elif chosen[name] != pin:

@@ -20,7 +20,7 @@ USAGE = Rule(
 STOPPED = Rule(
     "run-stopped",
     "error",
-    "A stage could not go on with this wheel. For example, its requirements have no solution, or an upload was refused.",
+    "A stage could not go on with this wheel. For example, its requirements conflict, or an upload was refused.",
     "Fix the cause and run again.",
     waivable=False,
 )

@@ -149,6 +149,7 @@ def start(
     pass_fds: Sequence[int] = (),
 ) -> Process:
     """Start a command, with its output going to the log."""
+
     def launch(parent_pipe: int, output: int, status_pipe: int) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             [sys.executable, "-I", "-S", GUEST / "reaper.py", str(status_pipe), *command],
@@ -169,6 +170,7 @@ def start(
 @dataclass(frozen=True)
 class Result:
     """How a command ended. `stalled` means that we ended it after a long silence."""
+
     status: int
     output: str
     stalled: bool

@@ -49,7 +49,7 @@ def request_for(purpose: str, python: Python, metadata: Metadata, record: Record
     """Return the request for an environment with the wheel's dependencies and `more`, on the run's torch."""
     own_names = [metadata.name, record.project]
     requirements = dependencies(metadata, python, more, own_names)
-    return Request(purpose, python, requirements, torch_constraints(record.torch), own_names)
+    return Request(purpose, python, requirements, torch_constraints(record.torch), own_names, metadata=metadata)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
-"""What the tests need besides the wheel."""
+"""Finds what the tests need besides the wheel."""
 
-import re
+import shlex
 
 from wheel_check.config.project import Project
 from wheel_check.config.schema import Test
@@ -12,23 +12,36 @@ _FILES = [pattern.format(name) for pattern in _PATTERNS for name in _NAMES]
 
 
 def test_requirements(settings: Test, project: Project, metadata: Metadata) -> list[str]:
+    """Return pytest and the configured requirements, or else those that the project declares for its tests."""
     return ["pytest>=7", *(_declared(project, metadata) if settings.requires is None else settings.requires)]
 
 
 def _declared(project: Project, metadata: Metadata) -> list[str]:
-    """A test group, extra or file; else what cibuildwheel is told; else a dev group or extra with pytest in it."""
+    """Return a test group, extra or file; or else cibuildwheel's list; or else a dev group or extra with pytest."""
     for name in _NAMES:
         if name in project.groups:
             return project.group(name)
         if name in metadata.extras:
             return [f"{metadata.name}[{name}]"]
-    for file in (project.path / name for name in _FILES):
-        if file.is_file():
-            lines = (re.sub(r"(^|\s)(#|--hash|\\$).*", "", line) for line in file.read_text("utf-8-sig").splitlines())
-            return [line.strip() for line in lines if line[:1].isalnum()]
+    for file in _FILES:
+        if (project.path / file).is_file():
+            return [f"-r {file}"]
     if listed := project.setting("tool", "cibuildwheel", "test-requires"):
-        return [word for word in (listed.split() if isinstance(listed, str) else listed) if word[:1].isalnum()]
+        return _from_pip_arguments(shlex.split(listed) if isinstance(listed, str) else listed)
     if "dev" in project.groups and any(line.startswith("pytest") for line in project.group("dev")):
         return project.group("dev")
-    has_pytest = any(r.name.startswith("pytest") and '"dev"' in str(r.marker) for r in metadata.requirements)
-    return [f"{metadata.name}[dev]"] if has_pytest else []
+    for requirement in metadata.requirements:
+        if requirement.name.startswith("pytest") and '"dev"' in str(requirement.marker):
+            return [f"{metadata.name}[dev]"]
+    return []
+
+
+def _from_pip_arguments(words: list[str]) -> list[str]:
+    """Return arguments of `pip install` as lines of a requirement list, with each option and its value on one line."""
+    lines: list[str] = []
+    for word in words:
+        if lines and lines[-1] in ("-r", "-c", "--requirement", "--constraint"):
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return [line.replace("{project}/", "").replace("{package}/", "") for line in lines]

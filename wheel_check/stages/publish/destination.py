@@ -23,6 +23,7 @@ _PYPIRC_KEYS = {
 @dataclass(frozen=True)
 class Destination:
     """An index to upload to, with its credentials."""
+
     upload_url: str
     index_url: str
     timeout: float

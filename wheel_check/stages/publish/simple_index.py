@@ -18,6 +18,7 @@ _Links = dict[str, tuple[str, str]]  # file name -> URL, and sha256 if it is sta
 
 class Index:
     """Reads the pages of a destination's index."""
+
     def __init__(self, destination: Destination, *, timeout: float, trusts_environment: bool = True) -> None:
         self._destination, self._timeout = destination, timeout
         self._session = requests.Session()
