@@ -1,6 +1,5 @@
 import os
 
-import torch
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
 
@@ -15,6 +14,4 @@ if os.environ.get("SCALED_ADD_CUDA") == "1":
 else:
     extension = CppExtension("scaled_add._C", ["csrc/scaled_add.cpp"], extra_compile_args=["-g0"])
 
-# torch's C++ ABI holds within one minor release only.
-major, minor = torch.__version__.split(".")[:2]
-setup(ext_modules=[extension], cmdclass={"build_ext": BuildExtension}, install_requires=[f"torch=={major}.{minor}.*"])
+setup(ext_modules=[extension], cmdclass={"build_ext": BuildExtension})

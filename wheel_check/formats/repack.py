@@ -17,20 +17,19 @@ Content = bytes | Path
 
 
 def repack(source: Path, target: Path, *, epoch: int, changes: Mapping[str, Content], stem: str = "") -> None:
-    """`changes` replaces or adds members. `stem` renames NAME-VERSION.dist-info and .data.
+    """Write `source` again as `target`. `changes` replaces or adds members. `stem` renames .dist-info and .data.
 
-    Where RECORD was wrong about a member it stays wrong: repacking hides nothing from the audit.
+    A wrong line in RECORD stays wrong, and a duplicate member stays, so that the audit still finds them.
     """
     with Archive(source) as archive, target.open("xb") as file, pool() as threads:
         dist_info = dist_info_of([member.name for member in archive.members], source.name)
         record = f"{dist_info}/RECORD"
-        members = {member.name: member for member in archive.members}
+        members: dict[str, list[Member]] = {}
+        for member in archive.members:
+            members.setdefault(member.name, []).append(member)
         if record not in members:
             raise FormatError(f"{source.name} has no .dist-info/RECORD")
-        if len(members) < len(archive.members):
-            twice = next(member.name for member in archive.members if members[member.name] is not member)
-            raise FormatError(f"{source.name} holds {twice} twice")
-        rows = {row[0]: row[1:] for row in record_rows(archive.read(members[record])) if row}
+        rows = {row[0]: row[1:] for row in record_rows(archive.read(members[record][-1])) if row}
         old_stem = re.compile(rf"^{re.escape(dist_info.removesuffix('.dist-info'))}(?=\.(dist-info|data)/)")
 
         def renamed(name: str) -> str:
@@ -41,38 +40,36 @@ def repack(source: Path, target: Path, *, epoch: int, changes: Mapping[str, Cont
 
         writer = Writer(file, epoch, threads)
         for name in sorted({*members, *changes} - {record}, key=in_order):
-            if name in changes:
-                mode = members[name].mode if name in members else 0o755 if _is_program(changes[name]) else 0
-                row = _add(writer, renamed(name), mode, changes[name])
-                if name not in members or _was_listed_truly(archive, members[name], rows.get(name, [])):
-                    rows[name] = row
-            elif not members[name].is_folder:
-                writer.copy(archive, members[name], renamed(name))
+            if name not in members:
+                mode = 0o755 if _is_elf(changes[name]) else 0o644
+                rows[name] = _add(writer, renamed(name), mode, changes[name])
+            for member in members.get(name, ()):
+                if name in changes:
+                    row = _add(writer, renamed(name), member.mode, changes[name])
+                    if _has_correct_hash(archive, member, rows.get(name, [])):
+                        rows[name] = row
+                elif not member.is_folder:
+                    writer.copy(archive, member, renamed(name))
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([renamed(n), *rows[n]] for n in sorted(rows, key=in_order))
-        _add(writer, renamed(record), 0, text.getvalue().encode())
+        new_rows = [[renamed(name), *rows[name]] for name in sorted(rows, key=in_order)]
+        csv.writer(text, lineterminator="\n").writerows(new_rows)
+        _add(writer, renamed(record), 0o644, text.getvalue().encode())
         writer.finish()
 
 
 def extract(archive: Archive, member: Member, target: Path) -> Path:
+    """Write a member's content to `target`, and return `target`."""
     with target.open("wb") as file:
         file.writelines(archive.chunks(member))
     return target
 
 
-def with_platforms(wheel_file: bytes, platforms: list[str]) -> bytes:
-    """A WHEEL file with the same Python and ABI tags, for other platforms."""
-    tag_line = re.compile(r"^Tag: *(\S+-\S+)-\S+\s*?(?:\n|$)", re.MULTILINE)
-    text = wheel_file.decode(errors="replace")
-    tags = [f"Tag: {start}-{end}\n" for start in dict.fromkeys(tag_line.findall(text)) for end in platforms]
-    return (tag_line.sub("", text).rstrip() + "\n" + "".join(tags)).encode()
-
-
 def name_with_platforms(name: str, platforms: list[str]) -> str:
+    """Return a wheel's file name with other platform tags."""
     return f"{name.rpartition('-')[0]}-{'.'.join(sorted(platforms))}.whl"
 
 
-def _was_listed_truly(archive: Archive, member: Member, row: list[str]) -> bool:
+def _has_correct_hash(archive: Archive, member: Member, row: list[str]) -> bool:
     if not row or (algorithm := row[0].partition("=")[0]) not in HASHES:
         return False
     digest = hashlib.new(algorithm)
@@ -81,11 +78,12 @@ def _was_listed_truly(archive: Archive, member: Member, row: list[str]) -> bool:
     return row[0].rstrip("=") == record_hash(algorithm, digest.digest())
 
 
-def _is_program(content: Content) -> bool:
+def _is_elf(content: Content) -> bool:
     return next(_chunks(content), b"").startswith(b"\x7fELF")
 
 
 def _add(writer: Writer, name: str, mode: int, content: Content) -> list[str]:
+    """Write a member, and return its hash and size for RECORD."""
     digest = hashlib.sha256()
     size = len(content) if isinstance(content, bytes) else content.stat().st_size
 

@@ -18,6 +18,8 @@ from wheel_check.util.text import size
 
 @dataclass
 class Sdist:
+    """The facts about one sdist."""
+
     path: Path
     size: int
     names: list[str] = field(default_factory=list)
@@ -30,6 +32,11 @@ class Sdist:
         tops = {posixpath.normpath(name).partition("/")[0] for name in self.names}
         return tops.pop() if len(tops) == 1 else ""
 
+    @property
+    def pkg_info(self) -> bytes:
+        """The content of PKG-INFO; empty if there is none."""
+        return self.texts.get(f"{self.top}/PKG-INFO", b"")
+
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tarfile.TarFile]:
@@ -39,10 +46,11 @@ def _opened(path: Path) -> Iterator[tarfile.TarFile]:
             while stream.read(1 << 20):  # only the end of the stream has its checksum
                 pass
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError) as error:
-        raise FormatError(f"it is no readable gzip tar: {error}") from None
+        raise FormatError(f"it is not a readable .tar.gz file: {error}") from None
 
 
 def read_sdist(path: Path) -> Sdist:
+    """Read an sdist, or raise an error if it is damaged or too large."""
     sdist = Sdist(path, path.stat().st_size)
     most = min(limits.MOST_UNPACKED, max(limits.FREE_EXPANSION, limits.MOST_EXPANSION * sdist.size))
     with _opened(path) as archive:
@@ -60,14 +68,20 @@ def read_sdist(path: Path) -> Sdist:
 
 
 def hashes_of(path: Path) -> dict[str, str]:
-    """Each file's sha256, by its path below the top folder."""
+    """Return each file's SHA-256 hash, by its path below the top folder."""
+    hashes = {}
     with _opened(path) as archive:
-        files = ((member.name, archive.extractfile(member)) for member in archive if member.isfile())
-        return {name.partition("/")[2]: hashlib.sha256(file.read()).hexdigest() for name, file in files if file}
+        for member in archive:
+            if member.isfile() and (file := archive.extractfile(member)):
+                hashes[member.name.partition("/")[2]] = hashlib.sha256(file.read()).hexdigest()
+    return hashes
 
 
 def repack_sdist(source: Path, target: Path, *, epoch: int, changes: Mapping[str, bytes]) -> None:
-    """Sorted, with no owner, clock or umask in it, under the top folder that `target` is named after."""
+    """Write an sdist again, sorted and with fixed owners, times and modes. Its top folder is named after `target`.
+
+    `changes` has new contents for files, by their path below the top folder.
+    """
     top = target.name.removesuffix(".tar.gz")
     with (
         _opened(source) as archive,
@@ -78,7 +92,8 @@ def repack_sdist(source: Path, target: Path, *, epoch: int, changes: Mapping[str
         for member in sorted(archive, key=lambda member: member.name):
             inner = posixpath.normpath(member.name).partition("/")[2]
             clean = tarfile.TarInfo(posixpath.join(top, inner).rstrip("/"))
-            clean.mtime, clean.mode = epoch, 0o755 if member.mode & 0o100 else 0o644
+            clean.mtime = epoch
+            clean.mode = 0o755 if member.mode & 0o100 else 0o644
             if member.isdir() or member.issym():
                 clean.type, clean.linkname = member.type, member.linkname
                 output.addfile(clean)

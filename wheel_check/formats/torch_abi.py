@@ -1,12 +1,14 @@
 """Tells whether a binary uses torch's unstable C++ ABI, and which torch requirement such a binary needs."""
 
+import itertools
 import re
+from collections.abc import Iterable
 
 from packaging.requirements import Requirement
 from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import Version
 
-from wheel_check.formats.elf import Elf
+from wheel_check.formats.elf import CPU_NAMES, Elf
 from wheel_check.formats.policy import numbers
 
 # A name in one of torch's namespaces, at any place in a mangled symbol: the function, an argument or a template.
@@ -44,6 +46,21 @@ def accepts_several_minors(requirement: Requirement) -> bool:
         candidates.add((major, minor, patch))
     accepted = {each[:2] for each in candidates if ".".join(map(str, each)) in requirement.specifier}
     return len(accepted) > 1
+
+
+def can_apply_on_linux(requirement: Requirement, extras: Iterable[str]) -> bool:
+    """Return whether the requirement's marker is true on Linux, for some Python, CPU and extra."""
+    if not requirement.marker:
+        return True
+    pythons = [f"3.{minor}" for minor in range(8, 20)]
+    for python, cpu, extra in itertools.product(pythons, CPU_NAMES, ["", *extras]):
+        values = {"python_version": python, "python_full_version": f"{python}.0", "platform_machine": cpu}
+        try:
+            if requirement.marker.evaluate(values | {"extra": extra}):  # the other values are this machine's
+                return True
+        except ValueError:  # it compares values that cannot be compared
+            return True
+    return False
 
 
 def narrowed(requirement: Requirement, built_with: Version) -> Requirement | None:

@@ -24,6 +24,8 @@ _YEAR_1980 = 315532800
 
 
 class Writer:
+    """Writes members to a file, all with the time `epoch` and with the mode 644 or 755."""
+
     def __init__(self, file: BinaryIO, epoch: int, threads: Executor) -> None:
         self._file = file
         self._threads = threads
@@ -32,13 +34,14 @@ class Writer:
         self._moment = (hour << 11 | minute << 5 | second // 2, (year - 1980) << 9 | month << 5 | day)
 
     def copy(self, archive: Archive, member: Member, name: str) -> None:
-        """Take a member over as it is, with no recompressing."""
+        """Copy a member of another archive, without compressing it again."""
         own = self._begin(name, member.mode, member.method, member.size)
         own.crc, own.packed = member.crc, member.packed
         self._file.write(self._local_header(own))
         self._file.writelines(archive.packed_chunks(member, _BLOCK))
 
     def add(self, name: str, mode: int, size: int, chunks: Iterable[bytes], *, compress: bool = True) -> None:
+        """Write a new member of `size` bytes."""
         own = self._begin(name, mode, DEFLATED if compress else STORED, size)
 
         def checksummed() -> Iterator[bytes]:
@@ -55,6 +58,7 @@ class Writer:
         self._file.seek(0, io.SEEK_END)
 
     def finish(self) -> None:
+        """Write the central directory, after the last member."""
         start = self._file.tell()
         self._file.writelines(map(self._central_header, self._members))
         end, count = self._file.tell(), len(self._members)
@@ -70,7 +74,7 @@ class Writer:
         return self._members[-1]
 
     def _deflate(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Blocks that end on a byte boundary join into one valid stream."""
+        """Compress blocks in parallel. Each ends on a byte boundary, so they join into one valid stream."""
         running: deque[Future[bytes]] = deque()
         pending, window = bytearray(), b""
         for chunk in chunks:

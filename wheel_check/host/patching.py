@@ -12,17 +12,21 @@ _NVCC_PROCESS = re.compile(rb"(?<=tmpxft_)[0-9a-f]{8}(?=_[0-9a-f]{8})")
 
 
 def set_search_path(file: Path, entries: list[str], *, is_runpath: bool, log: Path) -> None:
-    change = ["--set-rpath", ":".join(entries)] if entries else ["--remove-rpath"]
-    command: process.Command = [process.tool("patchelf"), *([] if is_runpath else ["--force-rpath"]), *change, file]
-    result = process.run(command, log, variables=process.tool_env())
+    """Set a binary's RUNPATH or RPATH, or remove it if there are no entries."""
+    command = [process.tool("patchelf")]
+    if not is_runpath:
+        command.append("--force-rpath")
+    command += ["--set-rpath", ":".join(entries)] if entries else ["--remove-rpath"]
+    result = process.run([*command, file], log, variables=process.tool_env())
     if result.status:
         raise Error(f"patchelf cannot set the search path of {file.name}:\n{result.tail}")
 
 
 def blank_nvcc_names(file: Path, elf: Elf) -> bool:
-    """nvcc names its temporary files after its process id, and the symbol table keeps those names.
+    """Replace nvcc's process id with zeros in a binary, and return whether it had any.
 
-    Zeroing the digits in sections that are never loaded keeps the debug information, unlike `strip`.
+    nvcc names its temporary files after its process id, and the symbol table keeps those names. Only sections that
+    are never loaded are changed. Unlike `strip`, this keeps the debug information.
     """
     changed = False
     with file.open("r+b") as opened, mmap.mmap(opened.fileno(), 0) as data:

@@ -1,50 +1,56 @@
-"""A clean copy of the source, with uncommitted edits but no build output. The original is only read."""
+"""Makes a clean copy of the source, with uncommitted edits but no build output. The original is only read."""
 
 import os
 import re
 import shutil
-import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheel_check.host.facts import NO_COMMIT_TIME, RUNS_FOLDER, Source
-from wheel_check.util.errors import RunnerError, UsageError
+from wheel_check.host.git import git, share_history
+from wheel_check.util.errors import UsageError
 from wheel_check.util.files import make_parents, remove
-from wheel_check.util.process import check_cancelled, clean_env
+from wheel_check.util.process import check_cancelled
 from wheel_check.util.text import printable
 
 _TOOL_FOLDERS = {RUNS_FOLDER, ".git", ".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+_OUTPUT_FOLDERS = ("build", "_skbuild", "dist", "wheelhouse")
+_OUTPUT_MARKERS = ("pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG")
 # Objects and extension modules. A libfoo.so stays, since it may be a vendored input.
-_COMPILED = re.compile(r".*\.(o|pyc|abi3\.so|cpython-[\w-]+\.so)|(?!lib).*\.so")
-_SUBMODULE = "160000"
+_COMPILED = re.compile(r".*\.(o|pyc|pyd|abi3t?\.so|(cpython|pypy|graalpy)[\w-]+\.so)|(?!lib).*\.so")
+_SUBMODULE, _EXECUTABLE = "160000", "100755"  # modes in git's index
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A copy of the source. All paths are in the copy."""
+
     project: Path
     source: Source
+    empty_submodules: list[Path]  # those that were not initialised
 
 
 def take(project: Path, target: Path, *, include: Sequence[str] = (), avoid: Sequence[Path] = ()) -> Snapshot:
-    """Copy the project's whole repository to `target`, since builds reach outside their folder."""
+    """Copy the project's whole repository to `target`, since builds use files outside their own folder."""
     top = _repository_of(project)
     copier = _Copier(top or project, project, target, {*avoid, target})
     if top:
-        commit, time = _git(top, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
+        commit, time = git(top, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
         source = Source(commit, int(time))
         copier.time = source.time
-        source.dirty = sorted(map(printable, set(copier.repository(top, target))))
+        source.dirty = sorted(map(printable, set(copier.copy_repository(top, target))))
     else:
         source = Source()
-        copier.folder(project, target)
+        copier.copy_folder(project, target)
     copy = target / project.relative_to(top or project)
     for pattern in include:
         if not (matched := list(project.glob(pattern))):
             raise UsageError(f"build.include: nothing matches '{pattern}'")
-        for file in (file for path in matched for file in (path.rglob("*") if path.is_dir() else [path])):
-            copier.included_file(file, copy / file.relative_to(project))
-    return Snapshot(copy, source)
+        for path in matched:
+            for file in path.rglob("*") if path.is_dir() else [path]:
+                copier.copy_file(file, copy / file.relative_to(project))
+    return Snapshot(copy, source, copier.empty_submodules)
 
 
 def enclosing_repository(folder: Path) -> Path | None:
@@ -53,139 +59,143 @@ def enclosing_repository(folder: Path) -> Path | None:
 
 
 def _repository_of(project: Path) -> Path | None:
-    """None also where the repository has no commit, or ignores the project."""
+    """Return the top of the project's repository. Return None also if it has no commit, or ignores the project."""
     if not enclosing_repository(project):
         return None
-    top = Path(_git(project, "rev-parse", "--show-toplevel").removesuffix("\n"))
-    has_commit = _git(top, "rev-parse", "--verify", "--quiet", "HEAD", may_fail=True)
-    return top if has_commit and _git(project, "ls-files", "-co", "--exclude-standard", "--directory") else None
+    top = Path(git(project, "rev-parse", "--show-toplevel").removesuffix("\n"))
+    has_commit = git(top, "rev-parse", "--verify", "--quiet", "HEAD", may_fail=True)
+    return top if has_commit and git(project, "ls-files", "-co", "--exclude-standard", "--directory") else None
 
 
 class _Copier:
-    def __init__(self, top: Path, project: Path, target: Path, avoid: set[Path]) -> None:
-        self.top, self.project, self.target, self.avoid = top, project, target, avoid
-        self.time = NO_COMMIT_TIME
-        self.is_sdist = (project / "PKG-INFO").exists()
+    """Copies files from below `top` to below `target`, and leaves out the folders in `avoid`."""
 
-    def repository(self, top: Path, target: Path) -> list[str]:
-        """Returns the files that differ from the commit."""
-        # Version tools need the history and the index; --shared borrows the objects without copying.
-        _git(top, "clone", "--quiet", "--shared", "--no-checkout", "--template=", str(top), str(target))
-        index = _git(top, "ls-files", "--stage", "-z")
-        _git(target, "update-index", "-z", "--index-info", stdin=index)
-        status = _git(top, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=dirty")
-        _adopt_origin(top, target)
-        dirty, listed = _hidden_edits(top, target), {entry[3:] for entry in status.split("\0")}
-        deleted = {entry[3:] for entry in status.split("\0") if entry[1:2] == "D"}
+    def __init__(self, top: Path, project: Path, target: Path, avoid: set[Path]) -> None:
+        self._top, self._project, self._target, self._avoid = top, project, target, avoid
+        self._is_sdist = (project / "PKG-INFO").exists()
+        self._real_folders: set[Path] = set()
+        self.time = NO_COMMIT_TIME
+        self.empty_submodules: list[Path] = []
+
+    def copy_repository(self, top: Path, target: Path) -> list[str]:
+        """Copy a checkout with its history and submodules, and return the files that differ from its commit."""
+        share_history(top, target)
+        index = git(top, "ls-files", "--stage", "-z")
+        git(target, "update-index", "-z", "--index-info", stdin=index)
+        output = git(top, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=dirty")
+        changes = [(entry[:2], entry[3:]) for entry in output.split("\0")[:-1]]
+        changed = {name for _, name in changes}
+        deleted = {name for state, name in changes if state[1] == "D"}
+        dirty = _hidden_edits(top, target)
         for entry in index.split("\0")[:-1]:
-            if (name := entry.partition("\t")[2]) in deleted:  # its path may now lead through a link
+            name = entry.partition("\t")[2]
+            if name in deleted:  # its path may now lead through a link
                 continue
-            if not entry.startswith(_SUBMODULE):
-                # With core.fileMode off, the disk's mode is no part of the commit.
-                self.file(top / name, target / name, None if name in listed else entry.startswith("100755"))
-            elif (top / name / ".git").exists():
-                dirty += [f"{name}/{file}" for file in self.repository(top / name, target / name)]
-            else:
-                (target / name).mkdir(parents=True, exist_ok=True)
-        for entry in status.split("\0")[:-1]:
-            name = entry[3:]
-            if entry.startswith("??"):
-                if any(map(self.is_leftover, _steps(top, name))):
-                    continue
-                (self.folder if name.endswith("/") else self.file)(top / name, target / name)
-            dirty.append(name)
+            if entry.startswith(_SUBMODULE):
+                dirty += [name + file for file in self._copy_submodule(top / name, target / name)]
+            elif name in changed:
+                self.copy_file(top / name, target / name)
+            else:  # with core.fileMode off, the mode on disk is not part of the commit
+                self.copy_file(top / name, target / name, is_program=entry.startswith(_EXECUTABLE))
+        for state, name in changes:
+            if state != "??":
+                dirty.append(name)
+            elif not any(self._is_output(top / part) for part in (Path(name), *Path(name).parents[:-1])):
+                dirty.append(name)
+                if name.endswith("/"):
+                    self.copy_folder(top / name, target / name)
+                else:
+                    self.copy_file(top / name, target / name)
         return dirty
 
-    def folder(self, source: Path, target: Path) -> None:
-        target.mkdir(parents=True, exist_ok=True)
+    def copy_folder(self, source: Path, target: Path) -> None:
+        """Copy a folder that git does not track, without build output."""
+        self._make_folder(target)
         for path in sorted(source.iterdir()):
-            if not self.is_leftover(path):
-                (self.folder if path.is_dir() and not path.is_symlink() else self.file)(path, target / path.name)
+            if self._is_output(path):
+                continue
+            if path.is_dir() and not path.is_symlink():
+                self.copy_folder(path, target / path.name)
+            else:
+                self.copy_file(path, target / path.name)
 
-    def link_for(self, link: Path) -> Path:
-        """A link within the source stays within the copy, and one that leaves it still leads there."""
-        aim = Path(os.path.normpath(link.parent / link.readlink()))
-        if not aim.is_relative_to(self.top):
-            return aim
-        return Path(os.path.relpath(aim, link.parent)) if link.readlink().is_absolute() else link.readlink()
+    def copy_file(self, source: Path, target: Path, *, is_program: bool | None = None) -> None:
+        """Copy a file or a link. It replaces what is at `target`, and is never written through a link."""
+        check_cancelled()
+        is_link = source.is_symlink()
+        if not is_link and not source.is_file():
+            return
+        self._make_folder(target.parent)
+        if os.path.lexists(target):
+            remove(target, inside=self._target)
+            self._real_folders.clear()
+        if is_link:
+            target.symlink_to(self._link_target(source))
+            return
+        shutil.copyfile(source, target)
+        if is_program is None:
+            is_program = bool(source.stat().st_mode & 0o100)
+        # The caller's umask and clock must not reach the wheel.
+        target.chmod(0o755 if is_program else 0o644)
+        os.utime(target, (self.time, self.time))
 
-    def is_leftover(self, path: Path) -> bool:
-        """Asked only of what git does not track."""
-        if path.name in _TOOL_FOLDERS or path in self.avoid:
+    def _copy_submodule(self, source: Path, target: Path) -> list[str]:
+        """Copy a submodule, and return what to add to its path to name each file that differs from its commit."""
+        self._make_folder(target)
+        if (source / ".git").exists():
+            return [f"/{file}" for file in self.copy_repository(source, target)]
+        if source.is_dir() and any(source.iterdir()):  # git did not put these files here, and cannot check them
+            self.copy_folder(source, target)
+            return ["/"]
+        self.empty_submodules.append(target)
+        return []
+
+    def _make_folder(self, folder: Path) -> None:
+        """Create a folder in the copy. A link on its path that leads out of the copy becomes a folder too."""
+        if folder not in self._real_folders:
+            self._target.mkdir(parents=True, exist_ok=True)
+            make_parents(folder / "file", inside=self._target)
+            self._real_folders.add(folder)
+
+    def _link_target(self, link: Path) -> Path:
+        """Return where a link's copy points: into the copy if it leads into the source, or else to the same place."""
+        text = link.readlink()
+        destination = Path(os.path.normpath(link.parent / text))
+        if destination.is_relative_to(self._top):
+            return Path(os.path.relpath(destination, link.parent)) if text.is_absolute() else text
+        real = Path(os.path.realpath(link))
+        if real.is_relative_to(self._top):  # it leaves the source, and another link leads back
+            return Path(os.path.relpath(real, link.parent))
+        return destination
+
+    def _is_output(self, path: Path) -> bool:
+        """Return whether a path that git does not track was made by a build or a tool."""
+        if path.name in _TOOL_FOLDERS or path in self._avoid:
             return True
         if not path.is_dir():
             return _COMPILED.fullmatch(path.name) is not None
         if path.name.endswith(".egg-info"):
-            return not self.is_sdist  # there it lists the package data
+            return not self._is_sdist  # in an sdist it lists the package data
+        if path.parent == self._project and path.name in _OUTPUT_FOLDERS and not (path / "__init__.py").exists():
+            return True
         is_run_folder = (path / "report.json").exists() and (path / "constraints.txt").exists()
-        is_output = path.parent == self.project and path.name in ("build", "_skbuild", "dist", "wheelhouse")
-        is_package = (path / "__init__.py").exists()
-        marks = ("pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG")
-        return is_run_folder or (is_output and not is_package) or any((path / mark).exists() for mark in marks)
-
-    def included_file(self, source: Path, target: Path) -> None:
-        """Copy a file of `build.include`. Its place in the copy may be taken already, or be behind a link."""
-        if source.is_symlink() or source.is_file():
-            make_parents(target, inside=self.target)
-            remove(target, inside=self.target)
-            self.file(source, target)
-
-    def file(self, source: Path, target: Path, is_program: bool | None = None) -> None:
-        check_cancelled()
-        if source.is_symlink():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.symlink_to(self.link_for(source))
-        elif source.is_file():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
-            # The caller's umask and clock must not reach the wheel.
-            target.chmod(0o755 if (source.stat().st_mode & 0o100 if is_program is None else is_program) else 0o644)
-            os.utime(target, (self.time, self.time))
-
-
-def _adopt_origin(top: Path, target: Path) -> None:
-    """The clone's own is the checkout's path, which builds that record their origin would embed."""
-    if url := _git(top, "remote", "get-url", "origin", may_fail=True).strip():
-        _git(target, "config", "remote.origin.url", re.sub(r"://[^/]*@", "://", url))
-    else:
-        _git(target, "config", "--remove-section", "remote.origin", may_fail=True)
+        return is_run_folder or any((path / marker).exists() for marker in _OUTPUT_MARKERS)
 
 
 def _hidden_edits(top: Path, target: Path) -> list[str]:
-    """`git status` passes over files that are marked assume-unchanged or skip-worktree."""
+    """Return the edited files that `git status` skips, as they are marked assume-unchanged or skip-worktree.
+
+    The files that a sparse checkout leaves out get the same mark in the copy, so that it is clean too.
+    """
     edited, sparse = [], []
-    for entry in _git(top, "ls-files", "-v", "--stage", "-z").split("\0")[:-1]:
+    for entry in git(top, "ls-files", "-v", "--stage", "-z").split("\0")[:-1]:
         facts, _, name = entry.partition("\t")
         mark, mode, blob, _ = facts.split()
+        is_regular_file = mode.startswith("100")
         if mark in "Ss" and not (top / name).exists():
             sparse.append(f"{name}\0")
-        elif (
-            mark in "Ssh"
-            and mode.startswith("100")
-            and _git(top, "hash-object", "--", name, may_fail=True).strip() != blob
-        ):
+        elif mark in "Ssh" and is_regular_file and git(top, "hash-object", "--", name, may_fail=True).strip() != blob:
             edited.append(name)
     if sparse:
-        _git(target, "update-index", "--skip-worktree", "-z", "--stdin", stdin="".join(sparse))
+        git(target, "update-index", "--skip-worktree", "-z", "--stdin", stdin="".join(sparse))
     return edited
-
-
-def _steps(top: Path, name: str) -> Iterator[Path]:
-    for part in Path(name).parts:
-        top /= part
-        yield top
-
-
-def _git(folder: Path, *arguments: str, stdin: str = "", may_fail: bool = False) -> str:
-    if not shutil.which("git"):
-        raise RunnerError("the project is in a git repository, but git is not installed", "Install git.")
-    result = subprocess.run(
-        ["git", "--no-optional-locks", "-C", folder, *arguments],
-        input=os.fsencode(stdin),
-        capture_output=True,
-        env=clean_env(),
-        check=False,
-    )
-    if result.returncode and not may_fail:
-        raise RunnerError(f"git {arguments[0]} failed in {folder}:\n{result.stderr.decode(errors='replace')}")
-    return os.fsdecode(result.stdout)

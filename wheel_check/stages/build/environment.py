@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Self
 
@@ -59,6 +60,13 @@ class BuildEnvironment:
         torch = host_packages.installed(self._python, "torch")
         if torch and "torch" in map(name_of, self._requirements):
             self.torch = torch.version
+
+    def torch_version(self) -> str:
+        """Return the version of the torch that the build can import, asked for or not, or "" if there is none."""
+        folders = self._python.path
+        if self._is_isolated:
+            folders = [str(self._python.site_packages(self._path)), str(self._path / "host-packages")]
+        return next((package.version for package in distributions(name="torch", path=folders)), "")
 
     def has(self, line: str) -> bool:
         """Return whether a requirement is satisfied already."""

@@ -52,7 +52,7 @@ class Normalizer:
             can_rename = backend.startswith(("setuptools", "mesonpy"))
             if pyproject is None or (wanted.name != own.name and not can_rename):
                 return None
-            info = with_identity(sdist.texts.get(f"{sdist.top}/PKG-INFO", b""), wanted.name, wanted.version)
+            info = with_identity(sdist.pkg_info, wanted.name, wanted.version)
             changes = {"PKG-INFO": info, "pyproject.toml": pyproject}
         target = self.folder.new_file(f"{wanted.stem}.tar.gz")
         repack_sdist(sdist.path, target, epoch=self.epoch, changes=changes)

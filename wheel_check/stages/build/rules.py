@@ -6,21 +6,21 @@ FAILED = Rule(
     "build-failed",
     "error",
     "The build backend, `build.before` or `build.command` failed.",
-    "Mend the first error; the log has the whole output.",
+    "Fix the first error; the log has the whole output.",
     waivable=False,
 )
 NO_WHEEL = Rule(
     "build-no-wheel",
     "error",
-    "The build ended well but left no wheel.",
+    "The build succeeded but wrote no wheel.",
     "`build.command` must write its wheels into $WHEEL_CHECK_OUT.",
     waivable=False,
 )
 FELL_BACK = Rule(
     "build-fell-back",
     "error",
-    "The compiler failed on one of the project's files, and the build carried on without it.",
-    "Mend the compiler's error, or waive this if the wheel is meant to do without it.",
+    "The compiler failed on one of the project's files, and the build continued without it.",
+    "Fix the compiler's error, or waive this if the wheel is meant to do without it.",
 )
 DIRTY = Rule(
     "build-dirty",

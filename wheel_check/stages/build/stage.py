@@ -10,15 +10,16 @@ from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.needs import Needs
 from wheel_check.formats.platforms import linux_platforms
 from wheel_check.formats.sdist import read_sdist
+from wheel_check.formats.torch_abi import unstable_symbol
 from wheel_check.formats.wheel import read_wheel
 from wheel_check.host import compilers, snapshot
-from wheel_check.host.build_dir import lock_build_dir
+from wheel_check.host.build_dir import lock_build_dir, project_label
 from wheel_check.host.environments import Request
 from wheel_check.host.pythons import Python, find_python
 from wheel_check.host.requirements import name_of
 from wheel_check.host.runner import Runner
 from wheel_check.run.context import Run
-from wheel_check.run.findings import Finding
+from wheel_check.run.findings import Finding, has_errors
 from wheel_check.run.record import Record
 from wheel_check.stages.build import rules
 from wheel_check.stages.build.backend import Builder, BuildFailed
@@ -46,7 +47,7 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
     replayed_python = run.replay.python.rpartition(".")[0] if run.replay else ""
     python = find_python(run.options.python or replayed_python or None)
     record.python = python.version
-    name = f"{run.project.name or 'project'}-{record.variant}-{python.abi}"
+    name = f"{project_label(run.project)}-{record.variant}-{python.abi}"
     with lock_build_dir(Path(settings.root), name, lambda: run.progress.doing("waiting for another build")) as folder:
         avoid = [run.folder.path, folder.parent]
         copy = snapshot.take(run.project.path, folder / "src", include=settings.include, avoid=avoid)
@@ -148,12 +149,15 @@ class _BuildStage:
     def _store_wheel(self, file: Path) -> Iterator[Finding]:
         run = self._run
         wheel = read_wheel(file, hashed=False)
-        if faults := archive.check_safety(wheel):
-            yield from faults
+        faults = archive.check_safety(wheel)
+        yield from faults
+        if has_errors(faults, run.config.allow):
             return
         _, wanted = self._identities(wheel.metadata)
         run.record.wheels.append(run.folder.register(self._normalizer.write_wheel(wheel, wanted)))
         self._has_binaries |= bool(wheel.binaries)
+        if any(map(unstable_symbol, wheel.binaries.values())) and (torch := self._environment.torch_version()):
+            run.record.tools["torch"] = torch  # the repair stage pins the requirement to it
         if linux_platforms(wheel) and wheel.binaries:
             needs = Needs(wheel, run.config.environment.host_packages, run.config.repair.exclude)
             save_for_grafting(needs, self._builder, self._normalizer.package_folders, run.folder.graft)
@@ -161,7 +165,7 @@ class _BuildStage:
     def _store_sdist(self, file: Path) -> Iterator[Finding]:
         run = self._run
         sdist = read_sdist(file)
-        own, wanted = self._identities(Metadata(sdist.texts.get(f"{sdist.top}/PKG-INFO", b"")))
+        own, wanted = self._identities(Metadata(sdist.pkg_info))
         backend = run.project.setting("build-system", "build-backend") or "setuptools"
         if path := self._normalizer.write_sdist(sdist, own, wanted, backend):
             run.record.sdists.append(run.folder.register(path))
@@ -183,6 +187,7 @@ def _naming(run: Run) -> Naming | None:
 def _replay_differences(replayed: Record, current: Record) -> Iterator[Finding]:
     then = {"commit": replayed.source.commit, "Python": replayed.python, **replayed.tools}
     now = {"commit": current.source.commit, "Python": current.python, **current.tools}
+    then.pop("torch", None)  # it is known only after the build, and the replay has the recorded packages
     for name, value in then.items():
         if now.get(name) != value:
             yield rules.REPLAY_DIFFERS.at(name, f"the recorded run had {value}; this one has {now.get(name) or 'none'}")

@@ -1,78 +1,123 @@
-"""Runs auditwheel on a wheel's binaries, and brings back what it changed."""
+"""Runs auditwheel on the binaries that need a library grafted, and returns what it changed."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheel_check.formats.elf import read_elf_file
 from wheel_check.formats.loader import is_relative
-from wheel_check.formats.policy import Platform
-from wheel_check.formats.repack import Content, extract, name_with_platforms, with_platforms
+from wheel_check.formats.policy import Platform, parse_platform
+from wheel_check.formats.repack import Content, extract, name_with_platforms
 from wheel_check.formats.wheel import Wheel
+from wheel_check.formats.wheel_file import WheelFile
 from wheel_check.formats.zip import Archive
 from wheel_check.formats.zip_writer import Writer
 from wheel_check.host.patching import set_search_path
+from wheel_check.run.findings import Finding
+from wheel_check.stages.common import archive, binary_rules
+from wheel_check.stages.repair import rules
 from wheel_check.util import process
 from wheel_check.util.threads import pool
 
 
 class RepairFailed(Exception):
-    """Its arguments are the cause and the tool's output."""
+    """A wheel needs a repair that cannot be made. The findings say why."""
+
+    def __init__(self, *findings: Finding) -> None:
+        self.findings = list(findings)
+
+
+@dataclass(frozen=True)
+class GraftRequest:
+    """The input for auditwheel."""
+
+    members: list[str]  # the binaries that need a library from this machine
+    platform: Platform  # the tag that the wheel's own binaries allow
+    is_platform_required: bool  # if not, a grafted library may make the tag newer
+    exclude: list[str]
+    library_path: list[str]
+
+
+@dataclass(frozen=True)
+class Grafted:
+    """The result of auditwheel."""
+
+    platform: Platform
+    changes: dict[str, Content]  # the members that are new or changed
+    libraries: list[str]  # the members that were grafted
 
 
 @dataclass(frozen=True)
 class Graft:
+    """One run of auditwheel, which works in the empty `folder`."""
+
     wheel: Wheel
-    binaries: list[str]
-    cpu: str
-    floor: Platform | None
-    exclude: list[str]
-    library_path: list[str]
+    request: GraftRequest
     epoch: int
     folder: Path
     log: Path
 
-    def run(self) -> tuple[list[str], dict[str, Content]]:
-        """The platform tags that were earned, and the members that are new or changed."""
-        variables = {k: v for k, v in process.tool_env().items() if not k.startswith("AUDITWHEEL_")}
+    def run(self) -> Grafted:
+        """Graft the libraries, or raise `RepairFailed`."""
+        request = self.request
+        for fault in archive.check_safety(self.wheel):
+            if fault.where in request.members:  # the fault is waived, but auditwheel would unpack this member
+                raise RepairFailed(rules.FAILED.at(fault.where, f"nothing can be grafted for it: {fault.message}"))
+        variables = {name: value for name, value in process.tool_env().items() if not name.startswith("AUDITWHEEL_")}
         variables |= {
-            "AUDITWHEEL_LD_LIBRARY_PATH": os.pathsep.join(self.library_path),
+            "AUDITWHEEL_LD_LIBRARY_PATH": os.pathsep.join(request.library_path),
             "SOURCE_DATE_EPOCH": str(self.epoch),
             "PYTHONHASHSEED": "0",
             "TMPDIR": str(self.folder),
         }
-        command = [
-            *process.module("auditwheel"),
-            *("repair", "--zip-compression-level=0", f"--wheel-dir={self.folder / 'out'}"),
-            *([f"--plat={self.floor}", "--only-plat"] if self.floor else []),
-            *(f"--exclude={pattern}" for pattern in self.exclude),
-            str(self._binaries_alone()),
-        ]
-        result = process.run(command, self.log, variables=variables, cwd=self.folder)
-        repaired = next((self.folder / "out").glob("*.whl"), None)
+        out = self.folder / "out"
+        command = [*process.module("auditwheel"), "repair", "--zip-compression-level=0", f"--wheel-dir={out}"]
+        if request.is_platform_required:
+            command += [f"--plat={request.platform}", "--only-plat"]
+        command += [f"--exclude={pattern}" for pattern in request.exclude]
+        result = process.run([*command, self._write_input()], self.log, variables=variables, cwd=self.folder)
+        repaired = next(out.glob("*.whl"), None)
         if result.status or not repaired:
-            cause = result.tail.rpartition("\n")[2].removeprefix("ValueError: ").partition("error: ")
-            raise RepairFailed(cause[2] or cause[0], result.tail)
-        return repaired.stem.rpartition("-")[2].split("."), self._changes(repaired)
+            raise RepairFailed(self._explain_failure(result.tail))
 
-    def _binaries_alone(self) -> Path:
-        """auditwheel unpacks its input twice and packs it again, so it gets no more than it needs, stored.
+        tags = repaired.stem.rpartition("-")[2].split(".")
+        platforms = [request.platform, *filter(None, map(parse_platform, tags))]
+        changes = self._changes(repaired)
+        grafted = [name for name in changes if ".libs/" in name and name not in self.wheel.binaries]
+        return Grafted(max(platforms, key=lambda platform: platform.version), changes, grafted)
 
-        It also gets a plain linux tag, since it would keep a manylinux tag that the build claimed wrongly.
+    def _write_input(self) -> Path:
+        """Write a small, uncompressed wheel, because auditwheel unpacks its input twice and packs it again.
+
+        The tag in its name tells auditwheel which C library is meant, even if no binary needs one.
         """
-        plain = [f"linux_{self.cpu}"]
-        target = self.folder / name_with_platforms(self.wheel.path.name, plain)
-        texts = {"WHEEL": with_platforms(self.wheel.texts["WHEEL"], plain), "METADATA": self.wheel.texts["METADATA"]}
-        texts["RECORD"] = "".join(f'"{name}",,\n' for name in self.binaries).encode()
+        platforms = [str(self.request.platform)]
+        target = self.folder / name_with_platforms(self.wheel.path.name, platforms)
+        texts = {
+            "WHEEL": WheelFile(self.wheel.texts["WHEEL"]).with_platforms(platforms),
+            "METADATA": self.wheel.texts["METADATA"],
+            "RECORD": "".join(f'"{name}",,\n' for name in self.request.members).encode(),
+        }
         with Archive(self.wheel.path) as source, target.open("wb") as file, pool(1) as threads:
             writer = Writer(file, self.epoch, threads)
             for member in source.members:
-                if member.name in self.binaries:
+                if member.name in self.request.members:
                     writer.add(member.name, member.mode, member.size, source.chunks(member), compress=False)
             for name, text in texts.items():
                 writer.add(f"{self.wheel.dist_info}/{name}", 0, len(text), [text], compress=False)
             writer.finish()
         return target
+
+    def _explain_failure(self, output: str) -> Finding:
+        last_line = output.rpartition("\n")[2].removeprefix("ValueError: ")
+        cause = last_line.partition("error: ")[2] or last_line
+        if absent := re.search(r'library "(.*)" could not be located', cause):
+            for member in self.request.members:
+                if absent[1] in self.wheel.binaries[member].needed:
+                    message = f"it needs {absent[1]}, which is not on this machine to be grafted"
+                    return binary_rules.MISSING_LIBRARY.at(member, message, hint=rules.FAILED.remedy)
+        return rules.FAILED.at(self.wheel.path.name, cause, detail=output)
 
     def _changes(self, repaired: Path) -> dict[str, Content]:
         before = {member.name: (member.size, member.crc) for member in self.wheel.members}
@@ -80,18 +125,18 @@ class Graft:
         changes: dict[str, Content] = {}
         with Archive(repaired) as source:
             for number, member in enumerate(source.members):
-                if (
-                    not member.is_folder
-                    and member.name not in ours
-                    and before.get(member.name) != (member.size, member.crc)
-                ):
-                    changes[member.name] = file = extract(source, member, self.folder / f"member-{number}")
-                    self._restore_search_path(member.name, file)
+                is_unchanged = before.get(member.name) == (member.size, member.crc)
+                if member.is_folder or member.name in ours or is_unchanged:
+                    continue
+                file = extract(source, member, self.folder / f"member-{number}")
+                self._restore_search_path(member.name, file)
+                changes[member.name] = file
         return changes
 
     def _restore_search_path(self, name: str, file: Path) -> None:
-        """auditwheel drops entries that leave the wheel, though they lead to a dependency such as torch."""
-        if not (before := self.wheel.binaries.get(name)) or not (after := read_elf_file(file)):
+        """Put back the $ORIGIN entries that auditwheel drops, since they can lead to a dependency such as torch."""
+        before, after = self.wheel.binaries.get(name), read_elf_file(file)
+        if not before or not after:
             return
         if lost := [entry for entry in before.search_path if is_relative(entry) and entry not in after.search_path]:
             set_search_path(file, after.search_path + lost, is_runpath=after.runpath is not None, log=self.log)
