@@ -95,6 +95,7 @@ class Smoke(Table, frozen=True):
     ops: tuple[Annotated[str, Meta(pattern=r"^\w+(::|\.)\w+(\.\w+)?$")], ...] = ()
     script: str = ""
     check_bounds: bool = True
+    skip_imports: tuple[str, ...] = ()
 
 
 class Override(Table, frozen=True):

@@ -77,6 +77,10 @@ class Environments:
                     _add_host_packages(environment, from_host.values())
                 yield environment
 
+    def resolve(self, request: Request) -> list[str]:
+        """Return the pins that the request's environment would have, apart from host packages."""
+        return self._resolve(request).pins
+
     def install_wheel(self, environment: Environment, wheel: Wheel) -> Environment:
         """Install the wheel and our guest code, and return the environment to run them in."""
         self._uv.install_wheel(environment.path, wheel.path)

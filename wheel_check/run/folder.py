@@ -10,7 +10,7 @@ from pathlib import Path
 
 from wheel_check.host.facts import RUNS_FOLDER
 from wheel_check.run.options import Options
-from wheel_check.run.record import Artifact, Record, load_record
+from wheel_check.run.record import STAGES, Artifact, Record, load_record
 from wheel_check.util.errors import Error, UsageError
 from wheel_check.util.files import remove, sha256, try_lock, write_atomically
 from wheel_check.util.secrets import redact
@@ -125,6 +125,8 @@ def _constraints(record: Record) -> str:
     lines = []
     chosen: dict[str, str] = {}
     for purpose, pins in reversed(record.environments.items()):
+        if purpose not in STAGES:
+            continue  # smoke's extra runs with the oldest and newest dependencies
         lines.append(f"# {purpose}")
         for pin in pins:
             name = re.split(r"[= ]", pin)[0]
