@@ -1,5 +1,6 @@
 """Finds the Python to build with, and the one that a wheel is tagged for."""
 
+import posixpath
 import re
 import sys
 from functools import cache
@@ -32,6 +33,12 @@ class Python(msgspec.Struct, frozen=True):
         """Return the folder that packages are installed into, in an environment made from this Python."""
         return environment / "lib" / Path(self.stdlib).name / "site-packages"
 
+    def bytecode_of(self, module: str) -> str:
+        """Return the path of the file in which this Python caches a module's bytecode."""
+        folder, name = posixpath.split(module)
+        tag = "cpython-" + self.markers["python_version"].replace(".", "")
+        return posixpath.join(folder, "__pycache__", f"{name.removesuffix('.py')}.{tag}.pyc")
+
 
 @cache
 def find_python(request: str | None) -> Python:
@@ -39,9 +46,7 @@ def find_python(request: str | None) -> Python:
     if request is None or "/" in request:
         executable = str(Path(request or sys.executable).absolute())
     else:
-        version = re.sub(r"^(?:cp|py)3(\d+t?)$", r"3.\1", request)
-        command = [tool("uv"), "python", "find", "--no-project", "--no-python-downloads", "--", version]
-        executable = query(command).strip() or _from_pyenv(version)
+        executable = find_executable(re.sub(r"^(?:cp|py)3(\d+t?)$", r"3.\1", request))
     described = executable and query([executable, "-E", GUEST / "describe.py"])
     if not described:
         raise RunnerError(f"there is no Python {request} here", "Install it, or give its path with --python.")
@@ -49,6 +54,13 @@ def find_python(request: str | None) -> Python:
     if python.markers["implementation_name"] != "cpython" or numbers(python.version) < (3, 9):
         raise UsageError(f"wheel-check validates wheels for CPython 3.9 and later, not {python.version}")
     return python
+
+
+@cache
+def find_executable(version: str) -> str:
+    """Return the path of a Python with this version, or "" if the machine has none."""
+    command = [tool("uv"), "python", "find", "--no-project", "--no-python-downloads", "--", version]
+    return query(command).strip() or _from_pyenv(version)
 
 
 def _from_pyenv(version: str) -> str:

@@ -1,8 +1,8 @@
 """One virtual environment: its folders, its packages, and the variables to run a command in it."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheel_check.host.pythons import Python
@@ -20,6 +20,7 @@ class Environment:
     python: Python  # the one that it was made from
     pins: list[str]
     library_path: tuple[Path, ...] = ()
+    loader_variables: Mapping[str, str] = field(default_factory=dict)  # replace the runner's; "" removes one
 
     @property
     def executable(self) -> Path:
@@ -51,6 +52,10 @@ class Environment:
     def variables(self) -> dict[str, str]:
         """Return the environment variables for a command that runs in this environment."""
         variables = clean_env() | {"VIRTUAL_ENV": str(self.path)}
+        for name, value in self.loader_variables.items():
+            variables.pop(name, None)
+            if value:
+                variables[name] = value
         _prepend(variables, "PATH", [self.path / "bin"])
         _prepend(variables, "LD_LIBRARY_PATH", self.library_path)
         return variables

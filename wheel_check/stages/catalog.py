@@ -9,9 +9,10 @@ from wheel_check.run.findings import Rule
 from wheel_check.stages.audit import archive, elf, extensions, gpu, link, metadata, pypi, pypi_metadata, symbols
 from wheel_check.stages.build import rules as build_rules
 from wheel_check.stages.common import archive as common_archive
-from wheel_check.stages.common import binary_rules
+from wheel_check.stages.common import binary_rules, runner_libraries
 from wheel_check.stages.publish import rules as publish_rules
 from wheel_check.stages.repair import rules as repair_rules
+from wheel_check.stages.smoke import bounds, file_conflicts, programs, scripts, syntax
 from wheel_check.stages.smoke import rules as smoke_rules
 from wheel_check.stages.test import rules as test_rules
 from wheel_check.util.errors import UsageError
@@ -33,7 +34,13 @@ _MODULES = (
     link,
     gpu,
     binary_rules,
+    runner_libraries,
     smoke_rules,
+    syntax,
+    scripts,
+    programs,
+    file_conflicts,
+    bounds,
     test_rules,
     suite_rules,
     publish_rules,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -16,8 +17,10 @@ from wheel_check.host.requirements import dependencies, torch_constraints
 from wheel_check.host.runner import Runner
 from wheel_check.host.venv import Environment
 from wheel_check.run.context import Run
+from wheel_check.run.findings import has_errors, with_wheel
 from wheel_check.run.record import Record
 from wheel_check.stages.common import archive
+from wheel_check.stages.common.runner_libraries import RUNNER_LIBRARY, RunnerLibraries
 from wheel_check.util.errors import Error
 from wheel_check.util.text import join_truncated
 
@@ -54,7 +57,11 @@ def request_for(purpose: str, python: Python, metadata: Metadata, record: Record
 
 @contextmanager
 def installed(run: Run, runner: Runner, purpose: str, wheel: Wheel, more: Iterable[str] = ()) -> Iterator[Environment]:
-    """Return an environment with the wheel, its dependencies and `more`, and record what it holds."""
+    """Return an environment with the wheel, its dependencies and `more`, and record what it holds.
+
+    Its variables have only the allowed part of the runner's LD_LIBRARY_PATH and LD_PRELOAD. At the end of the block,
+    the withheld libraries that the wheel or the stage's failures name are added to the record.
+    """
     record = run.record
     for fault in archive.check_safety(wheel):
         raise Error(f"{wheel.path.name} is not safe to install: {fault.where}: {fault.message}", fault.hint)
@@ -70,4 +77,20 @@ def installed(run: Run, runner: Runner, purpose: str, wheel: Wheel, more: Iterab
         if vendor:
             needed = [library for elf in wheel.binaries.values() for library in elf.needed]
             check_gpu(record, runner, vendor, environment, needed)
-        yield environment
+        libraries = RunnerLibraries(wheel, environment, run.config.repair.exclude, run.config.allow)
+        yield replace(environment, loader_variables=libraries.variables(Path(mkdtemp(dir=run.scratch))))
+        _record_runner_libraries(run, wheel, libraries)
+
+
+def _record_runner_libraries(run: Run, wheel: Wheel, libraries: RunnerLibraries) -> None:
+    record, stage = run.record, run.stage.name
+    about_wheel = [finding for finding in record.findings if finding.wheel == wheel.path.name]
+    found_now = [finding for finding in about_wheel if finding.stage == stage]
+    texts = [f"{finding.message}\n{finding.detail}" for finding in found_now if not finding.waived]
+    if stage == "test":
+        texts += (f"{test.message}\n{test.detail}" for test in record.tests if test.outcome != "passed")
+    has_failed = has_errors(found_now)
+    already_named = {finding.where for finding in about_wheel if finding.rule == RUNNER_LIBRARY.id}
+    for finding in with_wheel(wheel.path.name, libraries.findings("\n".join(texts), has_failed=has_failed)):
+        if has_failed or finding.where not in already_named:
+            record.add_finding(stage, finding, run.config.allow)

@@ -2,38 +2,94 @@
 
 from collections.abc import Iterator
 
+from wheel_check.formats.archs import Vendor
 from wheel_check.formats.wheel import Wheel
+from wheel_check.host.installed_files import InstalledPackage, installed_packages
 from wheel_check.host.runner import Runner
+from wheel_check.host.venv import Environment
 from wheel_check.run.context import Run
-from wheel_check.run.findings import Finding, with_wheel
-from wheel_check.stages.common.install import copy_project, installed
+from wheel_check.run.findings import Finding, has_errors, with_wheel
+from wheel_check.stages.common.install import copy_project, installed, request_for
 from wheel_check.stages.smoke import device_code
+from wheel_check.stages.smoke.bounds import LOWEST, NEWEST, BoundsCheck
+from wheel_check.stages.smoke.file_conflicts import check_file_conflicts
 from wheel_check.stages.smoke.imports import ImportSettings, check_imports
+from wheel_check.stages.smoke.programs import ProgramCheck, programs_of
+from wheel_check.stages.smoke.scripts import check_scripts
+from wheel_check.stages.smoke.syntax import SyntaxCheck
 from wheel_check.util.errors import UsageError
 from wheel_check.util.text import count
+from wheel_check.util.threads import pool
 
 
 def execute(run: Run, runner: Runner) -> Iterator[Finding]:
     """Install each wheel in a clean environment, and check it there."""
+    for purpose in (LOWEST, NEWEST):  # an earlier smoke stage in this run folder may have left them
+        run.record.environments.pop(purpose, None)
     summaries = []
     for artifact in run.record.wheels:
         wheel = run.wheel(artifact)
         with installed(run, runner, "smoke", wheel) as environment:
-            run.progress.doing("importing and loading")
-            result = check_imports(wheel, environment, _import_settings(run, wheel))
-            yield from with_wheel(artifact.name, result.findings)
-            parts = list(result.summary)
-            if vendor := run.gpu_to_use(wheel):
-                fatbins = device_code.fatbins_of(wheel, vendor)
-                if vendor == "cuda":
-                    run.progress.doing("loading the device code")
-                    findings = device_code.load_on_gpus(fatbins, runner.gpus, environment.site_packages)
-                else:
-                    findings = device_code.compare_with_gpus(fatbins, run.record.gpus)
-                yield from with_wheel(artifact.name, findings)
-                parts.append(f"{count(len(fatbins), 'fatbin')} on {run.record.gpus[0].architecture}")
-            summaries.append(", ".join(parts))
+            smoke = _WheelSmoke(run, runner, wheel, environment)
+            for finding in smoke.findings():
+                yield from with_wheel(artifact.name, [finding])
+        summaries.append(", ".join(smoke.summary))
     run.stage.summary = "; ".join(summaries)
+
+
+class _WheelSmoke:
+    """All checks of one installed wheel."""
+
+    def __init__(self, run: Run, runner: Runner, wheel: Wheel, environment: Environment) -> None:
+        self._run, self._runner, self._wheel, self._environment = run, runner, wheel, environment
+        self._settings = _import_settings(run, wheel)
+        self.summary: list[str] = []
+
+    def findings(self) -> Iterator[Finding]:
+        run, wheel = self._run, self._wheel
+        packages = list(installed_packages(self._environment))
+        yield from check_file_conflicts(wheel.metadata, packages)
+        yield from check_scripts(wheel)
+        findings = self._load_code()
+        yield from findings
+        if vendor := run.gpu_to_use(wheel):
+            yield from self._load_device_code(vendor)
+        if run.config.smoke.check_bounds and not has_errors(findings, run.config.allow):
+            yield from self._check_bounds(packages)
+
+    def _load_code(self) -> list[Finding]:
+        """Import the wheel. Meanwhile, compile it for its oldest Python and give its programs to the loader."""
+        run, wheel, environment, log = self._run, self._wheel, self._environment, self._settings.log
+        run.progress.doing("importing and loading")
+        syntax = SyntaxCheck(wheel, environment, run.scratch, log)
+        programs = ProgramCheck(wheel, environment, run.config.smoke.timeout, log)
+        with pool(2) as threads:
+            on_oldest_python = threads.submit(syntax.compile_for_oldest)
+            program_findings = threads.submit(programs.findings)
+            imported = check_imports(wheel, environment, self._settings)
+        self.summary += imported.summary
+        if number := len(programs_of(wheel)):
+            self.summary.append(count(number, "program"))
+        return [*imported.findings, *syntax.findings(on_oldest_python.result()), *program_findings.result()]
+
+    def _load_device_code(self, vendor: Vendor) -> list[Finding]:
+        devices = self._run.record.gpus
+        fatbins = device_code.fatbins_of(self._wheel, vendor)
+        self.summary.append(f"{count(len(fatbins), 'fatbin')} on {devices[0].architecture}")
+        if vendor == "rocm":
+            return device_code.compare_with_gpus(fatbins, devices)
+        self._run.progress.doing("loading the device code")
+        return device_code.load_on_gpus(fatbins, self._runner.gpus, self._environment.site_packages)
+
+    def _check_bounds(self, packages: list[InstalledPackage]) -> list[Finding]:
+        record, python = self._run.record, self._environment.python
+        request = request_for("smoke", python, self._wheel.metadata, record)
+        check = BoundsCheck(self._wheel, self._runner.environments, self._environment, request, self._settings)
+        result = check.run(packages, self._run.progress.doing)
+        for purpose, pins in result.environments.items():
+            record.add_environment(purpose, pins, python.version, torch="")  # the run keeps its own torch
+        self.summary += result.summary
+        return result.findings
 
 
 def _import_settings(run: Run, wheel: Wheel) -> ImportSettings:

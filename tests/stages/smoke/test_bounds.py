@@ -1,0 +1,97 @@
+"""Smoke at the lowest and the newest version of a dependency, with small stand-ins for NumPy and torch."""
+
+from pathlib import Path
+
+import pytest
+from support import SUFFIX, check, compile_c, extension, make_wheel
+
+from wheel_check.formats.wheel import read_wheel
+from wheel_check.host.installed_files import InstalledPackage
+from wheel_check.stages.smoke.compiled_against import compiled_against
+
+C = f"demo/_c{SUFFIX}"
+IMPORT_ARRAY = (
+    'PyObject* m = PyImport_ImportModule("numpy"); if (!m || !PyObject_GetAttrString(m, "_ARRAY_API")) return 0'
+)
+
+
+@pytest.fixture
+def numpys(local_wheels):
+    """Only versions 2 and 3 have the C API. Version 0.5 has no wheel for this Python."""
+    make_wheel(name="numpy", version="0.5", tag="cp27-none-any", folder=local_wheels)
+    for version, code in {"1.0": "", "2.0": "_ARRAY_API = 1", "3.0": "_ARRAY_API = 1", "4.0": ""}.items():
+        make_wheel({"numpy/__init__.py": code}, name="numpy", version=version, folder=local_wheels)
+    return local_wheels
+
+
+def smoke(*requirements, config=""):
+    metadata = "".join(f"Requires-Dist: {line}\n" for line in requirements)
+    return check("smoke", make_wheel({C: extension(init=IMPORT_ARRAY)}, metadata=metadata), config=config)
+
+
+def test_both_ends_of_a_range_that_is_too_wide_fail(numpys):
+    result = smoke("numpy", config='environment.constraints = ["numpy==3.0"]')
+    assert result.errors == {"smoke-dependency-bound"}
+    assert "it fails with numpy 1.0, the lowest" in result.says("smoke-dependency-bound")
+    assert "it fails with numpy 4.0, which a plain `pip install` picks" in result.says("smoke-dependency-bound")
+
+
+def test_a_true_range_passes_and_is_recorded(numpys):
+    make_wheel(name="other", metadata="Requires-Dist: numpy>=2\n", folder=numpys)  # it raises the real lower bound
+    result = smoke("numpy<4", "other")
+    assert result.report["findings"] == []
+    assert result.report["environments"] == {
+        "smoke": ["numpy==3.0", "other==1.0"],
+        "smoke-lowest": ["numpy==2.0", "other==1.0"],
+    }
+    assert "also with numpy 2.0" in result.text
+
+
+def test_the_check_can_be_turned_off(numpys):
+    result = smoke("numpy<4", config="smoke.check-bounds = false")
+    assert result.report["findings"] == []
+    assert list(result.report["environments"]) == ["smoke"]
+
+
+@pytest.mark.parametrize("files", [{"numpy/__init__.py": "raise OSError('old')"}, None], ids=["import", "install"])
+def test_a_bound_that_cannot_be_had_is_a_note(numpys, files):
+    make_wheel(
+        files, name="numpy", version="0.9", folder=numpys, after={} if files else {"numpy-0.9.dist-info/WHEEL": None}
+    )
+    result = smoke("numpy<4")
+    assert result.status == 0
+    assert "not tried with the lowest numpy" in result.says("smoke-bound-unchecked")
+
+
+def test_a_stable_abi_torch_is_tried_at_its_lowest_and_the_run_keeps_its_own(local_wheels):
+    new = compile_c("int aoti_torch_new(void) { return 0; }", soname="libtorch_cpu.so")
+    for version, library in {"2.9.0": compile_c(soname="libtorch_cpu.so"), "2.10.0": new}.items():
+        files = {"torch/__init__.py": "", "torch/lib/libtorch_cpu.so": library}
+        make_wheel(files, name="torch", version=version, folder=local_wheels)
+    data = extension(
+        "-Wl,-rpath,$ORIGIN/../torch/lib", extra="int aoti_torch_new(void);", init="aoti_torch_new()", against=[new]
+    )
+    result = check("smoke", make_wheel({C: data}, metadata="Requires-Dist: torch>=2.9\n"), "--out", "run")
+    assert "torch 2.9.0" in result.says("smoke-dependency-bound")
+    assert "aoti_torch_new" in result.says("smoke-dependency-bound")
+    assert result.report["torch"] == "2.10.0"
+    pins = [line for line in Path("run/constraints.txt").read_text().splitlines() if not line.startswith("#")]
+    assert pins == ["torch==2.10.0"]
+
+
+def test_which_dependencies_count_as_compiled_against():
+    libraries = [compile_c(soname=name) for name in ("libarrow.so.19", "libcudart.so.13", "libtorch_cpu.so")]
+    extra = 'void _ZN2at6Tensor4sizeEv(void); const char* names[] = {"__pyx_capi__", "scipy.cython_blas"};'
+    data = extension(extra=extra, init="_ZN2at6Tensor4sizeEv()", against=libraries)
+    Path("demo").mkdir()
+    Path(C).write_bytes(data)
+    files = {
+        "pyarrow": ["pyarrow/libarrow.so.19"],
+        "scipy": ["scipy/cython_blas.pxd", f"scipy/cython_blas{SUFFIX}"],
+        "lxml": ["lxml/etree.pxd", f"lxml/etree{SUFFIX}"],
+        "nvidia-cuda-runtime": ["nvidia/lib/libcudart.so.13"],
+        "torch": ["torch/lib/libtorch_cpu.so"],
+        "numpy": ["numpy/__init__.py"],
+    }
+    packages = [InstalledPackage(name, dict.fromkeys(paths, ""), False) for name, paths in files.items()]
+    assert compiled_against(read_wheel(make_wheel({C: data})), Path(), packages) == ["pyarrow", "scipy"]

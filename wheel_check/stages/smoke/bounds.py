@@ -1,0 +1,162 @@
+"""Loads the wheel again, with the lowest and the newest versions of the dependencies that it was compiled against."""
+
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from packaging.requirements import Requirement
+
+from wheel_check.formats.wheel import Wheel, installed_path
+from wheel_check.host.environments import Environments, Request
+from wheel_check.host.installed_files import InstalledPackage
+from wheel_check.host.requirements import name_of
+from wheel_check.host.venv import Environment
+from wheel_check.run.findings import Finding, Rule, has_errors
+from wheel_check.stages.smoke.compiled_against import compiled_against
+from wheel_check.stages.smoke.imports import ImportSettings, check_imports
+from wheel_check.util import process
+from wheel_check.util.errors import Error
+
+BOUND = Rule(
+    "smoke-dependency-bound",
+    "error",
+    "The wheel does not load with a version of a dependency that its requirements accept: the lowest one, or the one "
+    "that a plain `pip install` picks today.",
+    "Narrow the requirement to the versions that work, or build for the older API.",
+)
+BOUND_UNCHECKED = Rule(
+    "smoke-bound-unchecked",
+    "note",
+    "The wheel could not be tried with the lowest or the newest version of a dependency that it was compiled against.",
+    "Run this where the index can be reached, or set `smoke.check-bounds = false`.",
+)
+LOWEST, NEWEST = "smoke-lowest", "smoke-newest"  # the names of these environments in the record
+_DESCRIPTIONS = {LOWEST: "the lowest that its requirements accept", NEWEST: "which a plain `pip install` picks today"}
+
+
+@dataclass
+class BoundsResult:
+    """The findings, the pins of each environment that was used, and phrases for the stage's summary."""
+
+    findings: list[Finding] = field(default_factory=list)
+    environments: dict[str, list[str]] = field(default_factory=dict)
+    summary: list[str] = field(default_factory=list)
+
+
+class BoundsCheck:
+    """Compares other environments with `main`, in which the wheel has already passed."""
+
+    def __init__(
+        self, wheel: Wheel, environments: Environments, main: Environment, request: Request, settings: ImportSettings
+    ) -> None:
+        self._wheel, self._environments, self._main, self._request = wheel, environments, main, request
+        self._settings = settings
+        self._result = BoundsResult()
+
+    def run(self, packages: Sequence[InstalledPackage], show_progress: Callable[[str], None]) -> BoundsResult:
+        """Check both bounds. `packages` are those of the main environment."""
+        with_range = _names_with_range(self._request.requirements)
+        dependencies = [package for package in packages if package.name in with_range]
+        names = compiled_against(self._wheel, self._main.site_packages, dependencies)
+        for package in dependencies:
+            if package.is_from_host and package.name in names:
+                names.remove(package.name)
+                message = f"only the host's {package.name} was tried, because it is in `environment.host-packages`"
+                hint = "Run smoke once without this host package."
+                self._result.findings.append(BOUND_UNCHECKED.at(package.name, message, hint=hint))
+        if names:
+            show_progress(f"trying the lowest and the newest {' and '.join(names)}")
+            self._check(LOWEST, names)
+            self._check(NEWEST, names)
+        return self._result
+
+    def _check(self, purpose: str, names: list[str]) -> None:
+        with ExitStack() as stack:
+            try:
+                request = self._request_for(purpose, names)
+                changed = self._changed_pins(self._environments.resolve(request), names)
+                if not changed:
+                    return
+                environment = stack.enter_context(self._environments.open(request))
+                environment = self._environments.install_wheel(environment, self._wheel)
+            except Error as error:
+                self._note_unchecked(purpose, names, "that environment could not be made", str(error))
+                return
+            self._result.environments[purpose] = environment.pins
+            self._load(purpose, changed, replace(environment, loader_variables=self._main.loader_variables))
+
+    def _request_for(self, purpose: str, names: list[str]) -> Request:
+        # The run's torch stays where only NumPy varies. Another torch would be a large download that shows nothing.
+        kept = [line for line in self._request.constraints if name_of(line) not in names]
+        request = replace(self._request, purpose=purpose, constraints=kept, configured_constraints=False)
+        if purpose == NEWEST:
+            return request
+        try:
+            self._environments.resolve(replace(request, lowest=names))
+        except Error:
+            # Another dependency may need a later version. Then find the lowest that all of them accept.
+            pins = self._environments.resolve(replace(request, lowest=list(map(name_of, request.requirements))))
+            return replace(request, constraints=[*kept, *(pin for pin in pins if name_of(pin) in names)])
+        return replace(request, lowest=names)
+
+    def _changed_pins(self, pins: list[str], names: list[str]) -> list[str]:
+        """Return the pins of these packages that have not been tried. A label such as +cpu makes no other version."""
+        earlier = [self._main.pins, *self._result.environments.values()]
+        tried = {pin.partition("+")[0] for environment in earlier for pin in environment}
+        return [pin for pin in pins if name_of(pin) in names and pin.partition("+")[0] not in tried]
+
+    def _load(self, purpose: str, changed: list[str], environment: Environment) -> None:
+        names = list(map(name_of, changed))
+        versions = " and ".join(pin.replace("==", " ") for pin in changed)
+        settings = self._settings
+        if "torch" in names and settings.needs_gpu:  # this torch may not suit the runner's GPU
+            settings = replace(settings, script=None)
+        _copy_bytecode(self._wheel, self._main, environment)
+        findings = check_imports(self._wheel, environment, settings).findings
+        errors = [finding for finding in findings if has_errors([finding], settings.waivers)]
+        if not errors:
+            self._result.summary.append(f"also with {versions}")
+        elif output := self._import_error_of(names, environment):
+            self._note_unchecked(purpose, names, f"{versions} cannot be imported on this machine", output)
+        else:
+            message = f"it fails with {versions}, {_DESCRIPTIONS[purpose]}: {errors[0].where}: {errors[0].message}"
+            detail = "\n".join([*(f"{error.where}: {error.message}" for error in errors[1:10]), errors[0].detail])
+            self._result.findings.append(BOUND.at(", ".join(names), message, detail=detail.strip()))
+
+    def _import_error_of(self, names: list[str], environment: Environment) -> str:
+        """Return the output if the dependencies fail to import even without the wheel, or else ""."""
+        modules = [name for name in names if name.isidentifier() and environment.package_folder(name)]
+        if not modules:
+            return ""
+        command: process.Command = [environment.executable, "-c", f"import {', '.join(modules)}"]
+        log, timeout = self._settings.log, self._settings.smoke.timeout
+        result = process.run(command, log, variables=environment.variables(), cwd=environment.path, timeout=timeout)
+        return result.tail if result.status else ""
+
+    def _note_unchecked(self, purpose: str, names: list[str], reason: str, detail: str) -> None:
+        bound = "lowest" if purpose == LOWEST else "newest"
+        message = f"the wheel was not tried with the {bound} {' and '.join(names)}: {reason}"
+        self._result.findings.append(BOUND_UNCHECKED.at(", ".join(names), message, detail=detail))
+
+
+def _names_with_range(requirements: Iterable[str]) -> set[str]:
+    """Return the names of the requirements that accept more than one version."""
+    names, exact = set(), set()
+    for line in requirements:
+        requirement = Requirement(line)
+        names.add(name_of(line))
+        pins = [each for each in requirement.specifier if each.operator in ("==", "===") and "*" not in each.version]
+        if requirement.url or pins:
+            exact.add(name_of(line))
+    return names - exact
+
+
+def _copy_bytecode(wheel: Wheel, source: Environment, target: Environment) -> None:
+    """Copy the bytecode of the wheel's modules, since compiling them again is most of an import's time."""
+    for module in map(installed_path, wheel.names):
+        bytecode = source.python.bytecode_of(module)
+        if module.endswith(".py") and (source.site_packages / bytecode).exists():
+            (target.site_packages / bytecode).parent.mkdir(exist_ok=True)
+            shutil.copyfile(source.site_packages / bytecode, target.site_packages / bytecode)
+            shutil.copystat(source.site_packages / module, target.site_packages / module)  # bytecode holds this time
