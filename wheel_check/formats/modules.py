@@ -8,17 +8,28 @@ _MODULE_FILE = re.compile(r"((?:[^\W\d]\w*/)*[^\W\d]\w*)(?:\.py|(?:\.[\w-]+)?\.s
 
 
 def module_path(member: str) -> str:
-    """pkg/mod for an importable file, whatever its suffix; empty for any other."""
+    """Return `pkg/mod` for an importable file, whatever its suffix, and "" for any other file."""
     found = _MODULE_FILE.fullmatch(installed_path(member))
     return found[1] if found else ""
 
 
+def module_name(member: str) -> str:
+    """Return the name under which a file is imported, such as `pkg.mod`, or "" if it has none."""
+    return module_path(member).removesuffix("/__init__").replace("/", ".")
+
+
+def with_packages(module: str) -> list[str]:
+    """Return all that an import of the module imports on its way: `a`, `a.b` and `a.b.c` for `a.b.c`."""
+    parts = module.split(".")
+    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
+
+
 def import_roots(wheel: Wheel) -> list[str]:
-    """The outermost packages and modules, as paths. Namespace folders are looked through."""
+    """Return the outermost packages and modules, as paths. For a namespace package, return those inside it."""
     modules = {module_path(name) for name in wheel.names if name.endswith(".py") or name in wheel.extensions}
     roots = set()
-    for module in filter(None, modules):
+    for module in modules - {""}:
         parts = module.split("/")
-        prefixes = ("/".join(parts[:end]) for end in range(1, len(parts)))
-        roots.add(next((prefix for prefix in prefixes if f"{prefix}/__init__" in modules), module))
+        folders = ("/".join(parts[:end]) for end in range(1, len(parts)))
+        roots.add(next((folder for folder in folders if f"{folder}/__init__" in modules), module))
     return sorted(roots)

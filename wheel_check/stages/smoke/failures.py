@@ -1,12 +1,8 @@
-"""Turns the probe's reports into findings."""
+"""Explains why a step failed."""
 
-import os
 import re
-import signal
-from collections.abc import Iterator
 from dataclasses import dataclass
-
-from packaging.utils import canonicalize_name, canonicalize_version
+from pathlib import Path
 
 from wheel_check.formats.libraries import family_of
 from wheel_check.formats.wheel import Wheel
@@ -15,150 +11,134 @@ from wheel_check.run.findings import Finding
 from wheel_check.stages.common import binary_rules
 from wheel_check.stages.smoke import rules
 from wheel_check.stages.smoke.execution import Probed, Report
-from wheel_check.stages.smoke.plan import Step
-from wheel_check.util.text import describe_exit, last_lines
+from wheel_check.stages.smoke.extras import project_for
+from wheel_check.stages.smoke.steps import Step
+from wheel_check.util.stacks import project_frames
+from wheel_check.util.text import describe_exit, join_truncated, last_lines
 
-_BY_KIND = {"load": rules.LOAD, "entry_point": rules.ENTRY_POINT, "operator": rules.OPERATOR, "script": rules.SCRIPT}
-_HARMS = {
-    "gpu": (rules.GPU_INITIALISED, "importing it initialises the GPU runtime"),
-    "flush-to-zero": (rules.FLUSH_TO_ZERO, "loading it switches on flush-to-zero for the whole process"),
+_RULE_FOR_KIND = {
+    "load": rules.LOAD,
+    "command": rules.ENTRY_POINT,
+    "plugin": rules.ENTRY_POINT,
+    "shipped_script": rules.SCRIPT_IMPORT,
+    "operator": rules.OPERATOR,
+    "script": rules.SCRIPT,
 }
+_UNDEFINED_SYMBOL = re.compile(r"(?:undefined symbol: |Error relocating \S+ )([\w.$]+)")  # glibc, musl
+_MISSING_LIBRARY = re.compile(r"([^\s:]+): cannot open shared object file")
+_TORCH_SYMBOL = re.compile(r"\b(at|c10|torch|caffe2)::|^aoti_torch_")
+
+
+def undefined_symbol_in(error: str) -> str:
+    """Return the symbol that a loader's error names, or "" if it is another error."""
+    found = _UNDEFINED_SYMBOL.search(error)
+    return found[1] if found else ""
+
+
+def without_site_paths(text: str) -> str:
+    """Return the text with paths relative to site-packages."""
+    return re.sub(r"/\S*/site-packages/", "", text)
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class Explainer:
+    """Makes the finding for a failure."""
+
     wheel: Wheel
     probed: Probed
     built_torch: str
     installed_torch: str
     lacks_gpu: bool  # by --no-gpu
 
-    def findings(self) -> list[Finding]:
-        failed = list(self._failures(0))
-        distinct = {(f.rule, f.where, f.message): f for f in (*failed, *self._side_effects(failed))}
-        return list(distinct.values())
-
-    def _failures(self, number: int) -> Iterator[Finding]:
-        """Every step has either passed, or has a finding on it or on a step above it."""
-        step, report = self.probed.steps[number], self.probed.reports[number]
-        if not report.passed and not self._is_made_good(step):
-            yield self._explain(step, report)
-        if report.done and not report.error:
-            for child in step.children:
-                yield from self._failures(child)
-
-    def _is_made_good(self, step: Step) -> bool:
-        """A library may need its package first, or the search path of the library that needs it."""
-        if step.kind == "without_gpu":  # if it fails with a GPU as well, that is the finding
-            return not any(
-                (other.kind, other.target) == ("import", step.target) and report.passed
-                for other, report in zip(self.probed.steps, self.probed.reports, strict=True)
-            )
-        if step.fallback and self.probed.reports[step.fallback].passed:
-            return True
-        if step.kind != "load":
-            return False
-        file = step.member.rpartition("/")[2]
-        users = {name for name, elf in self.wheel.binaries.items() if file in elf.needed}
-        loaded = (set(map(self._member, report.libraries)) for report in self.probed.reports if report.passed)
-        return any(step.member in members and users & members for members in loaded)
-
-    def _member(self, path: str) -> str:
-        return self.probed.members.get(os.path.normpath(path), "")
-
-    def _explain(self, step: Step, report: Report) -> Finding:
+    def failed_step(self, step: Step, report: Report) -> Finding:
+        """Return the finding for a step that did not pass."""
         if step.kind == "without_gpu":
             cause = report.error or describe_exit(report.status or 0)
             return rules.NEEDS_GPU.at(step.label, f"it cannot be imported with no GPU visible: {cause}")
-        if report.error and not (report.error.startswith("SystemExit") and step.kind != "script"):
-            return self._explain_error(step, report)
-        culprit = f" while loading {member}" if (member := self._member(report.loading)) else ""
-        culprit = " at exit" if report.done and not report.error else culprit
-        detail = "\n".join(filter(None, [last_lines(report.output, 10), _stack(report.stacks), report.traceback]))
-        if report.stacks.startswith("Timeout") or report.status in (None, -signal.SIGALRM):
-            return rules.HANG.at(step.label, f"it hung{culprit}", detail=detail)
-        assert report.status is not None
-        if report.status < 0:
-            return rules.CRASH.at(step.label, f"the process {describe_exit(report.status)}{culprit}", detail=detail)
-        how = f"it raised {report.error}" if report.error else f"the process {describe_exit(report.status)}{culprit}"
-        return rules.EXIT.at(step.label, how, detail=detail)
+        if report.error and (step.kind == "script" or report.missing_module or not report.is_exit):
+            return self._exception(step, report)
+        return self._ended_process(step, report)
 
-    def _explain_error(self, step: Step, report: Report) -> Finding:
-        member = next((self._member(path) for path, why in report.failures.items() if why in report.error), step.member)
-        if finding := self._loader_error(member, step.label, report.error):
-            finding.detail = report.traceback
+    def undefined_symbols(self, where: str, providers: dict[str, str]) -> Finding:
+        """Return the finding for a binary's symbols. `providers` has the file that supplied each by chance, or ""."""
+        names = [demangle(symbol) for symbol in providers]
+        message = f"it has {'an undefined symbol' if len(names) == 1 else 'undefined symbols'}: {join_truncated(names)}"
+        hint = ""
+        if files := sorted({Path(path).name for path in providers.values() if path}):
+            message += f"; here that happens to come from {join_truncated(files)}, which Python or LD_PRELOAD loads"
+            hint = "Link the binary to the library that defines the symbol. Other Pythons do not load it."
+        if any(map(_TORCH_SYMBOL.search, names)):
+            built = self.built_torch or "(unknown, as it was built elsewhere)"
+            message += f"; it was built with torch {built}, and the installed torch is {self.installed_torch or 'none'}"
+            hint = "Require the torch that it was built with."
+        detail = "\n".join(names[:100]) if len(names) > 5 else ""
+        return rules.UNDEFINED_SYMBOL.at(where, message, hint=hint, detail=detail)
+
+    def loader_error(self, member: str, label: str, error: str) -> Finding | None:
+        """Return the finding for an undefined symbol or a missing library, or None for any other error."""
+        if symbol := undefined_symbol_in(error):
+            finding = self.undefined_symbols(member or label, {symbol: ""})
+            finding.message = f"{label} cannot be loaded: {finding.message}"
             return finding
-        rule = _BY_KIND.get(step.kind, rules.IMPORT)
-        finding = rule.at(step.label, self._short(report.error), detail=report.traceback)
-        if step.kind == "operator":
-            finding.message = f"{step.label}: {report.error.removeprefix('LookupError: ')}"
-        package = canonicalize_name(report.absent.partition(".")[0])
-        if step.may_need_extra and package in self.wheel.metadata.optional:
-            finding.severity, finding.hint = (
-                "warning",
-                f"It needs the extra with {package}, so nothing in it was checked.",
-            )
-        elif package and report.absent.partition(".")[0] != step.target.partition(".")[0]:
-            finding.hint = f"Declare the package that provides '{report.absent}' as a dependency."
+        missing = _MISSING_LIBRARY.search(error)
+        if not (member and missing):
+            return None
+        # This is the audit's rule, so that a waiver for this library holds here too.
+        message = f"{label} cannot be loaded: it needs {missing[1]}, which was not found"
+        finding = binary_rules.MISSING_LIBRARY.at(member, message)
+        if family_of(missing[1]) == "driver" and self.lacks_gpu:
+            finding.severity = "warning"
+            finding.hint = "It needs the GPU driver, so --no-gpu cannot check it."
+        elif family_of(missing[1]) == "torch":
+            finding.hint = "Depend on torch, and import it before this library is loaded."
         return finding
 
-    def _loader_error(self, member: str, label: str, error: str) -> Finding | None:
-        if symbol := re.search(r"(?:undefined symbol: |Error relocating \S+ )([\w.$]+)", error):
-            name = demangle(symbol[1])
-            message = f"{label} cannot be loaded: undefined symbol {name}"
-            if not re.search(r"\b(at|c10|torch|caffe2)::|^aoti_torch_", name):
-                return rules.UNDEFINED_SYMBOL.at(member or label, message)
-            built, installed = (
-                self.built_torch or "(unknown, as it was built elsewhere)",
-                self.installed_torch or "none",
-            )
-            message += f"; it was built with torch {built}, and the installed torch is {installed}"
-            return rules.UNDEFINED_SYMBOL.at(member or label, message, hint="Require the torch that it was built with.")
-        if member and (absent := re.search(r"([^\s:]+): cannot open shared object file", error)):
-            # The audit's rule, so that a waiver for this library holds here too.
-            finding = binary_rules.MISSING_LIBRARY.at(
-                member, f"{label} cannot be loaded: it needs {absent[1]}, which was not found"
-            )
-            if family_of(absent[1]) == "driver" and self.lacks_gpu:
-                finding.severity, finding.hint = ("warning", "It needs the GPU driver, so --no-gpu cannot check it.")
-            elif family_of(absent[1]) == "torch":
-                finding.hint = "Depend on torch, and import it before this library is loaded."
+    def _ended_process(self, step: Step, report: Report) -> Finding:
+        when = ""
+        if report.done and not report.error:
+            when = " at exit"
+        elif member := self.probed.member_at(report.loading):
+            when = f" while loading {member}"
+        parts = [last_lines(report.output, 10), project_frames(report.stacks, 30), report.traceback]
+        detail = "\n".join(part for part in parts if part)
+        if report.hung:
+            return rules.HANG.at(step.label, f"it hung{when}", detail=detail)
+        ending = f"the process {describe_exit(report.status or 0)}{when}"
+        if report.crashed:
+            return rules.CRASH.at(step.label, ending, detail=detail)
+        return rules.EXIT.at(step.label, f"it raised {report.error}" if report.error else ending, detail=detail)
+
+    def _exception(self, step: Step, report: Report) -> Finding:
+        causes = (path for path, why in report.failures.items() if why in report.error)
+        member = self.probed.member_at(next(causes, "")) or step.member
+        if finding := self.loader_error(member, step.label, report.error):
+            finding.detail = report.traceback
             return finding
-        return None
+        rule = _RULE_FOR_KIND.get(step.kind, rules.IMPORT)
+        finding = rule.at(step.label, without_site_paths(report.error), detail=report.traceback)
+        if step.kind == "operator":
+            finding.message = f"{step.label}: {report.error.removeprefix('LookupError: ')}"
+        package = report.missing_module.partition(".")[0]
+        target_package = re.split(r"[.:\s]", step.target)[0]
+        if package and package != target_package and not self._is_own(package):
+            self._add_advice_on_package(finding, step, package)
+        return finding
 
-    def _side_effects(self, failed: list[Finding]) -> Iterator[Finding]:
-        explained = {name for finding in failed for name in (finding.where, *self._members_named(finding.where))}
-        version = self.wheel.metadata.version
-        for step, report in zip(self.probed.steps, self.probed.reports, strict=True):
-            if step.kind not in ("import", "until_torch", "load") or not report.passed or step.label == "torch":
-                continue
-            for path, error in report.failures.items():
-                if (member := self._member(path)) not in explained:
-                    explained.add(member)
-                    finding = rules.HIDDEN.at(
-                        member, f"importing {step.label} hid that it did not load: {self._short(error)}"
-                    )
-                    known = self._loader_error(member, step.label, error)
-                    finding.severity = known.severity if known else finding.severity
-                    yield finding
-            for harm, module in report.harms.items() if step.kind != "until_torch" else ():
-                yield _HARMS[harm][0].at(self._member(module) or module, _HARMS[harm][1])
-            if not step.is_inner and report.version and _public(report.version) != _public(version):
-                yield rules.VERSION.at(
-                    step.label, f"{step.label}.__version__ is {report.version}; the wheel's is {version}"
-                )
+    def _is_own(self, package: str) -> bool:
+        return any(name.startswith(f"{package}/") for name in self.wheel.names)
 
-    def _members_named(self, label: str) -> list[str]:
-        return [step.member for step in self.probed.steps if step.label == label]
-
-    def _short(self, text: str) -> str:
-        return re.sub(r"/\S*/site-packages/", "", text)
-
-
-def _stack(dump: str) -> str:
-    theirs = [line for line in dump.splitlines() if not re.search(r'"<frozen|/_wheel_check/|^Extension modules', line)]
-    return "\n".join(theirs[:30])
-
-
-def _public(version: str) -> str:
-    return canonicalize_version(version.partition("+")[0])
+    def _add_advice_on_package(self, finding: Finding, step: Step, package: str) -> None:
+        """Lower the severity where users can be expected to have the missing package."""
+        extra = project_for(package, self.wheel.metadata.optional) if step.may_need_extra else ""
+        is_for_another_program = step.kind == "plugin" and not self._is_own(re.split(r"[._]", step.group)[0])
+        if is_for_another_program and (extra or package.strip("_").lower() in step.group.lower()):
+            finding.severity = "note"
+            finding.hint = f"The program that loads this plugin brings {package}, so it was not checked further."
+        elif extra:
+            finding.severity = "warning"
+            finding.hint = f"It needs the extra with {extra}, so it was not checked further."
+        elif is_for_another_program:
+            finding.severity = "warning"
+            finding.hint = f"Declare {package} as a dependency, unless the program that loads this plugin brings it."
+        else:
+            finding.hint = f"Declare the package that provides '{package}' as a dependency."

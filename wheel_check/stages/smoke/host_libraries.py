@@ -1,8 +1,7 @@
-"""Accounts for each library that got loaded: users have only what the wheel and its dependencies bring."""
+"""Finds the libraries that the wheel took from this machine. Users may not have them."""
 
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,52 +18,58 @@ _PART_OF_LIBC = re.compile(r"/libnss_[^/]*$|/gconv/")
 
 
 class HostLibrary(NamedTuple):
+    """A library of this machine, and the binary or module that uses it."""
+
     path: str
     user: str
     is_linked: bool  # as opposed to opened at run time, which may be optional
 
     @property
     def name(self) -> str:
+        """The library's file name."""
         return Path(self.path).name
 
 
-def host_libraries(wheel: Wheel, probed: Probed, environment: Environment) -> Iterator[HostLibrary]:
+def host_libraries(wheel: Wheel, runs: Iterable[Probed], environment: Environment) -> list[HostLibrary]:
+    """Return each library of this machine that the wheel's binaries need, or that its code opened."""
+    found: dict[str, HostLibrary] = {}
+    for probed in runs:
+        for library in _in_one_run(wheel, probed, environment):
+            found.setdefault(library.name, library)
+    return list(found.values())
+
+
+def _in_one_run(wheel: Wheel, probed: Probed, environment: Environment) -> Iterator[HostLibrary]:
     platform = next(iter(linux_platforms(wheel)), Platform("linux", (), ""))
-    lent = [link.resolve() for link in environment.host_packages.glob("*")]
+    host_packages = [link.resolve() for link in environment.host_packages.glob("*")]
     needed_by = cache(_needed_by)
-    reported = set()
-    for number, loaded in _loaded_in_each(probed, 0, {}):
-        step = probed.steps[number]
-        own = {path: member for path in loaded if (member := probed.members.get(os.path.normpath(path)))}
-        users = {name: m for m in own.values() if m in wheel.binaries for name in wheel.binaries[m].needed}
+
+    @cache
+    def is_from_this_machine(path: str) -> bool:
+        name = Path(path).name
+        if not path.startswith("/") or probed.member_at(path) or _PART_OF_LIBC.search(path):
+            return False
+        if platform.provides(name) or family_of(name) == "driver":
+            return False
+        return not _is_in(path, [environment.path, *host_packages])
+
+    for step, loaded in probed.processes():
+        binaries = [member for member in map(probed.member_at, loaded) if member in wheel.binaries]
+        users = {name: member for member in binaries for name in wheel.binaries[member].needed}
         for path, by_wheel in loaded.items():
-            name = Path(path).name
-            if not (name in users or by_wheel) or path in own or name in reported or not path.startswith("/"):
+            name = path.rpartition("/")[2]
+            if not (name in users or by_wheel) or not is_from_this_machine(path):
                 continue
-            if platform.provides(name) or family_of(name) == "driver" or _PART_OF_LIBC.search(path):
-                continue
-            real = Path(path).resolve()
-            if any(map(real.is_relative_to, [environment.path, *lent])):
-                continue
-            needers = [Path(other).resolve() for other in loaded if other not in own and name in needed_by(other)]
+            other_users = [other for other in loaded if not probed.member_at(other) and name in needed_by(other)]
             # What a host package itself takes from the system comes with the image, as CUDA does on NGC's.
-            if any(needer.is_relative_to(folder) for needer in needers for folder in lent):
+            if any(_is_in(other, host_packages) for other in other_users):
                 continue
-            if name in users or not needers:
-                reported.add(name)
+            if name in users or not other_users:
                 yield HostLibrary(path, users.get(name, step.label), name in users)
 
 
-def _loaded_in_each(probed: Probed, number: int, inherited: dict[str, bool]) -> Iterator[tuple[int, dict[str, bool]]]:
-    """Each step that loaded something, with all that its process then held."""
-    step, report = probed.steps[number], probed.reports[number]
-    loaded = inherited | report.libraries
-    if report.libraries and not report.error:
-        yield number, loaded
-    for child in step.children:
-        yield from _loaded_in_each(probed, child, loaded)
-    if step.fallback:
-        yield from _loaded_in_each(probed, step.fallback, inherited)
+def _is_in(path: str, folders: list[Path]) -> bool:
+    return any(map(Path(path).resolve().is_relative_to, folders))
 
 
 def _needed_by(path: str) -> list[str]:

@@ -8,18 +8,25 @@ from wheel_check.config.schema import Allow, Smoke
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host.venv import Environment
 from wheel_check.run.findings import Finding, has_errors
-from wheel_check.stages.smoke import execution, rules
-from wheel_check.stages.smoke.failures import Verdicts
+from wheel_check.stages.smoke import rules
+from wheel_check.stages.smoke.execution import Probed, Prober
+from wheel_check.stages.smoke.failures import Explainer
 from wheel_check.stages.smoke.host_libraries import HostLibrary, host_libraries
+from wheel_check.stages.smoke.library_finder import LibraryFinder
+from wheel_check.stages.smoke.other_modules import check_other_modules
 from wheel_check.stages.smoke.plan import Plan
+from wheel_check.stages.smoke.pth_files import check_pth_files, pth_files
+from wheel_check.stages.smoke.second_tries import SecondTries
+from wheel_check.stages.smoke.side_effects import check_side_effects
+from wheel_check.stages.smoke.undefined_symbols import SymbolCheck
+from wheel_check.stages.smoke.verdicts import Verdicts
 from wheel_check.util.text import count
 
-_STEP_NOUNS = {
-    "import": "import",
-    "load": "library load",
-    "entry_point": "entry point",
-    "operator": "operator",
-    "script": "script",
+_KINDS_IN_SUMMARY = {
+    "library load": ("load",),
+    "entry point": ("command", "plugin"),
+    "operator": ("operator",),
+    "script": ("script", "shipped_script"),
 }
 
 
@@ -35,6 +42,7 @@ class ImportSettings:
     built_torch: str  # "" if the wheel was built elsewhere
     scratch: Path
     log: Path
+    only_binaries: bool = False  # leave out the other Python modules, entry points and shipped scripts
 
 
 @dataclass(frozen=True)
@@ -47,32 +55,49 @@ class ImportResult:
 
 def check_imports(wheel: Wheel, environment: Environment, settings: ImportSettings) -> ImportResult:
     """Import the wheel's modules and load its libraries, in the environment where it is installed."""
-    plan = Plan(wheel, settings.smoke, environment.site_packages, has_torch=bool(environment.version_of("torch")))
+    has_torch = bool(environment.version_of("torch"))
+    plan = Plan(
+        wheel, settings.smoke, environment.site_packages, has_torch=has_torch, only_binaries=settings.only_binaries
+    )
     if settings.script:
         plan.add_script(settings.script, settings.smoke.script)
-    if settings.needs_gpu and not settings.no_gpu:
+    if settings.needs_gpu and not settings.no_gpu and not settings.only_binaries:
         plan.add_imports_without_gpu()
     findings, from_host = _probe(plan, environment, settings)
     opened = [library for library in from_host if not library.is_linked]
-    is_optional = (
-        opened and not has_errors(findings, settings.waivers) and _passes_without(opened, plan, environment, settings)
-    )
+    can_do_without = False
+    if opened and not has_errors(findings, settings.waivers):
+        can_do_without = _passes_without(opened, plan, environment, settings)
     for library in from_host:
-        rule = rules.OPTIONAL_LIBRARY if is_optional and library in opened else rules.HOST_LIBRARY
-        findings.append(rule.at(library.user, f"it takes {library.name} from this machine, at {library.path}"))
+        rule = rules.OPTIONAL_LIBRARY if can_do_without and library in opened else rules.HOST_LIBRARY
+        message = f"it takes {library.name} from this machine, at {Path(library.path).resolve()}"
+        findings.append(rule.at(library.user, message))
     if all(name.startswith(wheel.dist_info) for name in wheel.names) and not wheel.metadata.requirements:
-        findings.append(rules.EMPTY.at(wheel.path.name, "it holds nothing but its metadata"))
-    kinds = [step.kind for step in plan.steps if not step.retries and step.label != "torch"]
-    return ImportResult(
-        findings, [count(kinds.count(kind), noun) for kind, noun in _STEP_NOUNS.items() if kind in kinds]
-    )
+        findings.append(rules.EMPTY.at(wheel.path.name, "it has nothing but its metadata"))
+    return ImportResult(findings, _summary(plan))
 
 
 def _probe(plan: Plan, environment: Environment, settings: ImportSettings) -> tuple[list[Finding], list[HostLibrary]]:
+    """Run the plan and the second tries. Return the findings, and the libraries that came from this machine."""
+    wheel = plan.wheel
     device = "CUDA" if settings.needs_gpu else "CPU"
-    probed = execution.execute(plan, environment, device, settings.smoke.timeout, settings.scratch, settings.log)
-    verdicts = Verdicts(plan.wheel, probed, settings.built_torch, environment.version_of("torch"), settings.no_gpu)
-    return verdicts.findings(), list(host_libraries(plan.wheel, probed, environment))
+    prober = Prober(plan, environment, device, settings.smoke.timeout, settings.scratch, settings.log)
+    first = prober.run(plan)
+    findings = list(check_pth_files(wheel, first.reports[0]))
+    explainer = Explainer(wheel, first, settings.built_torch, environment.version_of("torch"), settings.no_gpu)
+    if not first.reports[0].done:  # Python did not start
+        return findings or [explainer.failed_step(first.steps[0], first.reports[0])], []
+
+    finder = LibraryFinder(plan, environment, (path for report in first.reports for path in report.libraries))
+    symbols = SymbolCheck(plan, environment, finder, first)
+    second_tries = SecondTries(plan, first, environment, finder)
+    second_tries.add_symbol_lookups(symbols.open)
+    second = prober.run(second_tries) if len(second_tries.steps) > 1 else Probed([], [], {})
+
+    findings += Verdicts(plan, first, second, symbols, explainer).findings()
+    findings += check_other_modules(wheel, first, findings)
+    findings += check_side_effects(wheel, first)
+    return findings, host_libraries(wheel, [first, second], environment)
 
 
 def _passes_without(
@@ -82,7 +107,14 @@ def _passes_without(
     blockers = Path(mkdtemp(dir=settings.scratch))
     for library in libraries:
         (blockers / library.name).touch()  # an empty file, first on the search path, makes the loader fail
-    findings, from_host = _probe(
-        plan, replace(environment, library_path=(blockers, *environment.library_path)), settings
-    )
+    blocked = replace(environment, library_path=(blockers, *environment.library_path))
+    findings, from_host = _probe(plan, blocked, settings)
     return not has_errors(findings, settings.waivers) and all(library.is_linked for library in from_host)
+
+
+def _summary(plan: Plan) -> list[str]:
+    numbers = {"import": len(plan.modules)}
+    for noun, kinds in _KINDS_IN_SUMMARY.items():
+        numbers[noun] = sum(step.kind in kinds for step in plan.steps)
+    numbers[".pth file"] = len(pth_files(plan.wheel))
+    return [count(number, noun) for noun, number in numbers.items() if number]

@@ -5,32 +5,35 @@ from wheel_check.run.findings import Rule
 IMPORT = Rule(
     "smoke-import",
     "error",
-    "A package or extension module does not import, with the wheel and its declared dependencies alone. "
+    "A top-level package, an extension module or a module in `smoke.imports` does not import, with only the wheel "
+    "and its declared dependencies. "
     "A module other than the main package that only lacks one of the wheel's extras gets a warning.",
-    "Mend the error in the traceback. Waive it for a module that is not meant to be imported by this name.",
+    "Fix the error in the traceback. Waive it for a module that is not meant to be imported by this name.",
 )
 LOAD = Rule(
     "smoke-load",
     "error",
     "A shipped library does not load, on its own or after its package.",
-    "Mend the loader's error.",
+    "Fix the loader's error.",
 )
 UNDEFINED_SYMBOL = Rule(
     "smoke-undefined-symbol",
     "error",
-    "A library needs a symbol that nothing defines.",
+    "A binary needs a symbol that is not in the libraries that it names, the C library, Python's C API, "
+    "or a library that the package loads globally.",
     "Compile and link the source that defines it, or link the library that has it.",
 )
 HIDDEN = Rule(
     "smoke-hidden-failure",
     "error",
     "The package tried to load one of its own libraries, failed, and went on without it.",
-    "Mend the loader's error. A library that is linked to torch loads only after `import torch`.",
+    "Fix the loader's error. A library that is linked to torch loads only after `import torch`.",
 )
 CRASH = Rule(
     "smoke-crash",
     "error",
-    "An import or a load killed its process, at once or at exit.",
+    "An import or a load killed its process, at once or at exit, even if a second try passed. It is a warning "
+    "if it happens only in a forked process, or only when a library is loaded without its package.",
     "Look at static initialisers and destructors in the library that the message or the stack names.",
 )
 EXIT = Rule(
@@ -43,7 +46,7 @@ HANG = Rule(
     "smoke-hang",
     "error",
     "An import, a load or the script did not end within `smoke.timeout`.",
-    "The stack shows where it stood. Raise `smoke.timeout` if it is only slow.",
+    "The stack shows where it was waiting. Raise `smoke.timeout` if it is only slow.",
 )
 EMPTY = Rule(
     "smoke-empty",
@@ -54,8 +57,9 @@ EMPTY = Rule(
 ENTRY_POINT = Rule(
     "smoke-entry-point",
     "error",
-    "A console script's module does not import, or has no such function.",
-    "Correct the entry under [project.scripts].",
+    "An entry point's module does not import or has no such object, or a console script cannot be called without "
+    "arguments. A plugin for another program may lack packages that the program brings.",
+    "Correct the entry under [project.scripts] or [project.entry-points].",
 )
 OPERATOR = Rule(
     "smoke-operator",
@@ -63,7 +67,7 @@ OPERATOR = Rule(
     "An operator in `smoke.ops` is not registered, or has no kernel for the variant's device.",
     "Make sure that the package loads its library, and that the TORCH_LIBRARY_IMPL for this device was compiled.",
 )
-SCRIPT = Rule("smoke-script", "error", "`smoke.script` failed.", "Mend the error in the traceback.")
+SCRIPT = Rule("smoke-script", "error", "`smoke.script` failed.", "Fix the error in the traceback.")
 HOST_LIBRARY = Rule(
     "smoke-host-library",
     "error",
@@ -82,7 +86,7 @@ GPU_INITIALISED = Rule(
     "smoke-gpu-initialised",
     "warning",
     "Importing initialises CUDA or HIP, after which forked workers, such as a DataLoader's, cannot use the GPU.",
-    "Put off calls such as torch.cuda.is_available() until first use.",
+    "Delay calls such as torch.cuda.is_available() until first use.",
 )
 FLUSH_TO_ZERO = Rule(
     "smoke-flush-to-zero",
@@ -94,11 +98,50 @@ NEEDS_GPU = Rule(
     "smoke-needs-gpu",
     "warning",
     "The import fails when no GPU is visible, as on login nodes and in documentation builds.",
-    "Put off GPU calls until first use.",
+    "Delay GPU calls until first use.",
 )
 VERSION = Rule(
     "smoke-version",
     "warning",
-    "`__version__` is not the wheel's version, local parts aside.",
+    "`__version__` is not the wheel's version, apart from the local part.",
     "Read it from importlib.metadata, or write $WHEEL_CHECK_VERSION into the package during the build.",
+)
+OTHER_MODULES = Rule(
+    "smoke-other-modules",
+    "warning",
+    "Python modules that the main import does not reach fail to import. Modules for other systems, and those that "
+    "lack only one of the wheel's extras, are not counted.",
+    "Declare the missing packages, as an extra if they are optional, or leave the modules out of the wheel. "
+    "List those that are not meant to be imported in `smoke.skip-imports`.",
+)
+SCRIPT_IMPORT = Rule(
+    "smoke-script-import",
+    "error",
+    "A Python script that the wheel installs has a syntax error, or an import that fails.",
+    "Correct the import, or declare the package that it needs.",
+)
+PTH = Rule(
+    "smoke-pth",
+    "error",
+    "A .pth file of the wheel fails, so every Python in the user's environment prints an error or does not start.",
+    "Ship or depend on the module that it imports, or leave the file out.",
+)
+LOAD_ORDER = Rule(
+    "smoke-load-order",
+    "note",
+    "A library loads only after the libraries that it needs, which the package's code seems to load on demand.",
+    "To check that the package uses the right order, call its loading function in `smoke.script`.",
+)
+GIL_ENABLED = Rule(
+    "smoke-gil-enabled",
+    "warning",
+    "On a free-threaded Python, importing an extension module turns the GIL back on.",
+    "Make the module thread-safe, and declare that with Py_mod_gil or PyUnstable_Module_SetGIL.",
+)
+MIXED_OPENMP = Rule(
+    "smoke-mixed-openmp",
+    "warning",
+    "The wheel and its dependencies load the OpenMP runtimes of two vendors. In one process they start too many "
+    "threads, and can hang or abort.",
+    "Build with the OpenMP runtime that the dependencies use.",
 )

@@ -1,0 +1,55 @@
+"""Packages that only an extra brings."""
+
+import pytest
+from support import SUFFIX, extension
+from support.smoke import smoke
+
+from wheel_check.stages.smoke.extras import project_for
+
+pytestmark = pytest.mark.usefixtures("offline")
+
+
+def test_an_inner_module_may_need_an_extra():
+    files = {"demo/plot/__init__.py": "import six", f"demo/plot/_c{SUFFIX}": extension()}
+    assert smoke(files).status == 1
+    assert smoke(files, metadata="Provides-Extra: plot\nRequires-Dist: six; extra == 'plot'\n").status == 0
+
+
+@pytest.mark.parametrize(
+    ("files", "config", "extra"),
+    [
+        ({"demo/inner/__init__.py": "import six", f"demo/inner/_c{SUFFIX}": None}, "", "test"),
+        ({"demo/cli.py": "import six"}, 'smoke.imports = ["demo.cli"]', "plot"),
+        (
+            {"demo/cli.py": "import six", "demo-1.0.dist-info/entry_points.txt": "[console_scripts]\nx = demo.cli:f"},
+            "",
+            "plot",
+        ),
+    ],
+)
+def test_an_extra_excuses_neither_what_was_asked_for_nor_a_test_dependency(files, config, extra):
+    files = {name: data or extension() for name, data in files.items()}
+    assert smoke(files, config, metadata=f"Requires-Dist: six; extra == '{extra}'\n").status == 1
+
+
+def test_only_a_second_package_may_need_an_extra():
+    extra = "Requires-Dist: six; extra == 'all'\n"
+    assert smoke({"adapter/__init__.py": "import six"}, metadata=extra).status == 0
+    assert smoke({"demo/__init__.py": "import six"}, metadata=extra).status == 1
+
+
+@pytest.mark.parametrize(
+    ("module", "project"),
+    [
+        ("yaml.loader", "pyyaml"),
+        ("PIL", "pillow"),
+        ("cupy", "cupy-cuda12x"),
+        ("cv2", "opencv-python-headless"),
+        ("typing_extensions", "typing-extensions"),
+        ("yam", ""),
+        ("", ""),
+    ],
+)
+def test_a_module_is_matched_with_its_project(module, project):
+    projects = ["pyyaml", "pillow", "cupy-cuda12x", "opencv-python-headless", "typing-extensions", "numpy"]
+    assert project_for(module, projects) == project

@@ -1,0 +1,75 @@
+"""Importing all other Python modules."""
+
+import pytest
+from support.smoke import smoke
+
+pytestmark = pytest.mark.usefixtures("offline")
+
+
+def listed(result):
+    """Module -> cause, from the one warning."""
+    (finding,) = result.report["findings"]
+    assert (finding["rule"], finding["severity"]) == ("smoke-other-modules", "warning")
+    lines = (line.split(": ", 1) for line in finding["detail"].splitlines())
+    return {module: cause for modules, cause in lines for module in modules.split(", ")}
+
+
+def test_all_failures_are_one_warning():
+    files = {
+        "demo/a_crash.py": "import os; os.abort()",
+        "demo/b_exit.py": "raise SystemExit(0)",
+        "demo/c_hang.py": "import time; time.sleep(99)",
+        "demo/d_sound.py": "",
+        "demo/e_package/__init__.py": "import six",
+        "demo/e_package/inner.py": "",
+        "demo/f_own.py": "from .gone import x",
+        "demo/g_folder/syntax.py": "print 1",
+        "demo/h_gone.py": "import os; os._exit(0)",
+        "demo/skipped.py": "1 / 0",
+    }
+    result = smoke(files, 'smoke = { timeout = 2, skip-imports = ["demo.skip*"] }')
+    assert result.status == 0
+    causes = listed(result)
+    assert causes.pop("demo.g_folder.syntax").startswith("SyntaxError")
+    assert causes == {
+        "demo.a_crash": "the process was killed by SIGABRT",
+        "demo.b_exit": "SystemExit: 0",
+        "demo.c_hang": "it hung",
+        "demo.e_package": "ModuleNotFoundError: No module named 'six'",
+        "demo.f_own": "ModuleNotFoundError: No module named 'demo.gone'",
+        "demo.h_gone": "the process exited with status 0",
+    }
+
+
+def test_the_order_of_imports_neither_hides_nor_causes_a_failure():
+    exclusive = "import demo\nassert not hasattr(demo, 'backend')\ndemo.backend = 1"
+    files = {
+        "demo/a_provider.py": "import xml.dom.minidom",
+        "demo/b_forgetful.py": "import xml; xml.dom.minidom",
+        "demo/one.py": exclusive,
+        "demo/other.py": exclusive,
+    }
+    assert list(listed(smoke(files))) == ["demo.b_forgetful"]
+
+
+def test_modules_that_are_not_meant_to_import_here(tmp_path):
+    run = f"def main(): open({str(tmp_path / 'ran')!r}, 'w')\n"
+    files = {
+        "demo/__main__.py": run + "main()",
+        "demo/tool.py": f"import sys\n{run}sys.exit(main())",
+        "demo/uses_tool.py": "from . import tool",
+        "demo/tests/test_a.py": "1 / 0",
+        "demo/templates/app.py": "class {{ name }}: pass",
+        "demo/_windows.py": "1 / 0",
+        "demo/registry.py": "import winreg",
+        "demo/plot.py": "try:\n    import yaml\nexcept ImportError:\n    raise ImportError('install demo[plot]')",
+        "demo/old.py": "import tomli",
+        "demo/forks.py": "import os; os.fork()",
+    }
+    metadata = "Requires-Dist: PyYAML; extra == 'plot'\nRequires-Dist: tomli; python_version < '3'\n"
+    assert smoke(files, metadata=metadata).report["findings"] == []
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_imports_of_a_program_are_checked_without_running_it():
+    assert "demo.gone" in listed(smoke({"demo/tool.py": "from .gone import main\nmain()"}))["demo.tool"]

@@ -1,0 +1,161 @@
+"""What the probe does for each kind of step."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import runpy
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from .import_monitor import ImportMonitor, global_provider
+from .probe_batch import Batch
+from .probe_reports import ReportFile, exit_now
+from .probe_scripts import ProgramGuard
+
+Step = dict[str, Any]  # `Step` in stages/smoke/steps.py describes the fields
+_VISIBLE_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_KEYS_FOR_ANY_DEVICE = (
+    "CompositeImplicitAutograd",
+    "CompositeExplicitAutograd",
+    "CompositeExplicitAutogradNonFunctional",
+)
+
+
+class Actions:
+    """Performs a step in this process. An exception means that the step failed."""
+
+    def __init__(self, plan: dict[str, Any], report: ReportFile, monitor: ImportMonitor) -> None:
+        self._plan, self._report, self._monitor = plan, report, monitor
+        self._guard = ProgramGuard(plan["programs"], plan["packages"])
+
+    def perform(self, step: Step) -> None:
+        """Import what the step needs first, and then do what its kind says."""
+        actions: dict[str, Callable[[Step], None]] = {
+            "import": self._import,
+            "until_torch": self._import_until_torch,
+            "without_gpu": self._import_without_gpu,
+            "batch": self._import_batch,
+            "packages": self._import_packages,
+            "load": self._load,
+            "symbols": self._look_up_symbols,
+            "command": self._resolve_command,
+            "plugin": self._resolve_plugin,
+            "shipped_script": self._import_for_script,
+            "operator": self._find_operator,
+            "script": self._run_script,
+        }
+        for module in step["before"]:
+            import_module(module)
+        actions[step["kind"]](step)
+
+    def _import(self, step: Step) -> None:
+        version = getattr(import_module(step["target"]), "__dict__", {}).get("__version__")
+        if isinstance(version, str):
+            self._report.write(version=version)
+
+    def _import_until_torch(self, step: Step) -> None:
+        """Run all that a package does before it imports torch. Another step runs the rest, with torch loaded."""
+        report, monitor = self._report, self._monitor
+
+        class StopAtTorch:
+            def find_spec(self, name: str, *_: Any) -> None:
+                if name == "torch":
+                    report.write(done=True, **monitor.conclude(step["target"]))
+                    exit_now(0)
+
+        sys.meta_path.insert(0, StopAtTorch())
+        import_module(step["target"])
+
+    def _import_without_gpu(self, step: Step) -> None:
+        os.environ.update(dict.fromkeys(_VISIBLE_DEVICES, "-1"))
+        import_module(step["target"])
+
+    def _import_batch(self, step: Step) -> None:
+        Batch(self._report, self._monitor, self._import_guarded, self._plan["timeout"]).run(step["names"])
+
+    def _import_packages(self, step: Step) -> None:
+        for module in step["names"]:
+            with suppress(Exception):  # each has passed alone, but two of them may exclude each other
+                self._import_guarded(module)
+
+    def _import_guarded(self, module: str) -> None:
+        with self._guard.active():
+            import_module(module)
+
+    def _load(self, step: Step) -> None:
+        for path in step["names"]:
+            with suppress(OSError):  # the error for the target will name what is missing
+                ctypes.CDLL(path)
+        ctypes.CDLL(step["target"], os.RTLD_NOW)
+
+    def _look_up_symbols(self, step: Step) -> None:
+        self._report.write(providers={symbol: global_provider(symbol) for symbol in step["names"]})
+
+    def _resolve_plugin(self, step: Step) -> None:
+        with self._guard.active():
+            _resolve(step["target"])
+
+    def _resolve_command(self, step: Step) -> None:
+        with self._guard.active():
+            _check_callable_without_arguments(_resolve(step["target"]), step["target"])
+
+    def _import_for_script(self, step: Step) -> None:
+        sys.path.insert(0, os.path.dirname(step["target"]))  # as Python does for a script
+        with self._guard.active():
+            self._guard.run_imports(step["target"])
+
+    def _find_operator(self, step: Step) -> None:
+        if not find_spec("torch"):
+            raise LookupError("torch is not among the wheel's dependencies")
+        import torch
+
+        namespace, _, rest = step["target"].replace("::", ".").partition(".")
+        name, _, overload = rest.partition(".")
+        if not hasattr(getattr(torch.ops, namespace), name):
+            raise LookupError("it is not registered once the package has been imported")
+        overloads = [overload] if overload else getattr(getattr(torch.ops, namespace), name).overloads()
+        device = self._plan["device"]
+        keys = [layout + device for layout in ("", "Sparse", "SparseCsr", "Quantized")] + list(_KEYS_FOR_ANY_DEVICE)
+        names = [f"{namespace}::{name}.{each}".removesuffix(".default") for each in overloads]
+        if not any(torch._C._dispatch_has_kernel_for_dispatch_key(each, key) for each in names for key in keys):
+            raise LookupError(f"it is registered, but has no {device} kernel")
+
+    def _run_script(self, step: Step) -> None:
+        sys.argv = [step["target"]]
+        try:
+            runpy.run_path(step["target"], run_name="__main__")
+        except SystemExit as stop:
+            if stop.code:
+                raise
+
+
+def _resolve(reference: str) -> Any:
+    """Return the object that an entry point names, such as `package.module:Class.method [extra]`."""
+    module, _, attributes = reference.partition("[")[0].replace(" ", "").partition(":")
+    found = import_module(module)
+    for attribute in filter(None, attributes.split(".")):
+        found = getattr(found, attribute)
+    return found
+
+
+def _check_callable_without_arguments(function: Any, name: str) -> None:
+    """Raise an error unless `sys.exit(function())`, which is all that a console script does, can work."""
+    import inspect  # only now, so that a package which forgets to import it still fails
+
+    if not callable(function):
+        raise TypeError(f"{name} is not callable")
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(f"{name} is an async function, so the script would end without running it")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)  # a decorator may supply the arguments
+    except (ValueError, TypeError):
+        return  # compiled functions often have no signature
+    try:
+        signature.bind()
+    except TypeError as error:
+        raise TypeError(f"{name} cannot be called without arguments: {error}") from None

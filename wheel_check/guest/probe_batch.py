@@ -1,0 +1,86 @@
+"""Imports many Python modules in one process, and starts another only after a failure."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from typing import NoReturn
+
+from .import_monitor import ImportMonitor
+from .probe_reports import ReportFile, describe_error, exit_now
+
+_LONGEST_IMPORT = 30  # seconds; a module that waits forever gives only a warning, which is not worth a longer wait
+
+
+def fork() -> int:
+    """Fork, without the warning that Python gives when there are threads."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return os.fork()
+
+
+class Batch:
+    """Imports modules in worker processes. Its own process imports nothing, so each worker starts clean."""
+
+    def __init__(self, report: ReportFile, monitor: ImportMonitor, load: Callable[[str], None], timeout: float) -> None:
+        self._report, self._monitor, self._load = report, monitor, load
+        self._timeout = min(timeout, _LONGEST_IMPORT)
+        self._failed: set[str] = set()
+
+    def run(self, modules: list[str]) -> None:
+        """Import the modules in this order, and report each one that fails."""
+        self._report.cancel_deadline()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        pending = [module for module in modules if module not in sys.modules]
+        while pending:
+            self._report.write(importing=pending[0])
+            if not (pid := fork()):
+                self._work(pending)
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            pending = self._what_is_left(pending, status)
+
+    def _what_is_left(self, pending: list[str], status: int) -> list[str]:
+        """Return the modules for the next worker, after reporting the one that ended the last worker."""
+        facts = self._report.read()
+        self._failed.update(facts.get("modules", ()))
+        module = facts["importing"]
+        if not module:
+            return []
+        position = pending.index(module)
+        stacks = self._report.read_stacks()[:4000]
+        has_died = facts.get("try_alone") != module
+        if has_died:
+            self._report.write(modules={module: {"status": status, "stacks": stacks}})
+            self._failed.add(module)
+        return pending[position + 1 :] if has_died else pending[position:]
+
+    def _work(self, modules: list[str]) -> NoReturn:
+        self._report.attach()
+        self._report.write(try_alone="")
+        for module in modules:
+            if module in sys.modules or self._is_in_failed_package(module):
+                continue
+            self._report.write(importing=module)
+            os.utime(os.path.dirname(self._report.path))  # shows the host that the probe is not stuck
+            self._report.set_deadline(self._timeout)
+            try:
+                self._load(module)
+            except BaseException as error:
+                facts = describe_error(error)
+                if module != modules[0] and not facts["missing_module"] and not facts["is_exit"]:
+                    # An earlier module may be the cause, so a new worker begins with this one.
+                    self._report.write(try_alone=module, **self._monitor.conclude(module))
+                    exit_now(0)
+                self._report.write(modules={module: {"done": True, "status": 1, **facts}})
+                self._failed.add(module)
+            if not self._report.is_writer():
+                exit_now(0)  # the module forked, and this is the copy
+        self._report.write(importing="", **self._monitor.conclude(modules[-1]))
+        exit_now(0)
+
+    def _is_in_failed_package(self, module: str) -> bool:
+        parts = module.split(".")
+        return any(".".join(parts[:end]) in self._failed for end in range(1, len(parts)))

@@ -1,0 +1,73 @@
+"""Checks the imports of a Python program without running the program."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import ast
+
+
+class _WouldRunProgram(BaseException):
+    """Stops an import that has reached a module which calls its `main` with no guard."""
+
+
+class ProgramGuard:
+    """Keeps imports from running the wheel's programs. It checks only the imports of such a module."""
+
+    def __init__(self, programs: dict[str, str], own_packages: list[str]) -> None:
+        self._programs = programs  # module -> its file
+        self._own_packages = own_packages
+        self._checked: set[str] = set()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Guard the imports of a block. The block ends early, with no error, if it reaches a program."""
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        except _WouldRunProgram:
+            pass
+        finally:
+            if self in sys.meta_path:
+                sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        """Stop the import of a program, and leave all other modules to the other finders."""
+        if name in self._programs:
+            if name not in self._checked:
+                self._checked.add(name)
+                self.run_imports(self._programs[name], name.rpartition(".")[0])
+            raise _WouldRunProgram
+
+    def run_imports(self, path: str, package: str = "") -> None:
+        """Run the import statements that the file runs in any case, and no other code of it."""
+        import ast
+
+        with open(path, "rb") as file:
+            tree = ast.parse(file.read(), path)
+        for statement in self._certain_imports(tree.body):
+            if statement is None:
+                return
+            code = compile(ast.Module([statement], []), path, "exec", dont_inherit=True)
+            exec(code, {"__name__": "__program__", "__package__": package})
+
+    def _certain_imports(self, body: list[ast.stmt], in_function: bool = False) -> Iterator[ast.stmt | None]:
+        """Yield the imports that are under no condition, and None where the program changes the search path."""
+        import ast
+
+        for node in body:
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                # A function may never be called, so another project's package may be optional there.
+                name = node.names[0].name if isinstance(node, ast.Import) else node.module or ""
+                if not in_function or name.partition(".")[0] in self._own_packages:
+                    yield node
+            elif isinstance(node, ast.FunctionDef):
+                yield from self._certain_imports(node.body, in_function=True)
+            elif isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
+                yield from self._certain_imports(node.body, in_function)
+            elif any(word in ast.unparse(node) for word in ("sys.path", "addsitedir")):
+                yield None

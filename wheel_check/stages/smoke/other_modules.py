@@ -1,0 +1,72 @@
+"""Makes one warning of all the Python modules that fail to import, apart from those that are not meant to work here."""
+
+import re
+
+from wheel_check.formats.modules import with_packages
+from wheel_check.formats.wheel import Wheel
+from wheel_check.run.findings import Finding
+from wheel_check.stages.smoke import rules
+from wheel_check.stages.smoke.execution import Outcome, Probed
+from wheel_check.stages.smoke.extras import project_for
+from wheel_check.stages.smoke.failures import without_site_paths
+from wheel_check.util.text import count, describe_exit, join_truncated
+
+_OTHER_SYSTEM = re.compile(
+    r"(^|[._])(ps)?(win|win32\w*|win64|windows|nt|darwin|mac|macos|macosx|osx|cocoa|fsevents\d?|ios|android|cygwin"
+    r"|(free|open|net)?bsd|kqueue|sunos|solaris|aix|emscripten|pyodide|wasi|jython|pypy)($|[._])",
+    re.IGNORECASE,
+)
+# Modules of other systems, and Tk, which many Pythons are installed without.
+_NOT_EVERYWHERE = re.compile(
+    r"_?(winreg|winapi|winsound|msvcrt|overlapped|wmi|scproxy|tkinter)|win32\w*|pywintypes|pythoncom|comtypes"
+    r"|AppKit|Foundation|Quartz|objc|java|js|pyodide|__pypy__"
+)
+_WINDOWS_ONLY_NAME = re.compile(r"\b(WinDLL|windll|WINFUNCTYPE|WinError|OleDLL|oledll)\b")
+_TEST_HELPER = re.compile(r"(^|[._])(py)?test(ing|s|utils?)?($|[._])")
+_MOST_LISTED = 40
+
+
+def check_other_modules(wheel: Wheel, probed: Probed, reported: list[Finding]) -> list[Finding]:
+    """Return the warning for the modules of all batches. `reported` are the findings that exist already."""
+    failed: dict[str, Outcome] = {}
+    for report in probed.reports:
+        failed |= report.modules
+    known_errors = {finding.detail.strip().rpartition("\n")[2] for finding in reported} - {""}
+    causes = {}
+    for module, outcome in sorted(failed.items()):
+        is_in_failed_package = any(package in failed for package in with_packages(module)[:-1])
+        if not (is_in_failed_package or outcome.error in known_errors or _is_expected(wheel, module, outcome)):
+            causes[module] = _cause(outcome)
+    if not causes:
+        return []
+    by_cause: dict[str, list[str]] = {}
+    for module, cause in causes.items():
+        by_cause.setdefault(cause, []).append(module)
+    lines = [f"{join_truncated(modules, 10)}: {cause}" for cause, modules in by_cause.items()]
+    if len(lines) > _MOST_LISTED:
+        lines[_MOST_LISTED:] = ["The log has the rest."]
+    message = f"{count(len(causes), 'module')} cannot be imported: {join_truncated(causes)}"
+    return [rules.OTHER_MODULES.at(wheel.metadata.name, message, detail="\n".join(lines))]
+
+
+def _is_expected(wheel: Wheel, module: str, outcome: Outcome) -> bool:
+    """Return whether the module is for another system, or lacks only a package that users are told to add."""
+    inner_name = module.partition(".")[2]
+    if _OTHER_SYSTEM.search(inner_name) or _WINDOWS_ONLY_NAME.search(outcome.error):
+        return True
+    missing = outcome.missing_module.partition(".")[0]
+    if not missing or missing == module.partition(".")[0]:
+        return False
+    if _NOT_EVERYWHERE.fullmatch(missing) or _TEST_HELPER.search(inner_name):
+        return True
+    # A requirement with a marker is missing only where the marker says that it is not needed.
+    conditional = {requirement.name.lower() for requirement in wheel.metadata.requirements if requirement.marker}
+    return bool(project_for(missing, wheel.metadata.optional | (conditional & wheel.metadata.required)))
+
+
+def _cause(outcome: Outcome) -> str:
+    if outcome.error:
+        return without_site_paths(outcome.error).partition("\n")[0][:300]
+    if outcome.hung:
+        return "it hung"
+    return f"the process {describe_exit(outcome.status or 0)}"

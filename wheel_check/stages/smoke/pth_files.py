@@ -1,0 +1,31 @@
+"""Checks the wheel's .pth files, which run whenever Python starts."""
+
+import re
+from collections.abc import Iterator
+
+from wheel_check.formats.wheel import Wheel, installed_path
+from wheel_check.run.findings import Finding
+from wheel_check.stages.smoke import rules
+from wheel_check.stages.smoke.execution import Report
+from wheel_check.stages.smoke.failures import without_site_paths
+from wheel_check.util.text import describe_exit, last_lines
+
+
+def pth_files(wheel: Wheel) -> list[str]:
+    """Return the members that Python reads when it starts."""
+    return [name for name in wheel.names if re.fullmatch(r"[^/.][^/]*\.pth", installed_path(name))]
+
+
+def check_pth_files(wheel: Wheel, start: Report) -> Iterator[Finding]:
+    """Yield a finding for each .pth file that failed when the probe's Python started."""
+    for member in pth_files(wheel):
+        name = re.escape(installed_path(member))
+        # Python's `site` module prints this and an indented traceback, and goes on.
+        failure = re.search(rf"Error processing line (\d+) of .*/{name}:\n((?:\n| .*\n)*)", start.output)
+        if failure:
+            traceback = without_site_paths(failure[2].rstrip())
+            message = f"line {failure[1]} fails whenever Python starts: {last_lines(traceback, 1).strip()}"
+            yield rules.PTH.at(member, message, detail=traceback)
+        elif not start.done:
+            ending = "hung" if start.status is None else describe_exit(start.status)
+            yield rules.PTH.at(member, f"Python {ending} when it started", detail=last_lines(start.output))

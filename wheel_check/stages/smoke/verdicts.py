@@ -1,0 +1,102 @@
+"""Decides which failures of the probe's steps are faults of the wheel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wheel_check.run.findings import Finding, Severity
+from wheel_check.stages.smoke import rules
+from wheel_check.stages.smoke.execution import Outcome, Probed, Report
+from wheel_check.stages.smoke.failures import Explainer, undefined_symbol_in, without_site_paths
+from wheel_check.stages.smoke.plan import Plan
+from wheel_check.stages.smoke.second_tries import is_loaded_by_its_user
+from wheel_check.stages.smoke.steps import Step
+from wheel_check.stages.smoke.undefined_symbols import SymbolCheck
+from wheel_check.util.stacks import project_frames
+from wheel_check.util.text import describe_exit
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Judges the first run of the probe, with the help of the second."""
+
+    plan: Plan
+    first: Probed
+    second: Probed
+    symbols: SymbolCheck
+    explainer: Explainer
+
+    def findings(self) -> list[Finding]:
+        """Return the findings. Each step has passed, or has a finding on it or on a step above it."""
+        undefined = self.symbols.undefined(self.first, self.second)
+        findings = [self.explainer.undefined_symbols(member, symbols) for member, symbols in undefined.items()]
+        known_symbols = {symbol for symbols in undefined.values() for symbol in symbols}
+        reached = set(self.first.reached())
+        for number, (step, report) in enumerate(self.first):
+            is_due = number in reached or step.kind == "operator"  # operators get a second try in any case
+            if report.passed:
+                findings += self._crashes_before_passing(step, report)
+            elif is_due and undefined_symbol_in(report.error) not in known_symbols:
+                findings += self._judge_failure(number, step, report)
+        findings += self._hidden_failures(findings)
+        return list({(finding.rule, finding.where, finding.message): finding for finding in findings}.values())
+
+    def _judge_failure(self, number: int, step: Step, report: Report) -> Iterator[Finding]:
+        second_tries = [(again, result) for again, result in self.second if number and again.second_try_of == number]
+        successes = [again for again, result in second_tries if result.passed]
+        if successes or (step.kind == "load" and is_loaded_by_its_user(self.plan, self.first, step.member)):
+            if report.crashed and step.kind == "load":
+                yield _crash(step, report, "when it was loaded alone, but not after its package", "warning")
+            if successes and successes[0].names:
+                yield rules.LOAD_ORDER.at(step.member, "it loads only after the libraries that it needs")
+        elif step.kind == "operator":
+            result = second_tries[0][1]
+            # With no working package, the failed import is the finding.
+            if result.status is not None and (report.status is not None or self._has_working_package()):
+                yield self.explainer.failed_step(step, result)
+            elif report.status is not None:
+                yield self.explainer.failed_step(step, report)
+        elif step.kind == "load":
+            # The last try got furthest. A symbol that the library's own needs do not supply has been judged already.
+            last = next((result for _, result in reversed(second_tries) if result.error), report)
+            if report.crashed or not self._is_judged(undefined_symbol_in(last.error)):
+                yield self.explainer.failed_step(step, last if report.error else report)
+        elif step.kind != "without_gpu" or self._imports(step.target):
+            yield self.explainer.failed_step(step, report)
+
+    def _is_judged(self, symbol: str) -> bool:
+        return any(symbol in symbols for symbols in self.symbols.not_from_own_needs.values())
+
+    def _imports(self, module: str) -> bool:
+        return any((step.kind, step.target) == ("import", module) and report.passed for step, report in self.first)
+
+    def _has_working_package(self) -> bool:
+        return any(map(self._imports, self.plan.roots))
+
+    def _crashes_before_passing(self, step: Step, report: Report) -> Iterator[Finding]:
+        crashes = report.earlier_crashes
+        if len(crashes) == 1:
+            yield _crash(step, crashes[0], "on the first try, but not on the second", "error")
+        elif crashes:
+            yield _crash(step, crashes[0], "in two forked processes, but not in a new one", "warning")
+
+    def _hidden_failures(self, findings: list[Finding]) -> list[Finding]:
+        """Return a finding for each library that a package failed to load and did without, unless it has one."""
+        explained = {finding.where for finding in findings if finding.severity != "note"}
+        explained |= {step.member for step in self.first.steps if step.label in explained}
+        hidden = []
+        for step, report in self.first:
+            if step.kind not in ("import", "until_torch") or not report.passed:
+                continue
+            for path, error in report.failures.items():
+                member = self.first.member_at(path)
+                if member not in explained:
+                    explained.add(member)
+                    known = self.explainer.loader_error(member, step.label, error)
+                    message = f"importing {step.label} hid that it did not load: {without_site_paths(error)}"
+                    hidden.append(rules.HIDDEN.at(member, message, severity=known.severity if known else None))
+        return hidden
+
+
+def _crash(step: Step, crash: Outcome, when: str, severity: Severity) -> Finding:
+    message = f"the process {describe_exit(crash.status or 0)} {when}"
+    return rules.CRASH.at(step.label, message, detail=project_frames(crash.stacks, 30), severity=severity)
