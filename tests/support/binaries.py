@@ -40,6 +40,14 @@ def library(name, *flags, **options):
     return compile_c("int answer(void) { return 42; }", *flags, soname=name, **options)
 
 
+@cache
+def program(*flags):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "main.c").write_text("int main(void) { return 0; }")
+        subprocess.run(["gcc", "main.c", *flags], cwd=folder, check=True)
+        return Path(folder, "a.out").read_bytes()
+
+
 def extension_source(name="_c", init="", extra=""):
     return f"""#include <Python.h>
 {extra}
@@ -65,9 +73,13 @@ def compile_cuda(*units, flags=(), source=KERNEL):
         return Path(folder, "out.so").read_bytes()
 
 
+def _bundle_id(target):
+    return f"hip-spirv64-amd-amdhsa--{target}" if target == "amdgcnspirv" else f"hipv4-amdgcn-amd-amdhsa--{target}"
+
+
 def hip_bundle(targets, version=0, method="zstd"):
     """An offload bundle as clang writes it; `version` is that of the compressed format."""
-    names = [b"host-x86_64-unknown-linux-gnu-", *(f"hipv4-amdgcn-amd-amdhsa--{t}".encode() for t in targets.split())]
+    names = [b"host-x86_64-unknown-linux-gnu-", *(_bundle_id(target).encode() for target in targets.split())]
     start = 32 + sum(24 + len(name) for name in names)
     entries = [struct.pack("<3Q", start + 8 * n, 8 if n else 0, len(name)) + name for n, name in enumerate(names)]
     plain = (
@@ -84,6 +96,11 @@ def hip_bundle(targets, version=0, method="zstd"):
     return b"CCOB" + struct.pack("<2H", version, method == "zstd") + sizes[version] + b"hashhash" + packed
 
 
-def hip_library(*units, **options):
+def hip_library(*units, pointer="code", **options):
+    """A library with one bundle for each string of targets. `pointer` is what its registration record holds."""
     data = b"".join(bundle + bytes(-len(bundle) % 64) for bundle in (hip_bundle(unit, **options) for unit in units))
-    return compile_c(f'__attribute__((section(".hip_fatbin"))) const char code[] = {{{",".join(map(str, data))}}};')
+    return compile_c(f"""
+        __attribute__((section(".hip_fatbin"))) const char code[] = {{{",".join(map(str, data))}}};
+        __attribute__((section(".hipFatBinSegment"))) struct {{ int magic, version; const char *code, *unused; }}
+            record = {{0x48495046, 1, {pointer}, 0}};
+    """)

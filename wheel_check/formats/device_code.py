@@ -14,17 +14,21 @@ from wheel_check.util.errors import FormatError
 
 _CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, size
 _FATBIN_MAGIC = 0xBA55ED50
-# kind, header size, payload size, compressed size, architecture, flags
-_ENTRY = struct.Struct("<H2xIQI8xI8xQ")
+# kind, header size, payload size, compressed size, minor and major version, architecture, flags
+_ENTRY = struct.Struct("<H2xIQI4xHHI8xQ")
 _KINDS = {1: "compute", 2: "sm"}
 _LZ4, _ZSTD, _SUFFIX_A, _SUFFIX_F = 0x2000, 0x8000, 0x100000, 0x200000
 _SMALL = 32 << 10  # an image with no kernel is a few KiB; a larger one is not worth unpacking
+_LARGEST_CUBIN_READ = 4 << 20  # when looking for the toolkit's version
+_FIRST_ARCH_AFTER_ZSTD = 100  # a driver that knows these GPUs also knows zstd
+_TOOLKIT_NOTE = re.compile(rb"Cuda compilation tools, release (\d{1,3})\.")
 
 _BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 # version -> method and total size, followed by the unpacked size and a hash
 _COMPRESSED = {1: struct.Struct("<6xH12x"), 2: struct.Struct("<6xHI12x"), 3: struct.Struct("<6xHQ16x")}
 _BUNDLE_ZSTD = 1  # the other method is zlib
 _BUNDLE_HEAD = 64 << 10  # the list of targets comes first, so the rest stays packed
+_BUNDLE_TARGET = re.compile(rb"-((?:gfx[\w-]+|amdgcnspirv)(?::\w+[+-])*)")
 _NOT_PADDING = re.compile(rb"[^\0]")
 
 
@@ -34,8 +38,10 @@ class Fatbin(msgspec.Struct, frozen=True):
     vendor: Vendor
     offset: int
     size: int
-    images: tuple[str, ...]  # sm_90a, compute_80, gfx942
+    images: tuple[str, ...]  # sm_90a, compute_80, gfx90a:xnack-, gfx11-generic, amdgcnspirv
     has_kernels: bool
+    has_zstd: bool = False  # an image for a GPU that older drivers support is compressed with zstd
+    ptx_release: tuple[int, int] = (0, 0)  # the CUDA release that introduced the version of its PTX
 
 
 class _Image(NamedTuple):
@@ -44,16 +50,18 @@ class _Image(NamedTuple):
     length: int
     unpacked: int
     flags: int
+    arch: int
+    version: tuple[int, int]
 
 
 def read_fatbins(data: Buffer, start: int, end: int) -> list[Fatbin]:
     """Return the CUDA fatbins between two offsets."""
-    return _read_all(_fatbin, data, start, end)
+    return _read_all(read_fatbin, data, start, end)
 
 
 def read_bundles(data: Buffer, start: int, end: int) -> list[Fatbin]:
     """Return the HIP offload bundles between two offsets."""
-    return _read_all(_bundle, data, start, end)
+    return _read_all(read_bundle, data, start, end)
 
 
 def _read_all(read_one: Callable[[Buffer, int, int], Fatbin], data: Buffer, start: int, end: int) -> list[Fatbin]:
@@ -70,24 +78,61 @@ def _read_all(read_one: Callable[[Buffer, int, int], Fatbin], data: Buffer, star
     return found
 
 
-def _fatbin(data: Buffer, start: int, limit: int) -> Fatbin:
+def read_fatbin(data: Buffer, start: int, limit: int) -> Fatbin:
+    """Return the CUDA fatbin that starts at an offset and ends before `limit`."""
     magic, _, header, size = _CONTAINER.unpack_from(data, start)
     end = start + header + size
     if magic != _FATBIN_MAGIC or header < _CONTAINER.size or end > limit:
         raise FormatError("has no valid fatbin header")
-    images, position = [], start + header
+    images = _images(data, start + header, end)
+    ptx_versions = [image.version for image in images if image.name.startswith("compute_")]
+    return Fatbin(
+        "cuda",
+        start,
+        end - start,
+        tuple(image.name for image in images),
+        has_kernels=any(image.unpacked > _SMALL for image in images) or any(_has_kernel(data, i) for i in images),
+        has_zstd=any(image.flags & _ZSTD and image.arch < _FIRST_ARCH_AFTER_ZSTD for image in images),
+        ptx_release=_release_of_ptx(*max(ptx_versions, default=(0, 0))),
+    )
+
+
+def cuda_major_of(data: Buffer, fatbin: Fatbin) -> int:
+    """Return the major version of the toolkit that compiled a fatbin with kernels, or 0 if it does not show."""
+    if fatbin.ptx_release[0]:
+        return fatbin.ptx_release[0]
+    header = _CONTAINER.unpack_from(data, fatbin.offset)[2]
+    smallest = min(_images(data, fatbin.offset + header, fatbin.offset + fatbin.size), key=lambda i: i.unpacked)
+    cubin = _unpack(data, smallest, _LARGEST_CUBIN_READ) or b""
+    if found := _TOOLKIT_NOTE.search(cubin):
+        return int(found[1])
+    # Older cubins have no such note. Their ELF version field holds the release: 124 for CUDA 12.4.
+    return int.from_bytes(cubin[20:21], "little") // 10
+
+
+def _images(data: Buffer, position: int, end: int) -> list[_Image]:
+    images = []
     while position < end:
-        kind, header, payload, compressed, arch, flags = _ENTRY.unpack_from(data, position)
+        kind, header, payload, compressed, minor, major, arch, flags = _ENTRY.unpack_from(data, position)
         if header < _ENTRY.size or position + header + payload > end:
             raise FormatError("has an entry that does not fit in it")
-        is_packed = flags & (_LZ4 | _ZSTD)
-        unpacked = struct.unpack_from("<Q", data, position + 56)[0] if is_packed else payload
+        length = unpacked = payload
+        if flags & (_LZ4 | _ZSTD):
+            length, unpacked = compressed, struct.unpack_from("<Q", data, position + 56)[0]
         if kind in _KINDS:
             name = f"{_KINDS[kind]}_{arch}{_suffix(flags)}"
-            images.append(_Image(name, position + header, compressed if is_packed else payload, unpacked, flags))
+            images.append(_Image(name, position + header, length, unpacked, flags, arch, (major, minor)))
         position += header + payload
-    has_kernels = any(image.unpacked > _SMALL for image in images) or any(_has_kernel(data, i) for i in images)
-    return Fatbin("cuda", start, end - start, tuple(image.name for image in images), has_kernels)
+    return images
+
+
+def _release_of_ptx(major: int, minor: int) -> tuple[int, int]:
+    """Return the CUDA release that introduced a PTX version: 11.x has 7.x, 12.x has 8.x, and so on."""
+    if major < 7:
+        return 0, 0
+    if major == 8 and minor > 5:
+        minor += 1  # CUDA 12.6 kept PTX 8.5
+    return major + 4, minor
 
 
 def _suffix(flags: int) -> str:
@@ -96,22 +141,31 @@ def _suffix(flags: int) -> str:
     return "f" if flags & _SUFFIX_F else ""
 
 
-def _has_kernel(data: Buffer, image: _Image) -> bool:
-    code = data[image.start : image.start + min(image.length, 2 * _SMALL)]
+def _unpack(data: Buffer, image: _Image, most: int) -> bytes | None:
+    """Return the first `most` bytes of an image. None stands for LZ4 data that is longer than that, or corrupt."""
+    code = data[image.start : image.start + min(image.length, 2 * most)]
     if image.flags & _ZSTD:
-        code = _unzstd(code, _SMALL)
-    elif image.flags & _LZ4:
+        return _unzstd(code, most)
+    if image.flags & _LZ4:
         import lz4.block
 
         try:
-            code = lz4.block.decompress(code, uncompressed_size=_SMALL)
+            return bytes(lz4.block.decompress(code, uncompressed_size=most))
         except (lz4.block.LZ4BlockError, ValueError):
-            return True  # nothing shows that it is empty, and only the driver can say that it is broken
+            return None
+    return code
+
+
+def _has_kernel(data: Buffer, image: _Image) -> bool:
+    code = _unpack(data, image, _SMALL)
+    if code is None:
+        return True  # nothing shows that it is empty, and only the driver can say that it is broken
     kernel_marker = b".text." if image.name.startswith("sm_") else b".entry"
     return kernel_marker in code
 
 
-def _bundle(data: Buffer, start: int, limit: int) -> Fatbin:
+def read_bundle(data: Buffer, start: int, limit: int) -> Fatbin:
+    """Return the HIP offload bundle that starts at an offset and ends before `limit`."""
     if data[start : start + 4] != b"CCOB":
         targets, size = _bundle_targets(data[start : min(limit, start + _BUNDLE_HEAD)])
     elif layout := _COMPRESSED.get(struct.unpack_from("<H", data, start + 4)[0]):
@@ -146,7 +200,7 @@ def _bundle_targets(head: bytes) -> tuple[tuple[str, ...], int]:
         offset, size, length = struct.unpack_from("<3Q", head, position)
         position += 24 + length
         end = max(end, offset + size)
-        if size and (found := re.search(rb"amdgcn.*?-(gfx[\w-]+)", head[position - length : position][:200])):
+        if size and (found := _BUNDLE_TARGET.search(head[position - length : position][:200])):
             targets.append(found[1].decode())
     return tuple(targets), max(end, position)
 

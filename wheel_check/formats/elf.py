@@ -7,16 +7,20 @@ from pathlib import Path
 import msgspec
 
 from wheel_check.formats.archs import Vendor
-from wheel_check.formats.device_code import Fatbin, read_bundles, read_fatbins
+from wheel_check.formats.device_code import Fatbin, cuda_major_of, read_bundles, read_fatbins
 from wheel_check.formats.elf_tables import PAGE, Buffer, Section, SegmentKind, Tables, Tag, string_at
+from wheel_check.formats.fatbin_pointers import check_pointers
 from wheel_check.util.errors import FormatError
 
 MAGIC = b"\x7fELF"
 _ET_EXEC, _ET_DYN = 2, 3
-_PF_X = 1
+_PF_X, _PF_W = 1, 2
 _STB_LOCAL, _STB_GLOBAL = 0, 1
 _DF_1_PIE = 0x08000000
 _ISA_NEEDED = struct.pack("<2I", 0xC0008002, 4)  # GNU_PROPERTY_X86_ISA_1_NEEDED, and the size of its value
+# Functions that only the core of libstdc++ defines. Templates and libstdc++_nonshared.a do not bring them in.
+_LIBSTDCXX_CORE = ("_ZN9__gnu_cxx27__verbose_terminate_handlerEv", "_ZNSt6locale7classicEv", "_ZSt17__throw_bad_allocv")
+_ALWAYS_LISTED = (b"Py", b"_Py", *(symbol.encode() for symbol in _LIBSTDCXX_CORE))
 _DEVICE_CODE_READERS = {".nv_fatbin": read_fatbins, ".hip_fatbin": read_bundles}
 # (e_machine, bits, is little-endian) -> the name in platform tags
 _CPUS = {
@@ -39,6 +43,7 @@ class Elf(msgspec.Struct):
 
     cpu: str = ""  # as in platform tags; "cuda" or "rocm" for a file of device code
     is_loadable: bool = False  # a program or a shared library, as opposed to an object file
+    is_program: bool = False  # the loader refuses to open it as a library
     interpreter: str = ""
     is_dynamic: bool = False
     soname: str = ""
@@ -47,12 +52,15 @@ class Elf(msgspec.Struct):
     runpath: list[str] | None = None
     versions: dict[str, list[str]] = {}  # library -> the symbol versions needed from it
     imports: list[str] = []
-    exports: list[str] = []  # those that start with Py or _Py, unless every one was asked for
+    exports: list[str] = []  # only Python's and libstdc++'s, unless every one was asked for
     executable_stack: str = ""  # the evidence for it
     cpu_level: int = 0  # the x86-64 level that its notes demand
+    largest_page: int = 0  # the largest page size that its segments are aligned for
+    has_unwritable_dynamic: bool = False  # the loader writes to its dynamic section, which is read-only
     damage: list[str] = []
     sections: list[Section] = []
     fatbins: list[Fatbin] = []
+    cuda_major: int = 0  # the major version of the toolkit that compiled its kernels; 0 if unknown
     device_damage: str = ""
 
     @property
@@ -70,6 +78,11 @@ class Elf(msgspec.Struct):
         """The size of the debug information."""
         return sum(s.size for s in self.sections if s.name.startswith((".debug_", ".zdebug_")))
 
+    @property
+    def libstdcxx_exports(self) -> list[str]:
+        """The exported symbols which show that the file contains a copy of libstdc++."""
+        return [symbol for symbol in _LIBSTDCXX_CORE if symbol in self.exports]
+
     def kernels(self, vendor: Vendor) -> list[Fatbin]:
         """Return this vendor's fatbins that have kernels. Linking with nvcc adds one that has none."""
         return [fatbin for fatbin in self.fatbins if fatbin.vendor == vendor and fatbin.has_kernels]
@@ -84,17 +97,19 @@ def read_elf(data: Buffer, *, every_export: bool = False) -> Elf:
     """Return the facts about an ELF file. This never raises: what cannot be read is listed in `damage`."""
     elf = Elf()
     try:
-        _read_host_code(Tables(data), elf, every_export)
+        tables = Tables(data)
+        _read_host_code(tables, elf, every_export)
     except FormatError as error:
         elf.damage.append(str(error))
     except (struct.error, OverflowError):
-        elf.damage.append("one of its tables lies outside the file")
+        elf.damage.append("it is cut short, or one of its tables lies outside the file")
     try:
-        for section in elf.sections:
-            if reader := _DEVICE_CODE_READERS.get(section.name):
-                elf.fatbins += reader(data, section.offset, section.offset + section.size)
+        if elf.is_loadable:
+            _read_device_code(tables, elf)
     except FormatError as error:
         elf.device_damage = str(error)
+    except (struct.error, OverflowError):
+        elf.device_damage = "the relocations for its device code lie outside the file"
     return elf
 
 
@@ -121,6 +136,8 @@ def _read_host_code(tables: Tables, elf: Elf, every_export: bool) -> None:
         return
     elf.is_loadable = True
     _check_loads(tables)
+    elf.largest_page = _largest_page(tables)
+    elf.is_program = tables.file_type == _ET_EXEC or bool(tables.tags.get(Tag.FLAGS_1, 0) & _DF_1_PIE)
     if interpreter := tables.segment(SegmentKind.INTERP):
         elf.interpreter = string_at(tables.data[interpreter.offset : interpreter.offset + 256], 0)
     elf.executable_stack = _executable_stack(tables, elf.cpu)
@@ -129,6 +146,18 @@ def _read_host_code(tables: Tables, elf: Elf, every_export: bool) -> None:
     if tables.segment(SegmentKind.DYNAMIC):
         _read_dynamic(tables, elf)
         _read_symbols(tables, elf, every_export)
+        elf.has_unwritable_dynamic = _has_unwritable_dynamic(tables, elf)
+
+
+def _read_device_code(tables: Tables, elf: Elf) -> None:
+    for section in elf.sections:
+        if section.name in _DEVICE_CODE_READERS and section.has_content:
+            read_all = _DEVICE_CODE_READERS[section.name]
+            elf.fatbins += read_all(tables.data, section.offset, section.offset + section.size)
+    if kernels := elf.kernels("cuda"):
+        elf.cuda_major = cuda_major_of(tables.data, min(kernels, key=lambda fatbin: fatbin.size))
+    if not elf.damage:
+        check_pointers(tables, elf.fatbins)
 
 
 def _check_loads(tables: Tables) -> None:
@@ -146,6 +175,29 @@ def _check_loads(tables: Tables) -> None:
         if load.address < previous_end:
             raise FormatError(f"LOAD segment {number} overlaps the one before it")
         previous_end = load.address + load.memory_size
+
+
+def _largest_page(tables: Tables) -> int:
+    """Return the largest power of two that divides each segment's alignment, and its address minus its offset."""
+    bits = 1 << 30
+    for load in tables.loads:
+        bits |= load.alignment | abs(load.address - load.offset)
+    return bits & -bits  # the lowest bit that is set
+
+
+def _has_unwritable_dynamic(tables: Tables, elf: Elf) -> bool:
+    """Return whether glibc's loader would crash because it cannot write to the dynamic section.
+
+    It stores a pointer in a program's DT_DEBUG entry. It also adds the load address to the entries of a
+    position-independent file, except on RISC-V and where the DYNAMIC segment is itself marked read-only.
+    """
+    dynamic = tables.segment(SegmentKind.DYNAMIC)
+    load = tables.load_at(dynamic.address) if dynamic else None
+    if not dynamic or not load or load.flags & _PF_W:
+        return False
+    if elf.interpreter and Tag.DEBUG in tables.tags:
+        return True
+    return tables.file_type == _ET_DYN and bool(dynamic.flags & _PF_W) and elf.cpu != "riscv64"
 
 
 def _executable_stack(tables: Tables, cpu: str) -> str:
@@ -170,7 +222,7 @@ def _x86_level(tables: Tables) -> int:
 def _read_dynamic(tables: Tables, elf: Elf) -> None:
     tags = tables.tags
     elf.needed = [tables.name(value) for tag, value in tables.dynamic if tag == Tag.NEEDED]
-    is_static_pie = tags.get(Tag.FLAGS_1, 0) & _DF_1_PIE and not elf.interpreter
+    is_static_pie = elf.is_program and not elf.interpreter
     elf.is_dynamic = not is_static_pie
     if Tag.SONAME in tags:
         elf.soname = tables.name(tags[Tag.SONAME])
@@ -183,7 +235,7 @@ def _read_dynamic(tables: Tables, elf: Elf) -> None:
 
 def _read_symbols(tables: Tables, elf: Elf, every_export: bool) -> None:
     strings = tables.strings
-    wanted = b"" if every_export else (b"Py", b"_Py")
+    wanted = b"" if every_export else _ALWAYS_LISTED
     for name, info, section in tables.symbols():
         binding = info >> 4
         if section == 0:

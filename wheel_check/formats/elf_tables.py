@@ -40,9 +40,12 @@ class Tag(IntEnum):
     HASH = 4
     STRTAB = 5
     SYMTAB = 6
+    RELA = 7
+    RELASZ = 8
     STRSZ = 10
     SONAME = 14
     RPATH = 15
+    DEBUG = 21
     RUNPATH = 29
     GNU_HASH = 0x6FFFFEF5
     FLAGS_1 = 0x6FFFFFFB
@@ -58,6 +61,7 @@ class Section(NamedTuple):
     is_mapped: bool
     offset: int
     size: int
+    address: int
 
     @property
     def has_content(self) -> bool:
@@ -74,6 +78,7 @@ class Segment(NamedTuple):
     address: int
     file_size: int
     memory_size: int
+    alignment: int
 
 
 class Tables:
@@ -94,9 +99,12 @@ class Tables:
     def segments(self) -> list[Segment]:
         """The program headers."""
         if self.bits == 64:
-            return [Segment(*row) for row in self._rows("IIWW8xWW8x", self._segments_at, self._segment_count)]
-        rows = self._rows("IWW4xWWI4x", self._segments_at, self._segment_count)
-        return [Segment(row[0], row[5], *row[1:5]) for row in rows]  # here the flags come after the sizes
+            return [Segment(*row) for row in self._rows("IIWW8xWWW", self._segments_at, self._segment_count)]
+        rows = self._rows("IWW4xWWIW", self._segments_at, self._segment_count)
+        return [
+            Segment(kind, flags, offset, address, in_file, in_memory, alignment)
+            for kind, offset, address, in_file, in_memory, flags, alignment in rows
+        ]
 
     @cached_property
     def loads(self) -> list[Segment]:
@@ -121,8 +129,8 @@ class Tables:
         start, length = rows[self._names_index][4:6]
         names = self.data[start : start + min(length, 1 << 22)]
         return [
-            Section(string_at(names, name, 200), kind, bool(flags & _SHF_ALLOC), offset, size)
-            for name, kind, flags, _, offset, size, *_ in rows
+            Section(string_at(names, name, 200), kind, bool(flags & _SHF_ALLOC), offset, size, address)
+            for name, kind, flags, address, offset, size, *_ in rows
         ]
 
     def load_at(self, address: int) -> Segment | None:
@@ -199,6 +207,26 @@ class Tables:
             return iter(())
         offset = self.offset_of(self.tags[Tag.SYMTAB], "symbol table")
         return self._rows("IBxH16x" if self.bits == 64 else "I8xBxH", offset, self._symbol_count())
+
+    def relocated_words(self, addresses: range) -> dict[int, int | None]:
+        """Return the address that the loader writes to each of these places, in a 64-bit file loaded at 0.
+
+        None stands for an address in another file. Places with no entry keep the value that the file has there.
+        """
+        if Tag.RELA not in self.tags:
+            return {}
+        table = self.offset_of(self.tags[Tag.RELA], "relocation table")
+        words: dict[int, int | None] = {}
+        for place, info, addend in self._rows("QQq", table, self.tags.get(Tag.RELASZ, 0) // 24):
+            if place in addresses:
+                base = self._symbol_address(info >> 32) if info >> 32 else 0
+                words[place] = None if base is None else base + addend
+        return words
+
+    def _symbol_address(self, index: int) -> int | None:
+        table = self.offset_of(self.tags.get(Tag.SYMTAB, 0), "symbol table")
+        section, address = next(self._rows("6xHQ", table + 24 * index, 1))
+        return address if section else None
 
     def _symbol_count(self) -> int:
         """Return the number of dynamic symbols. Without section headers, only a hash table tells it."""

@@ -21,15 +21,17 @@ _TOO_COMMON = {"lib", "libs", "python", "core", "data", "base", "runtime", "bin"
 
 
 class Needs:
-    """The libraries that a wheel needs and does not find inside itself or on its platform."""
+    """The libraries that a wheel needs and does not find inside itself or on its platform.
 
-    def __init__(self, wheel: Wheel, host_packages: Iterable[str], excluded: Sequence[str]) -> None:
+    `provided` names the packages that users have, although the wheel does not require them.
+    """
+
+    def __init__(self, wheel: Wheel, provided: Iterable[str], excluded: Sequence[str]) -> None:
         self.binaries = native_binaries(wheel)
         platform = linux_platforms(wheel)[0]
         self.linkage: Linkage = follow(self.binaries, inherit_runpath=platform.family == "musllinux")
         self.unmet = [need for need in self.linkage.unresolved if not platform.provides(need.library)]
-        hosted = map(canonicalize_name, host_packages)
-        self._dependencies = {*wheel.metadata.required, *wheel.metadata.optional, *hosted}
+        self._dependencies = {*wheel.metadata.required, *wheel.metadata.optional, *map(canonicalize_name, provided)}
         self._dependencies.discard(canonicalize_name(wheel.metadata.name))
         self._installed = set(map(installed_path, wheel.names))
         self._excluded = excluded

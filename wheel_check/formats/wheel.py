@@ -15,9 +15,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wheel_check.formats import file_kinds
 from wheel_check.formats.archs import Vendor
+from wheel_check.formats.build_paths import find_build_path
 from wheel_check.formats.elf import MAGIC, Elf, read_elf
-from wheel_check.formats.file_kinds import FileKind, is_extension_name, is_library_name, kind_of
+from wheel_check.formats.file_kinds import FileKind
 from wheel_check.formats.zip import Archive, Irregularity, Member
 from wheel_check.util.errors import FormatError
 from wheel_check.util.threads import ahead, pool
@@ -32,7 +34,7 @@ _METADATA_FILES = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
 _SCHEME_FOLDERS = {"purelib": "", "platlib": "", "scripts": "../../../bin", "data": "../../.."}
 _FILE_NAME = re.compile(r"([^-]+)-([^-]+)(?:-\d[^-]*)?-([^-]+)-([^-]+)-([^-]+)\.whl")
 _EXTENSION = re.compile(r"(?:.*/)?(\w+)(?:\.([\w-]+))?\.so")
-_LIBRARY_WORD = re.compile(rb"lib[\w+-]+")
+_LIBRARY_WORD = re.compile(rb"(lib[\w+-]+)(\.so[.\d]*)?")
 
 
 @dataclass
@@ -49,6 +51,9 @@ class Wheel:
     unreadable: dict[str, str] = field(default_factory=dict)
     binaries: dict[str, Elf] = field(default_factory=dict)
     not_elf: dict[str, FileKind] = field(default_factory=dict)  # what is named like a library -> what it is instead
+    linker_scripts: dict[str, list[str]] = field(default_factory=dict)  # some of those -> the libraries they name
+    lfs_pointers: list[str] = field(default_factory=list)  # apart from those in `not_elf`
+    build_paths: dict[str, str] = field(default_factory=dict)  # a text file -> a path of the build machine in it
     has_other_systems: bool = False  # it holds Windows or macOS binaries
     named_in_loaders: set[str] = field(
         default_factory=set
@@ -167,6 +172,7 @@ def read_wheel(
             task.result()
     # Threads fill these in any order.
     wheel.binaries, wheel.not_elf = dict(sorted(wheel.binaries.items())), dict(sorted(wheel.not_elf.items()))
+    wheel.lfs_pointers, wheel.build_paths = sorted(wheel.lfs_pointers), dict(sorted(wheel.build_paths.items()))
     return wheel
 
 
@@ -221,14 +227,23 @@ class _Scanner:
         first = next(chunks, b"")
         if first.startswith(MAGIC):
             wheel.binaries[name] = self._read_elf(member, itertools.chain([first], chunks))
-            return
-        kind = kind_of(first)
-        if is_extension_name(name) or (is_library_name(name) and kind in (FileKind.EMPTY, FileKind.LFS_POINTER)):
-            wheel.not_elf[name] = kind
-        elif kind is FileKind.OTHER_SYSTEM:
+        elif file_kinds.is_library_name(name) or file_kinds.is_extension_name(name):
+            wheel.not_elf[name] = file_kinds.kind_of(first)
+            if wheel.not_elf[name] is FileKind.LINKER_SCRIPT:
+                wheel.linker_scripts[name] = file_kinds.linker_script_inputs(first)
+        elif file_kinds.is_lfs_pointer(first):
+            wheel.lfs_pointers.append(name)
+        else:
+            self._inspect_text(name, first)
+        if file_kinds.is_for_other_system(first):
             wheel.has_other_systems = True
-        elif name.endswith(".py") and (b"ctypes" in first or b"load_library" in first or b"dlopen" in first):
-            wheel.named_in_loaders.update(word.decode() for word in _LIBRARY_WORD.findall(first))
+
+    def _inspect_text(self, name: str, start: bytes) -> None:
+        if path := find_build_path(name, start):
+            self.wheel.build_paths[name] = path
+        if name.endswith(".py") and (b"ctypes" in start or b"load_library" in start or b"dlopen" in start):
+            for stem, suffix in _LIBRARY_WORD.findall(start):
+                self.wheel.named_in_loaders.update([stem.decode(), (stem + suffix).decode()])
 
     def _read_elf(self, member: Member, chunks: Iterator[bytes]) -> Elf:
         if member.size <= _IN_MEMORY:

@@ -6,7 +6,19 @@ from wheel_check.config.schema import Allow
 from wheel_check.run import rules as run_rules
 from wheel_check.run import suite_rules
 from wheel_check.run.findings import Rule
-from wheel_check.stages.audit import archive, elf, extensions, gpu, link, metadata, pypi, pypi_metadata, symbols
+from wheel_check.stages.audit import (
+    archive,
+    contents,
+    elf,
+    extensions,
+    gpu,
+    link,
+    metadata,
+    pypi,
+    pypi_metadata,
+    sources,
+    symbols,
+)
 from wheel_check.stages.build import rules as build_rules
 from wheel_check.stages.common import archive as common_archive
 from wheel_check.stages.common import binary_rules, runner_libraries
@@ -25,6 +37,8 @@ _MODULES = (
     repair_rules,
     common_archive,
     archive,
+    contents,
+    sources,
     metadata,
     pypi,
     pypi_metadata,

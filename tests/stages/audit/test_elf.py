@@ -1,9 +1,12 @@
 import struct
+import subprocess
 
 import pytest
 from support import CPU, PYTHON, audit, compile_c, extension, make_wheel
-from support.binaries import C, library
+from support.binaries import C, library, program
 from support.wheels import tagged
+
+from wheel_check.formats.elf_tables import SegmentKind, Tables
 
 GETRANDOM = {"extra": "#include <sys/random.h>", "init": "char b; getrandom(&b, 1, 0)"}  # GLIBC_2.25
 
@@ -106,3 +109,48 @@ def test_every_tag_must_be_true(name, tag, rule):
 def test_a_processor_above_the_baseline():
     data = extension("-march=x86-64-v3", "-mneeded")
     assert "x86-64-v3" in audit(make_wheel({C: data}, tag=tagged("manylinux_2_28"))).says("elf-too-new")
+
+
+@pytest.mark.parametrize(
+    ("page", "machine", "cpu", "errors"),
+    [(4096, 183, "aarch64", {"elf-page-size"}), (65536, 183, "aarch64", set()), (4096, 62, "x86_64", set())],
+)
+def test_aarch64_needs_large_pages(page, machine, cpu, errors):
+    data = compile_c("int x;", "-nostdlib", f"-Wl,-z,max-page-size={page}")
+    files = {"demo/libx.so": data[:18] + struct.pack("<H", machine) + data[20:]}
+    assert audit(make_wheel(files, tag=f"py3-none-manylinux_2_28_{cpu}")).errors == errors
+
+
+def with_read_only_dynamic(data):
+    tables, result = Tables(data), bytearray(data)
+    load = tables.load_at(tables.segment(SegmentKind.DYNAMIC).address)
+    struct.pack_into("<I", result, 64 + 56 * tables.segments.index(load) + 4, 4)  # PF_R
+    return bytes(result)
+
+
+@pytest.mark.parametrize("flags", [(), ("-no-pie",)])
+def test_a_program_whose_dynamic_section_is_read_only(flags, tmp_path):
+    broken = with_read_only_dynamic(program(*flags))
+    (tmp_path / "tool").write_bytes(broken)
+    (tmp_path / "tool").chmod(0o755)
+    assert subprocess.run([tmp_path / "tool"], check=False).returncode < 0
+    assert "read-only" in audit(make_wheel({"demo/tool": broken})).says("elf-damaged")
+    assert audit(make_wheel({"demo/tool": program(*flags)})).report["findings"] == []
+
+
+def test_a_library_whose_dynamic_section_is_read_only():
+    assert "read-only" in audit(make_wheel({C: with_read_only_dynamic(extension())})).says("elf-damaged")
+
+
+@pytest.mark.parametrize(
+    ("flags", "warnings"),
+    [
+        (["-static-libstdc++"], {"elf-static-libstdcxx"}),
+        (["-static-libstdc++", "-Wl,--exclude-libs,ALL"], set()),
+        (["-static-libstdc++", "-Wl,-soname,libstdc++-0123abcd.so.6"], set()),
+        ([], set()),
+    ],
+)
+def test_an_exported_copy_of_libstdcxx(flags, warnings):
+    data = compile_c("void f() { throw 1; }", "-s", *flags, compiler="g++")
+    assert audit(make_wheel({"demo/libx.so": data})).rules("warning") == warnings

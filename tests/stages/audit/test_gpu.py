@@ -1,11 +1,14 @@
 import re
 import shutil
+import struct
 import subprocess
 
 import pytest
 from support import audit, compile_c, compile_cuda, hip_library, make_wheel, needs_nvcc
+from support.binaries import library
 
 from wheel_check.formats.elf import read_elf
+from wheel_check.formats.elf_tables import Tables
 
 LIBRARY = "demo/libkernels.so"
 
@@ -80,3 +83,75 @@ def test_device_code_in_a_file_of_its_own_is_not_compared():
     result = audit_for(cubin, "sm_90")
     assert result.errors == set()
     assert LIBRARY in result.says("gpu-unchecked")
+
+
+def test_hip_features_generic_targets_and_spirv():
+    assert "gfx90a:xnack+ in 1 of 1" in audit_for(hip_library("gfx90a:xnack-"), "gfx90a:xnack+").says(
+        "gpu-arch-missing"
+    )
+    data = hip_library("gfx9-4-generic:sramecc+ amdgcnspirv")
+    result = audit_for(data, "gfx9-4-generic;gfx950;gfx1100")
+    assert result.status == 0
+    assert "only SPIR-V for gfx1100" in result.says("gpu-ptx-only")
+    grid = {"gfx9-4-generic": "native", "gfx950": "compatible", "gfx1100": "PTX only"}
+    assert result.report["wheels"][0]["gpu_support"] == {LIBRARY: grid}
+    unconfigured = audit(make_wheel({LIBRARY: hip_library("amdgcnspirv")}), config='gpu = "rocm"')
+    assert unconfigured.status == 0
+    assert unconfigured.report["wheels"][0]["gpu_support"] == {LIBRARY: {"amdgcnspirv": "native"}}
+
+
+def test_kernels_in_a_variant_without_a_gpu():
+    result = audit(make_wheel({LIBRARY: hip_library("gfx942")}), config='gpu = "none"')
+    assert result.errors == {"gpu-unexpected-kernels"}
+    assert audit(make_wheel({LIBRARY: compile_c()}), config='gpu = "none"').status == 0
+
+
+def test_a_pointer_that_misses_its_hip_bundle():
+    assert "where no fatbin is" in audit_for(hip_library("gfx942", pointer="code + 8"), "gfx942").says("gpu-damaged")
+    assert audit_for(hip_library("gfx942", "gfx942"), "gfx942").status == 0
+
+
+@needs_nvcc
+def test_a_fatbin_that_was_moved_from_under_its_pointer():
+    sound = compile_cuda("sm_90")
+    tables, moved = Tables(sound), bytearray(sound)
+    index, section = next(pair for pair in enumerate(tables.sections) if pair[1].name == ".nv_fatbin")
+    moved += sound[section.offset : section.offset + section.size]
+    moved[section.offset : section.offset + section.size] = b"X" * section.size
+    struct.pack_into("<Q", moved, struct.unpack_from("<Q", sound, 40)[0] + 64 * index + 24, len(sound))  # sh_offset
+    assert ".nvFatBinSegment points at" in audit_for(bytes(moved), "sm_90").says("gpu-damaged")
+
+
+def with_runtime(data, major):
+    """The same device code in a library that needs this version of the CUDA runtime."""
+    fatbin = read_elf(data).kernels("cuda")[0]
+    code = ",".join(map(str, data[fatbin.offset : fatbin.offset + fatbin.size]))
+    source = f'__attribute__((section(".nv_fatbin"))) const char code[] = {{{code}}};'
+    return compile_c(source, against=[library(f"libcudart.so.{major}")])
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    ("flags", "major", "driver", "warnings"),
+    [
+        (("-Xfatbin=-compress-all",), 12, 550, {"gpu-compression"}),
+        (("-Xfatbin=-compress-all",), 13, 580, set()),
+        (("-Xfatbin=-compress-all", "--compress-mode=speed"), 12, 525, set()),
+        ((), 11, 450, set()),
+    ],
+)
+def test_the_oldest_driver(flags, major, driver, warnings):
+    files = {LIBRARY: with_runtime(compile_cuda("sm_90", flags=flags), major)}
+    result = audit(make_wheel(files, metadata="Requires-Dist: torch\n"))
+    assert f"driver {driver} " in result.says("gpu-driver")
+    assert result.rules("warning") == warnings
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    ("images", "flags"), [("sm_90", ()), ("sm_90", ("-Xfatbin=-compress-all",)), ("compute_80", ())]
+)
+def test_with_a_static_runtime_the_device_code_tells_the_cuda_version(images, flags):
+    said = subprocess.run(["nvcc", "--version"], capture_output=True, text=True, check=True).stdout
+    major = re.search(r"release (\d+)", said)[1]
+    assert f"CUDA {major}." in audit_for(compile_cuda(images, flags=flags), "sm_90").says("gpu-driver")

@@ -1,5 +1,5 @@
 import pytest
-from support import audit, extension, make_wheel
+from support import audit, compile_c, extension, make_wheel
 from support.binaries import C, library
 
 
@@ -66,3 +66,16 @@ def test_bundled_runtimes(name):
 
 def test_a_need_for_libpython():
     assert audit(make_wheel({C: extension(against=[library("libpython3.11.so.1.0")])})).errors == {"link-libpython"}
+
+
+def test_a_library_of_a_package_that_users_supply():
+    wheel = make_wheel({C: extension(against=[library("libtorch_cpu.so")])})
+    assert audit(wheel).errors == {"link-missing-library"}
+    assert audit(wheel, config='environment.user-supplied = ["torch"]').errors == set()
+
+
+def test_many_warnings_of_one_rule_are_one_finding():
+    files = {f"demo/lib{number}.so": compile_c("int x;", "-Wl,-rpath,/build/lib:/usr/local/lib") for number in range(5)}
+    (finding,) = audit(make_wheel(files)).report["findings"]
+    assert finding["message"] == "its search path has /build/lib (and 4 more)"
+    assert "demo/lib4.so" in finding["detail"]

@@ -1,8 +1,9 @@
 import zipfile
 
 import pytest
-from support import audit, extension, make_wheel
+from support import audit, compile_c, extension, make_wheel
 from support.binaries import C, library
+from support.wheels import tagged
 
 
 @pytest.mark.parametrize(
@@ -43,9 +44,12 @@ def test_a_renamed_wheel():
 
 
 def test_requires_python_must_admit_the_tag():
-    tag = "cp310-cp310-manylinux_2_17_x86_64"
-    assert audit(make_wheel(tag=tag, metadata="Requires-Python: >=3.10.2\n")).status == 0
-    assert audit(make_wheel(tag=tag, metadata="Requires-Python: >=3.11\n")).errors == {"metadata-requires-python"}
+    files, tag = {"demo/libx.so": compile_c()}, tagged("manylinux_2_17", "cp310-cp310")
+
+    assert audit(make_wheel(files, tag=tag, metadata="Requires-Python: >=3.10.2\n")).status == 0
+    assert audit(make_wheel(files, tag=tag, metadata="Requires-Python: >=3.11\n")).errors == {
+        "metadata-requires-python"
+    }
 
 
 def test_siblings_must_agree_on_requirements():

@@ -1,7 +1,7 @@
 """The wheel as a container: RECORD, member names, size and contents."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from wheel_check.config.schema import Audit
 from wheel_check.formats.wheel import HASHES, Wheel, installed_path
@@ -40,13 +40,6 @@ REQUIRED_FILE = Rule(
     "No member matches a pattern in `audit.require-files`.",
     "Add the file to the package data, or find out why the build skipped it.",
 )
-SOURCE_MISSING = Rule(
-    "archive-source-missing",
-    "warning",
-    "Python files of the source package are not in the wheel. It is an error when the wheel imports one "
-    "at the top level of a module.",
-    "List the subpackage in the build configuration, or waive the finding if it is left out on purpose.",
-)
 
 _STRAY = re.compile(
     r"(^|/)(__pycache__|\.git|CMakeFiles|\.pytest_cache|\.mypy_cache|[^/]*\.egg-info)/"
@@ -60,7 +53,7 @@ def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
     yield from check_integrity(wheel)
     yield from check_record(wheel)
     yield from _case_clashes(wheel)
-    if strays := [name for name in wheel.names if _STRAY.search(name)]:
+    if strays := [name for name in wheel.names if _is_stray(name, wheel)]:
         yield STRAY.at(strays[0], f"{count(len(strays), 'stray file')}: {join_truncated(strays)}")
     if 0 < config.max_bytes < wheel.size:
         message = f"it is {size(wheel.size)}, over the limit of {size(config.max_bytes)}; {largest(wheel)}"
@@ -68,6 +61,14 @@ def check(wheel: Wheel, config: Audit) -> Iterator[Finding]:
     for pattern in config.require_files:
         if not _has_file(wheel, pattern):
             yield REQUIRED_FILE.at(pattern, f"no member matches {pattern}")
+
+
+def _is_stray(name: str, wheel: Wheel) -> bool:
+    if name.endswith("/package.json.orig"):
+        return False  # JupyterLab reads these
+    if wheel.name_parts[0] == "build":
+        name = name.removeprefix("build/")
+    return _STRAY.search(name) is not None
 
 
 def _has_file(wheel: Wheel, pattern: str) -> bool:
@@ -118,15 +119,3 @@ def _case_clashes(wheel: Wheel) -> Iterator[Finding]:
     for name in [*sorted(parent_folders(wheel.names)), *wheel.names]:
         if (other := first.setdefault(name.casefold(), name)) != name:
             yield CASE_CLASH.at(name, f"it differs from {other} by case alone", severity=severity)
-
-
-def check_sources(missing: Iterable[tuple[str, str]]) -> Iterator[Finding]:
-    """Report the source files that the wheel lacks. Each comes with the member that imports it, if one does."""
-    pairs = list(missing)
-    for path, importer in pairs:
-        if importer:
-            finding = SOURCE_MISSING.at(path, f"it is in the source but not in the wheel, and {importer} imports it")
-            finding.severity = "error"
-            yield finding
-    if rest := [path for path, importer in pairs if not importer]:
-        yield SOURCE_MISSING.at(rest[0], f"in the source but not in the wheel: {join_truncated(rest)}")

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from wheel_check.formats.elf import CPU_NAMES, Elf
-from wheel_check.formats.file_kinds import FileKind
+from wheel_check.formats.file_kinds import is_extension_name
+from wheel_check.formats.libraries import stem
 from wheel_check.formats.platforms import is_built_for, linux_platforms, native_binaries
 from wheel_check.formats.policy import libc_family
 from wheel_check.formats.wheel import Wheel
@@ -34,8 +35,23 @@ EXECUTABLE_STACK = Rule(
 DAMAGED = Rule(
     "elf-damaged",
     "error",
-    "The loader would refuse a binary or crash on it, as happens after stripping a patched file.",
+    "The loader would refuse a binary or crash on it, as happens after stripping a patched file. Or a file is "
+    "named like a shared library and is not one.",
     "Strip before patching, never after, and use a current patchelf.",
+)
+PAGE_SIZE = Rule(
+    "elf-page-size",
+    "error",
+    "An aarch64 or ppc64le binary is not aligned to 64 KiB. It does not load on a kernel with pages of that size, "
+    "such as that of RHEL 8.",
+    "Link with -Wl,-z,max-page-size=65536, and use a current patchelf.",
+)
+STATIC_LIBSTDCXX = Rule(
+    "elf-static-libstdcxx",
+    "warning",
+    "A library exports its own copy of libstdc++. The loader can mix that copy with the shared one that other "
+    "libraries use, which crashes in streams, locales and exceptions.",
+    "Link with -Wl,--exclude-libs,ALL, or drop -static-libstdc++.",
 )
 DEBUG_INFO = Rule(
     "elf-debug-info",
@@ -43,6 +59,8 @@ DEBUG_INFO = Rule(
     "A binary carries debug information.",
     "Compile with -g0 or link with -s, unless you ship it on purpose.",
 )
+
+_LARGEST_PAGE = {"aarch64": 64 << 10, "ppc64le": 64 << 10}  # that kernels for this CPU use
 
 
 def check(wheel: Wheel) -> Iterator[Finding]:
@@ -55,12 +73,25 @@ def check(wheel: Wheel) -> Iterator[Finding]:
         yield from _wrong_cpu(wheel, native, foreign)
     yield from _damage(wheel, native)
     for name, elf in native.items():
-        if elf.executable_stack and elf.is_library:
-            yield EXECUTABLE_STACK.at(name, elf.executable_stack)
+        yield from _check_native(name, elf)
     yield from _debug_info(native)
     for family in ("manylinux", "musllinux"):
         if oldest := next((platform for platform in linux_platforms(wheel) if platform.family == family), None):
             yield from binary_rules.check_not_too_new(native, oldest)
+
+
+def _check_native(name: str, elf: Elf) -> Iterator[Finding]:
+    if elf.executable_stack and elf.is_library:
+        yield EXECUTABLE_STACK.at(name, elf.executable_stack)
+    if elf.has_unwritable_dynamic and (elf.interpreter or libc_family(elf) != "musllinux"):
+        message = "its dynamic section is in a read-only segment, so the loader crashes when it writes to it"
+        yield DAMAGED.at(name, message, hint="patchelf can cause this. Set the RPATH when linking instead.")
+    if 0 < elf.largest_page < (page := _LARGEST_PAGE.get(elf.cpu, 0)):
+        message = f"its segments are aligned to {elf.largest_page >> 10} KiB, but {elf.cpu} needs {page >> 10} KiB"
+        yield PAGE_SIZE.at(name, message)
+    is_libstdcxx_itself = "libstdc++" in (stem(name), stem(elf.soname))
+    if elf.is_library and elf.libstdcxx_exports and not is_libstdcxx_itself:
+        yield STATIC_LIBSTDCXX.at(name, f"it exports a static copy of libstdc++, such as {elf.libstdcxx_exports[0]}")
 
 
 def _any_tag(wheel: Wheel, foreign: dict[str, Elf]) -> Iterator[Finding]:
@@ -70,8 +101,8 @@ def _any_tag(wheel: Wheel, foreign: dict[str, Elf]) -> Iterator[Finding]:
         message = f"it is a binary for {_system_of(elf)}, but the tag is 'any'"
         yield ANY_TAG.at(name, message, severity="warning" if is_harmless else "error")
     if not wheel.binaries:
-        for name, kind in wheel.not_elf.items():
-            if kind not in (FileKind.EMPTY, FileKind.LFS_POINTER):
+        for name in wheel.not_elf:
+            if is_extension_name(name):
                 yield ANY_TAG.at(name, "it is an extension module for one system, but the tag is 'any'")
 
 
@@ -101,9 +132,6 @@ def _system_of(elf: Elf) -> str:
 
 
 def _damage(wheel: Wheel, native: dict[str, Elf]) -> Iterator[Finding]:
-    for name, kind in wheel.not_elf.items():
-        if linux_platforms(wheel) and not name.endswith(".pyd"):
-            yield DAMAGED.at(name, f"it is named like a shared library, but is {kind.value}")
     for name, elf in wheel.binaries.items():
         if name in native or ".so" in name.rpartition("/")[2]:
             for damage in elf.damage:

@@ -10,8 +10,9 @@ from wheel_check.util.text import join_truncated
 
 NO_BINARIES = Rule(
     "elf-no-binaries",
-    "warning",
-    "A wheel for one Python's ABI holds no binary, as happens when an optional extension fails to compile.",
+    "error",
+    "A wheel with a CPython ABI tag, such as cp311 or abi3, holds no binary. That happens when an "
+    "optional extension fails to compile.",
     "Look in the build's log. If the package is pure Python, tag it py3-none-any.",
 )
 WRONG_PYTHON = Rule(
@@ -19,6 +20,13 @@ WRONG_PYTHON = Rule(
     "error",
     "An extension module is named for another Python than the tag says, so that Python cannot import it.",
     "Clear out stale build output, and build with the Python that the tag names.",
+)
+STALE = Rule(
+    "elf-stale-extension",
+    "warning",
+    "The wheel has several builds of one extension module, usually because old ones lay in the source folder. It is "
+    "an error if the Pythons of an abi3 tag would load different builds, since the tests run only one of them.",
+    "Delete the old builds from the source and from build/, or narrow the package data pattern.",
 )
 ABI3 = Rule(
     "elf-abi3",
@@ -34,10 +42,14 @@ _C_API = re.compile(r"_?Py[A-Z_]")
 
 def check(wheel: Wheel) -> Iterator[Finding]:
     """Check the extension modules against the wheel's Python and ABI tags."""
-    if linux_platforms(wheel) and wheel.abis != ["none"] and not wheel.binaries and not wheel.unreadable:
+    runs_on_linux = linux_platforms(wheel) or "any" in wheel.platforms
+    has_cpython_abi = any(abi.startswith(("cp", "abi3")) for abi in wheel.abis)
+    has_binary = any(not name.endswith(".o") for name in wheel.binaries)
+    if runs_on_linux and has_cpython_abi and not has_binary and not wheel.unreadable:
         yield NO_BINARIES.at(wheel.path.name, f"it is tagged {wheel.name_parts[3]}, but holds no binary")
     for builds in _builds_by_module(wheel):
         yield from _wrong_python(wheel, builds)
+        yield from _stale_builds(wheel, builds)
     is_for_every_python = wheel.abis == ["none"] and "py3" in wheel.pythons
     if "abi3" in wheel.abis or (wheel.extensions and is_for_every_python):
         yield from _abi3(wheel)
@@ -53,12 +65,46 @@ def _builds_by_module(wheel: Wheel) -> list[dict[str, str]]:
 
 
 def _wrong_python(wheel: Wheel, builds: dict[str, str]) -> Iterator[Finding]:
-    abis = wheel.pythons if wheel.abis == ["none"] else wheel.abis
-    for abi in abis:
+    for abi in _abis(wheel):
         if not any(_can_import(abi, suffix, wheel) for suffix in builds.values()):
             name, suffix = min(builds.items())
             yield WRONG_PYTHON.at(name, f"it is built for {suffix}, but the tag is {'-'.join(wheel.name_parts[2:])}")
             return
+
+
+def _stale_builds(wheel: Wheel, builds: dict[str, str]) -> Iterator[Finding]:
+    """Report the builds of one module that no Python of the tag loads, or that only some of them load."""
+    # Python looks first for the name with its own tag, then for .abi3.so, then for a plain .so.
+    in_search_order = sorted(builds, key=lambda name: (builds[name] == "", builds[name] == "abi3", name))
+    loaded = set()
+    for abi in _abis(wheel):
+        importable = [name for name in in_search_order if _can_import(abi, builds[name], wheel)]
+        loaded.update(importable[:1])
+    spare = [name for name in in_search_order if name not in loaded]
+    if not loaded or not spare:
+        return
+    overriding = [name for name in spare if _overrides_abi3(builds[name], wheel)]
+    if overriding:
+        message = f"some Pythons load {join_truncated(overriding)} in place of {min(loaded)}"
+        yield STALE.at(overriding[0], message, severity="error")
+    else:
+        yield STALE.at(spare[0], f"Python loads {min(loaded)}, and never {join_truncated(spare)}")
+
+
+def _overrides_abi3(suffix: str, wheel: Wheel) -> bool:
+    """Return whether a build is for one of the Pythons that the wheel's abi3 tag covers."""
+    built = _CPYTHON_SUFFIX.fullmatch(suffix)
+    if "abi3" not in wheel.abis or not built or not built["version"].isdigit():
+        return False
+    return int(built["version"][1:] or 0) >= min(_minor_versions(wheel), default=0) and _suits_platform(built, wheel)
+
+
+def _abis(wheel: Wheel) -> list[str]:
+    return wheel.pythons if wheel.abis == ["none"] else wheel.abis
+
+
+def _minor_versions(wheel: Wheel) -> list[int]:
+    return [int(found[1]) for tag in wheel.pythons if (found := re.fullmatch(r"cp3(\d+)", tag))]
 
 
 def _can_import(abi: str, suffix: str, wheel: Wheel) -> bool:
@@ -85,7 +131,7 @@ def _abi3(wheel: Wheel) -> Iterator[Finding]:
     import abi3info
 
     since = {symbol.name: item.added.minor for symbol, item in (*abi3info.FUNCTIONS.items(), *abi3info.DATAS.items())}
-    minors = [int(found[1]) for tag in wheel.pythons if (found := re.fullmatch(r"cp3(\d+)", tag))]
+    minors = _minor_versions(wheel)
     native = native_binaries(wheel)
     own = {symbol for elf in native.values() for symbol in elf.exports}
     for name, elf in native.items():

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 
 from wheel_check.config.schema import Config
-from wheel_check.formats.archs import BEST_FIRST, Support, Target, support
+from wheel_check.formats.archs import Target, support, worst
+from wheel_check.formats.cuda_driver import CudaRelease, describe_driver, driver_need
 from wheel_check.formats.device_code import Fatbin
 from wheel_check.formats.elf import images_of
 from wheel_check.formats.policy import numbers
 from wheel_check.formats.wheel import Wheel
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.stages.common import binary_rules
+from wheel_check.util.text import join_truncated
 
 NO_DEVICE_CODE = Rule(
     "gpu-no-device-code",
@@ -18,11 +20,17 @@ NO_DEVICE_CODE = Rule(
     "no GPU or no toolkit.",
     "Force the GPU build (CUDA_HOME, FORCE_CUDA=1 or the like). Waive this if all kernels are compiled at run time.",
 )
+UNEXPECTED_KERNELS = Rule(
+    "gpu-unexpected-kernels",
+    "error",
+    'A variant with `gpu = "none"` holds GPU kernels, which no stage would run.',
+    "Turn the GPU build off for this variant, or set `gpu` to the vendor. On a runner with no GPU, pass --no-gpu.",
+)
 PTX_ONLY = Rule(
     "gpu-ptx-only",
     "warning",
-    "A fatbin runs on an architecture only by compiling PTX, which is slow at first use and needs a driver "
-    "as new as the toolkit.",
+    "A fatbin runs on an architecture only by compiling PTX or SPIR-V. That is slow at first use, and needs a "
+    "driver as new as the toolkit.",
     "Add the architecture to the build.",
 )
 PTX_MISSING = Rule(
@@ -30,6 +38,19 @@ PTX_MISSING = Rule(
     "error",
     "`audit.gpu-archs` asks for +PTX, but a fatbin has none that later GPUs could compile.",
     "Add +PTX to the build's architecture list.",
+)
+DRIVER = Rule(
+    "gpu-driver",
+    "note",
+    "The oldest NVIDIA driver that can load the device code. A GPU needs a driver that knows it, too.",
+    "State it in the project's installation instructions.",
+)
+COMPRESSION = Rule(
+    "gpu-compression",
+    "warning",
+    "Device code is compressed with zstd, which drivers before 550 cannot read, although its CUDA version would "
+    'run on them. There it fails with "device kernel image is invalid".',
+    "Use --compress-mode=speed, or require driver 550.",
 )
 UNCHECKED = Rule(
     "gpu-unchecked",
@@ -46,7 +67,11 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
     expected = {config.gpu} if config.gpu else {target.vendor for target in targets}
     for vendor in sorted(expected - {"none"} - present):
         yield NO_DEVICE_CODE.at(wheel.path.name, f"this is a {vendor} variant, but it holds no {vendor} device code")
+    yield from _drivers(wheel)
     for name, elf in wheel.binaries.items():
+        if config.gpu == "none" and (images := images_of(elf)):
+            message = f'it has kernels for {join_truncated(sorted(images))}, but the variant has gpu = "none"'
+            yield UNEXPECTED_KERNELS.at(name, message)
         if elf.device_damage:
             yield binary_rules.GPU_DAMAGED.at(name, elf.device_damage)
         if targets and elf.cpu in expected:
@@ -55,12 +80,33 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
             yield from _coverage(name, elf.kernels(target.vendor), target)
 
 
+def _drivers(wheel: Wheel) -> Iterator[Finding]:
+    """State the oldest driver. A wheel can have libraries for several CUDA versions, and choose among them."""
+    by_release: dict[CudaRelease, list[str]] = {}
+    for name, elf in wheel.binaries.items():
+        if not elf.kernels("cuda"):
+            continue
+        need = driver_need(elf)
+        if need.toolkit == (0, 0):
+            continue  # a guess could only be too low
+        by_release.setdefault(need.oldest, []).append(name)
+        if need.compression > need.toolkit:
+            yield COMPRESSION.at(
+                name,
+                f"its zstd compression needs {describe_driver(need.compression)}, "
+                f"but CUDA {need.toolkit[0]} itself needs only {describe_driver(need.toolkit)}",
+            )
+    for release, names in sorted(by_release.items()):
+        yield DRIVER.at(names[0], f"{describe_driver(release)} or newer is needed for {join_truncated(names, 3)}")
+
+
 def _coverage(name: str, fatbins: list[Fatbin], target: Target) -> Iterator[Finding]:
     levels = [support(fatbin.images, target.name) for fatbin in fatbins]
     if lacking := [fatbin for fatbin, level in zip(fatbins, levels, strict=True) if level == "missing"]:
         yield binary_rules.arch_missing(name, target.name, lacking, len(fatbins))
     if number := levels.count("PTX only"):
-        yield PTX_ONLY.at(name, f"only PTX for {target.name} in {number} of {len(fatbins)} fatbins")
+        portable = "PTX" if target.vendor == "cuda" else "SPIR-V"
+        yield PTX_ONLY.at(name, f"only {portable} for {target.name} in {number} of {len(fatbins)} fatbins")
     if target.needs_ptx and (number := sum(not _has_portable_ptx(fatbin, target) for fatbin in fatbins)):
         yield PTX_MISSING.at(name, f"no PTX for GPUs after {target.name} in {number} of {len(fatbins)} fatbins")
 
@@ -79,13 +125,12 @@ def grid(wheel: Wheel, targets: list[Target]) -> dict[str, dict[str, str]]:
     for target in targets or _built_for(wheel):
         for name, elf in wheel.binaries.items():
             distinct = {fatbin.images for fatbin in elf.kernels(target.vendor)}
-            levels: list[Support] = [support(images, target.name) for images in distinct]
-            if levels:
-                rows.setdefault(name, {})[target.name] = max(levels, key=BEST_FIRST.index)
+            if distinct:
+                rows.setdefault(name, {})[target.name] = worst(support(images, target.name) for images in distinct)
     return rows
 
 
 def _built_for(wheel: Wheel) -> list[Target]:
     images = images_of(*wheel.binaries.values())
-    names = {image if image.startswith("gfx") else f"sm_{numbers(image)[0]}" for image in images}
+    names = {f"sm_{numbers(image)[0]}" if image.startswith(("sm_", "compute_")) else image for image in images}
     return [Target(name) for name in sorted(names, key=lambda name: (name[0], len(name), name))]

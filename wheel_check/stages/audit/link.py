@@ -60,14 +60,14 @@ LIBPYTHON = Rule(
     "Do not link extension modules to libpython; in CMake use Development.Module.",
 )
 
-_SYSTEM_FOLDER = re.compile(r"/(usr/)?lib(32|64)?(/[\w-]+-linux-\w+)?/?")
+_SYSTEM_FOLDER = re.compile(r"/(usr/(local/)?)?lib(32|64)?(/[\w-]+-linux-\w+)?/?")
 
 
 def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
     """Check that something supplies each needed library, and that no search path or bundled library does harm."""
     if not linux_platforms(wheel) or not wheel.binaries:
         return
-    needs = Needs(wheel, config.environment.host_packages, config.repair.exclude)
+    needs = Needs(wheel, config.environment.provided_names, config.repair.exclude)
     external: dict[str, set[str]] = {}
     loaded = {*needs.linkage.reached, *wheel.extensions}
     for need in needs.unmet:
@@ -96,7 +96,11 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
 def _build_paths(name: str, elf: Elf) -> Iterator[Finding]:
     if elf.search_path == [""]:  # the loader ignores a search path that is empty as a whole
         return
-    paths = [entry for entry in elf.search_path if not is_relative(entry) and not _SYSTEM_FOLDER.fullmatch(entry)]
+    paths = [
+        entry
+        for entry in dict.fromkeys(elf.search_path)
+        if not is_relative(entry) and not _SYSTEM_FOLDER.fullmatch(entry)
+    ]
     if paths:
         yield BUILD_PATH.at(name, f"its search path has {join_truncated(entry or 'an empty entry' for entry in paths)}")
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import parse_tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, canonicalize_version, parse_wheel_filename
 
-from wheel_check.formats.policy import numbers, parse_platform
+from wheel_check.formats import torch_abi
+from wheel_check.formats.policy import parse_platform
 from wheel_check.formats.wheel import Wheel
 from wheel_check.formats.wheel_file import WheelFile
 from wheel_check.run.findings import Finding, Rule
@@ -51,11 +51,11 @@ LOOSE_TORCH = Rule(
     "warning",
     "A binary uses torch's C++ ABI, which changes with every minor release, but the wheel accepts several. "
     "Under any other the import fails with an undefined symbol.",
-    "Require the torch that it was built with, such as torch==2.13.*, or move to torch's stable ABI.",
+    "Require the torch that it was built with, such as torch==2.13.*, or move to torch's stable ABI. "
+    "`repair.pin-torch` does the first for the wheels that wheel-check builds.",
 )
 
 _LONGEST_TAG = 300  # no file name is longer, and a longer line could expand to millions of tags
-_UNSTABLE_TORCH = re.compile(r"_Z(N|NK|TVN|TIN)(2at|3c10|5torch|6caffe2)")
 
 
 def check(wheel: Wheel) -> Iterator[Finding]:
@@ -138,20 +138,12 @@ def _requires_python(wheel: Wheel) -> Iterator[Finding]:
 
 def _loose_torch(wheel: Wheel) -> Iterator[Finding]:
     declared = [r for r in wheel.metadata.requirements if canonicalize_name(r.name) == "torch"]
-    if not (loose := next(filter(_spans_minors, declared), None)):
+    if not (loose := next(filter(torch_abi.accepts_several_minors, declared), None)):
         return
     for member, elf in wheel.binaries.items():
-        if symbol := next(filter(_UNSTABLE_TORCH.match, elf.imports), None):
+        if symbol := torch_abi.unstable_symbol(elf):
             yield LOOSE_TORCH.at(member, f"it needs {symbol} from torch's unstable ABI, under '{loose}'")
             return
-
-
-def _spans_minors(requirement: Requirement) -> bool:
-    """Return whether a requirement accepts more than one minor release."""
-    named = {numbers(clause.version)[:3] for clause in requirement.specifier}
-    tried = {(major, minor, 0) for major in (1, 2, 3) for minor in range(40)} | {n for n in named if len(n) == 3}
-    accepted = {version[:2] for version in tried if ".".join(map(str, version)) in requirement.specifier}
-    return not requirement.url and len(accepted) > 1
 
 
 def check_siblings(wheels: Sequence[Wheel]) -> Iterator[Finding]:

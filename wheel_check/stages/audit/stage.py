@@ -6,11 +6,23 @@ from pathlib import Path
 from wheel_check.config.indexes import is_pypi
 from wheel_check.config.schema import Config, parse_size
 from wheel_check.formats.wheel import Wheel
-from wheel_check.host.source_layout import missing_sources
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, with_wheel
 from wheel_check.run.record import Artifact
-from wheel_check.stages.audit import archive, elf, extensions, gpu, link, metadata, pypi, pypi_metadata, symbols
+from wheel_check.stages.audit import (
+    archive,
+    contents,
+    elf,
+    extensions,
+    gpu,
+    link,
+    metadata,
+    pypi,
+    pypi_metadata,
+    sources,
+    symbols,
+)
+from wheel_check.stages.audit.grouping import group_warnings
 from wheel_check.stages.common.archive import unreadable
 from wheel_check.util.errors import FormatError
 from wheel_check.util.text import count
@@ -64,12 +76,13 @@ def _check_metadata_early(wheel: Wheel, follows_pypi: bool) -> None:
 def _audit_wheel(run: Run, wheel: Wheel, follows_pypi: bool) -> Iterator[Finding]:
     yield from archive.check(wheel, run.config.audit)
     if run.project.is_source_of(wheel.metadata.name, run.record.project):
-        yield from archive.check_sources(missing_sources(run.project.path, wheel))
+        yield from group_warnings(sources.check(run.project.path, wheel, run.config.environment.provided_names))
     yield from metadata.check(wheel)
+    yield from group_warnings(contents.check(wheel))
     yield from elf.check(wheel)
     yield from extensions.check(wheel)
     yield from symbols.check(wheel, run.config.audit)
-    yield from link.check(wheel, run.config)
+    yield from group_warnings(link.check(wheel, run.config))
     yield from gpu.check(wheel, run.config)
     if follows_pypi:
         yield from pypi.check_wheel(wheel, parse_size(run.config.publish.size_limit))

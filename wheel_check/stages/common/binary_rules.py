@@ -34,7 +34,7 @@ ARCH_MISSING = Rule(
 GPU_DAMAGED = Rule(
     "gpu-damaged",
     "error",
-    "Device code cannot be read, or the driver refuses it as invalid.",
+    "Device code cannot be read, the pointer that registers it misses it, or the driver refuses it as invalid.",
     "Look for a step that strips or patches the library after linking.",
 )
 
@@ -51,7 +51,7 @@ def missing_library(need: Unresolved) -> Finding:
     """Return the finding for a needed library that nothing supplies."""
     hint = ""
     if family_of(need.library) in ("torch", "cuda", "rocm"):
-        hint = "Add torch, or the package with this GPU runtime, to the dependencies."
+        hint = "Add torch, or the package with this GPU runtime, to the dependencies or to `environment.user-supplied`."
     return MISSING_LIBRARY.at(need.member, f"it needs {need.library}, which nothing supplies", hint=hint)
 
 

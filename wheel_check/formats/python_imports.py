@@ -1,0 +1,157 @@
+"""Lists the imports of a Python file that fail with an error if their module is missing."""
+
+import ast
+import builtins
+import re
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# A condition with one of these names decides by the machine, or is never true at run time.
+_GUARDING_NAMES = re.compile(
+    r"TYPE_CHECKING|MYPY|\b(platform|os\.name|version_info|find_spec|False)\b|\b_?(IS_|ON_)?(WIN(DOWS|32)?|MACOS|PY2)\b",
+    re.IGNORECASE,
+)
+_IMPORT_FUNCTIONS = ("import_module", "__import__")
+# What stands between `from` and `import`, and what follows `import`: in brackets, or to the end of the line.
+_IMPORTED_TEXT = (
+    re.compile(rb"from\b([\w\x80-\xff.\s\\]{1,300}?)\bimport\b"),
+    re.compile(rb"import(?:_module|__|\b)(?=([\s\\]*\((?:#.*|[^)]){0,5000}|(?:.*\\\r?\n)*.*))"),
+)
+
+
+class Import(NamedTuple):
+    """One imported module, as a path such as pkg/sub."""
+
+    module: str
+    line: int
+    may_be_attribute: bool  # as `b` may be in `from a import b`
+
+
+def imported_words(source: bytes) -> set[bytes]:
+    """Return at least every word in the file's imports. This is far quicker than parsing the file."""
+    text = b" ".join(part for pattern in _IMPORTED_TEXT for part in pattern.findall(source))
+    return set(re.findall(rb"[\w\x80-\xff]+", text))
+
+
+def parse(source: bytes) -> ast.Module:
+    """Return the syntax tree of a file. It is empty if this Python cannot parse the file."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module([], [])
+
+
+def required_imports(tree: ast.Module, path: str) -> Iterator[Import]:
+    """Yield the imports of the file at this installed path, also those in functions, unless they are guarded."""
+    package = path.split("/")[:-1]
+    pending: list[tuple[ast.AST, bool]] = [(tree, False)]  # with whether an ImportError is caught there
+    while pending:
+        node, is_caught = pending.pop()
+        if not is_caught:
+            yield from _imports_of(node, package)
+        if isinstance(node, ast.If):
+            pending += [(child, is_caught) for child in _branches_to_check(node, path)]
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            pending += [(child, False) for child in ast.iter_child_nodes(node)]  # it is called from elsewhere
+        else:
+            guarded = _guarded_children(node)
+            pending += [(child, is_caught or child in guarded) for child in ast.iter_child_nodes(node)]
+
+
+def bound_names(tree: ast.Module, package: str) -> set[str]:
+    """Return the names that a package's __init__.py may define, other than by importing its own submodules."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Import):
+            names.update(alias.asname or alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            is_from_elsewhere = _absolute("." * node.level + (node.module or ""), package.split("/")) != package
+            names.update(alias.asname or alias.name for alias in node.names if is_from_elsewhere or alias.asname)
+    return names
+
+
+def _branches_to_check(node: ast.If, path: str) -> list[ast.AST]:
+    """Return the parts of an `if` that may run for any user who imports the file."""
+    try:
+        condition = ast.unparse(node.test)
+    except RecursionError:
+        return []
+    if condition == "__name__ == '__main__'" and not path.endswith("__main__.py"):
+        return [*node.orelse]
+    if condition.endswith("TYPE_CHECKING"):
+        return [*node.body] if condition.startswith("not ") else [*node.orelse]
+    if _GUARDING_NAMES.search(condition):
+        return []
+    return [node.test, *node.body, *node.orelse]
+
+
+def _guarded_children(node: ast.AST) -> set[ast.AST]:
+    """Return the parts of a `try` or `with suppress()` where a missing module is expected."""
+    if isinstance(node, ast.Try | ast.TryStar):
+        if any(_catches_import_error(handler.type) for handler in node.handlers):
+            return {*node.body, *node.handlers}
+    elif isinstance(node, ast.With):
+        for item in node.items:
+            call = item.context_expr
+            if isinstance(call, ast.Call) and any(map(_names_import_error, call.args)):
+                return {*node.body}
+    return set()
+
+
+def _catches_import_error(caught: ast.expr | None) -> bool:
+    """Return False only for built-in exceptions that have nothing to do with imports."""
+    if isinstance(caught, ast.Tuple):
+        return any(map(_catches_import_error, caught.elts))
+    if isinstance(caught, ast.Name) and hasattr(builtins, caught.id):
+        return _names_import_error(caught)
+    return True
+
+
+def _names_import_error(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) and node.id in (
+        "ImportError",
+        "ModuleNotFoundError",
+        "Exception",
+        "BaseException",
+    )
+
+
+def _imports_of(node: ast.AST, package: list[str]) -> Iterator[Import]:
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            yield Import(_absolute(alias.name, package), node.lineno, may_be_attribute=False)
+    elif isinstance(node, ast.ImportFrom):
+        module = _absolute("." * node.level + (node.module or ""), package)
+        yield Import(module, node.lineno, may_be_attribute=False)
+        for alias in node.names:
+            yield Import(f"{module}/{alias.name}", node.lineno, may_be_attribute=True)
+    elif isinstance(node, ast.Call) and (name := _name_imported_by(node)):
+        yield Import(_absolute(name, package), node.lineno, may_be_attribute=False)
+
+
+def _name_imported_by(call: ast.Call) -> str:
+    """Return the module that a call such as import_module("a.b") names as plain text, or ""."""
+    function = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+    if function not in _IMPORT_FUNCTIONS or not call.args:
+        return ""
+    name, *others = [*call.args, *(keyword.value for keyword in call.keywords)]
+    if not isinstance(name, ast.Constant) or not isinstance(name.value, str):
+        return ""
+    if not name.value.startswith("."):
+        return name.value
+    is_from_own_package = others and getattr(others[0], "id", None) in ("__package__", "__name__")
+    return name.value if is_from_own_package else ""
+
+
+def _absolute(name: str, package: list[str]) -> str:
+    """Return the path of a dotted name, which may be relative to a package."""
+    rest = name.lstrip(".")
+    level = len(name) - len(rest)
+    start = package[: max(0, len(package) - level + 1)] if level else []
+    return "/".join(filter(None, [*start, *rest.split(".")]))
