@@ -1,7 +1,7 @@
 """Imports torch once, then forks a pytest for each request.
 
-A fork must be indistinguishable from a new process. So the imported packages stay hidden until the
-tests ask for them, and are handed over only if nothing that they read at import has changed by then.
+A fork must behave like a new process. So the imported packages stay hidden until the tests
+import them, and are used only if nothing that they read at import has changed by then.
 """
 
 from __future__ import annotations
@@ -19,7 +19,6 @@ import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
-from itertools import count, takewhile
 from types import ModuleType
 from typing import Any
 
@@ -33,10 +32,16 @@ _UNREAD = ("PYTEST_", "COV_CORE_", "COVERAGE_", "COLUMNS", "LINES", VARIABLE)  #
 
 
 def _conditions() -> dict[str, object]:
-    # libc's own list, since os.putenv goes past os.environ.
+    """Return everything that a package may have read while it was imported."""
+    # This is libc's own list, because os.putenv does not change os.environ.
     entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
-    pairs = (os.fsdecode(entry).partition("=") for entry in takewhile(bool, map(entries.__getitem__, count())))
-    variables = {name: value for name, _, value in pairs if not name.startswith(_UNREAD)}
+    variables = {}
+    index = 0
+    while entry := entries[index]:
+        name, _, value = os.fsdecode(entry).partition("=")
+        if not name.startswith(_UNREAD):
+            variables[name] = value
+        index += 1
     return {**variables, "the CPU affinity": os.sched_getaffinity(0), "dlopen's mode": sys.getdlopenflags()}
 
 
@@ -64,6 +69,7 @@ class Preloaded:
                 self.hidden[name.partition(".")[0]][name] = sys.modules.pop(name)
 
     def hide_in_fork(self) -> None:
+        """Prepare a new fork: seed its generators, and let imports find the hidden packages."""
         self.generator.seed()  # forks would all draw the same numbers
         if random := self.hidden.get("numpy", {}).get("numpy.random"):
             random.seed()
@@ -71,6 +77,7 @@ class Preloaded:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        """Return a spec for a hidden package."""
         if name not in self.hidden or not (real := self.hidden[name][name].__spec__):
             return None
         spec = ModuleSpec(name, self, origin=real.origin)  # type: ignore[arg-type]
@@ -78,13 +85,14 @@ class Preloaded:
         return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
-        return None
+        """Let Python create a placeholder module, which `exec_module` replaces."""
 
     def exec_module(self, module: ModuleType) -> None:
+        """Put the hidden package into sys.modules, or kill the worker if the conditions have changed."""
         name, now = module.__name__, _conditions()
         changed = sorted(key for key in {*now, *self.conditions} if now.get(key) != self.conditions.get(key))
         if changed:
-            channel().send("unfit", message=f"{changed[0]} changed before {name} was imported")
+            channel().send("ForkUnusable", reason=f"{changed[0]} changed before {name} was imported")
             os.kill(self.pid, signal.SIGKILL)  # the worker, even if this is a process that a test forked
             os._exit(1)
         if name == "torch":
@@ -92,7 +100,8 @@ class Preloaded:
                 warnings.warn_explicit(caught.message, caught.category, caught.filename, caught.lineno)
             warnings.filters[:0] = [each for each in self.filters if each not in _USUAL_FILTERS]  # type: ignore[index]
             os.environ.update(self.variables)
-        for package in list(self.hidden) if name == "torch" else [name]:
+        packages = list(self.hidden) if name == "torch" else [name]
+        for package in packages:
             sys.modules.update(self.hidden.pop(package))
 
 
@@ -100,7 +109,7 @@ _USUAL_FILTERS = list(warnings.filters)
 
 
 def serve(requests: socket.socket) -> None:
-    """Returns only in a worker."""
+    """Fork a worker for each request. This function returns only in the workers."""
     preloaded = Preloaded() if find_spec("torch") else None
     if is_gpu_initialised() or threading.active_count() > 1:
         requests.send(b"importing torch initialises the GPU or starts a thread")
@@ -119,7 +128,7 @@ def serve(requests: socket.socket) -> None:
         for descriptor in descriptors:
             os.close(descriptor)
     requests.close()
-    parent_pipe, output, status_pipe, line = descriptors
+    parent_pipe, output, status_pipe, channel_end = descriptors
     for source, target in ((parent_pipe, 0), (output, 1), (output, 2)):
         os.dup2(source, target)
     os.close(parent_pipe)
@@ -127,7 +136,7 @@ def serve(requests: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     reaper.split(status_pipe)
     request = json.loads(message)
-    os.environ.update(request["variables"], **{VARIABLE: str(line)})
+    os.environ.update(request["variables"], **{VARIABLE: str(channel_end)})
     sys.argv[1:] = request["arguments"]
     if preloaded:
         preloaded.hide_in_fork()

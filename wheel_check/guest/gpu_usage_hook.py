@@ -5,11 +5,11 @@ import os
 import sys
 
 
-def _look() -> None:
+def _record_gpu_use() -> None:
     from .runtimes import loaded_runtime
 
     if (runtime := loaded_runtime()) and runtime.has_context():
         os.close(os.open(os.path.join(sys.prefix, "used-gpu"), os.O_CREAT | os.O_WRONLY))
 
 
-atexit.register(_look)
+atexit.register(_record_gpu_use)

@@ -12,7 +12,7 @@ _PR_SET_PTRACER = 0x59616D61
 
 
 class Listener:
-    """A C thread that sleeps with just our signal open, so the handler always has somewhere to run."""
+    """A C thread that sleeps with only our signal unblocked, so that the handler always has a thread to run on."""
 
     def __init__(self, output: int, supervisor: int) -> None:
         self._libc = ctypes.CDLL(None)
@@ -33,6 +33,7 @@ class Listener:
         vars(os)["fork"] = fork
 
     def start(self) -> None:
+        """Start the thread, unless it is running."""
         if self._thread is None:
             thread = ctypes.c_ulong()
             before = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {DUMP_SIGNAL})
@@ -41,6 +42,7 @@ class Listener:
             self._thread = None if failed else thread
 
     def stop(self) -> None:
+        """End the thread, if it is running."""
         thread, self._thread = self._thread, None
         if thread is not None:
             self._libc.sem_post(self._semaphore)

@@ -16,11 +16,13 @@ _PYTESTS_OWN = (b"PYTEST_", b"COV_CORE_", b"COVERAGE_")
 
 
 class Changes:
+    """Compares the environment with the one that a user's process would have after the same imports."""
+
     def __init__(self) -> None:
         self._environ = os.environ
         self._now: dict[bytes, bytes] = vars(os.environ)["_data"]
         self._production = dict(self._now)
-        self._written: set[bytes] = set()  # ever, so that only these need comparing
+        self._written: set[bytes] = set()  # at any time; only these need to be compared
         self._touched: set[bytes] = set()
         self._before_tests: set[bytes] | None = None
         put, unset = os.putenv, os.unsetenv
@@ -36,12 +38,14 @@ class Changes:
         vars(os).update(putenv=putenv, unsetenv=unsetenv)  # os.environ calls these
 
     def begin_test(self) -> None:
-        if self._before_tests is None:  # a switch flipped around an import stays flipped in that module
+        """Start to collect the changes for the next test."""
+        if self._before_tests is None:  # a module keeps the value that it read while it was imported
             self._before_tests = self._touched
         self._touched = set(self._before_tests)
         self.sample()
 
     def sample(self) -> None:
+        """Note the variables that differ at this moment."""
         if os.environ is not self._environ:  # a mock has taken its place
             mocked = {os.fsencode(name): os.fsencode(str(value)) for name, value in dict(os.environ).items()}
             differing = mocked.items() ^ self._production.items()
@@ -51,6 +55,7 @@ class Changes:
                 self._touched.add(name)
 
     def during_test(self) -> list[str]:
+        """Return the names of the variables that differed at some time during the current test."""
         return sorted(map(os.fsdecode, self._touched))
 
     def _note(self, name: bytes, value: bytes | None) -> None:
@@ -59,7 +64,8 @@ class Changes:
         caller = sys._getframe(2)
         if _is_importing_package(caller):
             self._production.pop(name, None)
-            self._production.update({} if value is None else {name: value})
+            if value is not None:
+                self._production[name] = value
             return
         self._written.add(name)
         # Restoring the environment starts by clearing it. `sample` sees any other clearing that lasts.
@@ -70,9 +76,9 @@ class Changes:
 
 
 def _is_importing_package(frame: FrameType | None) -> bool:
-    """What an installed package sets while it is imported, it sets for users too."""
+    """Return whether an installed package is being imported. What it sets then, it sets for users too."""
     while frame and frame.f_code.co_name != "<module>":
-        if frame.f_code.co_filename.endswith("/fork_server.py"):  # it stands in for the import of torch
+        if frame.f_code.co_filename.endswith("/fork_server.py"):  # it replays what importing torch did
             return frame.f_code.co_name == "exec_module"
         frame = frame.f_back
     file = frame.f_code.co_filename if frame else ""

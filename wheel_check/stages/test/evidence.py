@@ -35,10 +35,12 @@ def check_origins(origins: Iterable[Origin], site: Path, projects: Iterable[str]
 
 
 def check_variables(entries: list[Entry], protected: tuple[str, ...]) -> Iterator[Finding]:
+    """Report the variables that differed while tests ran. A protected one is an error, unless an override applies."""
     by_name: dict[str, list[Entry]] = {}
     for entry in entries:
-        for name in set(entry.variables) if entry.result.was_executed else ():
-            by_name.setdefault(name, []).append(entry)
+        if entry.result.was_executed:
+            for name in set(entry.variables):
+                by_name.setdefault(name, []).append(entry)
     for name, affected in sorted(by_name.items()):
         uncovered = [entry.result.id for entry in affected if not entry.overrides]
         if uncovered and any(matches(pattern, name) for pattern in protected):

@@ -1,125 +1,167 @@
-"""Every collected test and what became of it, across all the processes that it takes."""
+"""Every collected test and its result, across all the processes of the stage."""
 
-import hashlib
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from wheel_check.config.schema import Override, env_as_text
-from wheel_check.run.options import Shard
 from wheel_check.run.record import FAILURES, Outcome, TestResult
+from wheel_check.stages.test.events import Case
 from wheel_check.util.secrets import redact
 from wheel_check.util.text import covers, printable
 
-Item = TypeVar("Item")
-Collected = list[tuple[str, str, int]]  # id, file, and place in the order of collection
-Key = tuple[str, int]  # function and ordinal: the same in every process, which parameter ids need not be
+_NOT_RECOGNISED = "a new process did not collect it, or could not tell it from the other cases of its function"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Entry:
+    """One test, with its overrides and its result so far."""
+
+    case: Case
     result: TestResult
-    key: Key
-    file: str
     overrides: list[Override]
     attempts: int = 0
+    is_taken: bool = False  # a process has selected it, and has not handed it back
     variables: list[str] = field(default_factory=list)
 
     @property
     def retries_left(self) -> int:
+        """How many more times it may run, the first time included."""
         return max((override.retries for override in self.overrides), default=0) + 1 - self.attempts
 
     @property
     def own_variables(self) -> dict[str, str]:
-        return {name: value for override in self.overrides for name, value in env_as_text(override.env).items()}
+        """The environment variables that its overrides set."""
+        variables: dict[str, str] = {}
+        for override in self.overrides:
+            variables |= env_as_text(override.env)
+        return variables
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it has no outcome yet."""
+        return self.result.outcome == "not-run"
 
     def timeout(self, default: float) -> float:
+        """Return its time limit. The last override that sets one wins."""
         return next((override.timeout for override in reversed(self.overrides) if override.timeout), default)
 
-    def settle(self, outcome: Outcome, seconds: float, message: str = "", detail: str = "") -> None:
+    def add_attempt(self, outcome: Outcome, seconds: float, message: str = "", detail: str = "") -> None:
+        """Record one run of the test. After a failure, a pass makes it flaky and a skip changes nothing."""
         result = self.result
         self.attempts += 1
         result.seconds = round(result.seconds + seconds, 4)
-        if result.outcome in FAILURES and outcome == "passed":
-            result.outcome, result.message = ("flaky", f"passed on attempt {self.attempts}, after: {result.message}")
-        elif result.outcome not in FAILURES or outcome in FAILURES:  # a skip on retry makes nothing good
+        has_failed = result.outcome in FAILURES
+        if has_failed and outcome == "passed":
+            result.outcome = "flaky"
+            result.message = f"passed on attempt {self.attempts}, after: {result.message}"
+        elif outcome in FAILURES or not (has_failed or result.outcome == "flaky"):
             result.outcome, result.message, result.detail = outcome, _clean(message), _clean(detail)
 
 
 class Results:
+    """The tests that this run is responsible for."""
+
     def __init__(self, overrides: list[Override]) -> None:
         self.entries: list[Entry] = []
-        self.files: dict[str, Entry] = {}  # files that gave no tests, for an error, a crash or a skip
         self.deselected: set[str] = set()
+        self._files: dict[str, TestResult] = {}  # files that gave no tests, because of an error, a crash or a skip
+        self._by_function: dict[str, list[Entry]] = {}
         self._overrides = overrides
 
     @property
     def all(self) -> list[TestResult]:
-        return [entry.result for entry in (*self.files.values(), *self.entries)]
+        """The results of the files that gave no tests, and then those of the tests."""
+        return [*self._files.values(), *(entry.result for entry in self.entries)]
 
-    def admit(self, collected: Collected, shard: Shard | None) -> list[Entry]:
-        keys = _keys(collected)
-        own = set(share(sorted(keys), shard))
-        admitted = []
-        for (name, file, _), key in zip(collected, keys, strict=True):
-            overrides = [o for o in self._overrides if covers(o.match, name)] if self._overrides else []
-            if key in own:
-                admitted.append(entry := Entry(TestResult(_clean_id(name), "not-run"), key, file, overrides))
-                if reason := next((override.reason for override in overrides if override.skip), ""):
-                    entry.settle("skipped", 0, f"override: {reason}")
-        self.entries += admitted
-        return admitted
+    def add_cases(self, cases: list[Case]) -> list[Entry]:
+        """Add newly collected tests, and return those that no override skips."""
+        added = [Entry(case, *self._initial_state(case)) for case in cases]
+        for entry in added:
+            self._by_function.setdefault(entry.case.function, []).append(entry)
+        self.entries += added
+        return [entry for entry in added if entry.is_pending]
 
-    def deselect(self, names: list[str]) -> None:
+    def add_deselected(self, names: list[str]) -> None:
+        """Note tests that pytest's own options left out."""
         self.deselected.update(map(_clean_id, names))
 
-    def settle_file(self, name: str, outcome: Outcome, message: str = "", detail: str = "") -> None:
-        if name not in self.files or (outcome in FAILURES and self.files[name].result.outcome not in FAILURES):
-            self.files[name] = entry = Entry(TestResult(_clean(name) or ".", "not-run"), (name, 0), "", [])
-            entry.settle(outcome, 0, message, detail)
+    def add_file(self, name: str, outcome: Outcome, message: str = "", detail: str = "") -> None:
+        """Record a file that gave no tests. Its first failure is kept, or else its first outcome."""
+        known = self._files.get(name)
+        if known is None or (outcome in FAILURES and known.outcome not in FAILURES):
+            self._files[name] = TestResult(_clean(name) or ".", outcome, 0, _clean(message), _clean(detail))
+
+    def take(self, wanted: list[Entry], cases: list[Case]) -> list[tuple[int, Entry]]:
+        """Find tests of an earlier collection among a new process's `cases`, and return them with their positions.
+
+        A case is recognised by its key, never by its id or its position. If the cases of a function cannot be
+        recognised and none has run yet, this process takes all of them. Any other such case is left out.
+        """
+        wanted_by_function: dict[str, list[Entry]] = {}
+        for entry in wanted:
+            if not entry.is_taken:
+                wanted_by_function.setdefault(entry.case.function, []).append(entry)
+        positions = {id(case): position for position, case in enumerate(cases)}
+        collected = by_function(cases)
+        taken = []
+        for function, entries in wanted_by_function.items():
+            for entry, case in self._match(entries, self._by_function[function], collected.get(function, [])):
+                entry.is_taken = True
+                taken.append((positions[id(case)], entry))
+        return sorted(taken, key=lambda pair: pair[0])
+
+    def _match(self, wanted: list[Entry], known: list[Entry], cases: list[Case]) -> list[tuple[Entry, Case]]:
+        """Pair the wanted entries of one function with its cases in a new process. `known` has all its entries."""
+        old_keys = Counter(entry.case.key for entry in known)
+        new_keys = Counter(case.key for case in cases)
+        recognised = {case.key: case for case in cases if old_keys[case.key] == new_keys[case.key] == 1}
+        if len(recognised) < len(known) == len(cases) and _can_run_together(known):
+            for entry, case in zip(known, cases, strict=True):
+                entry.case = case
+                entry.result, entry.overrides = self._initial_state(case)
+            return [(entry, entry.case) for entry in known if entry.is_pending]
+        pairs = []
+        for entry in wanted:
+            if entry.case.key in recognised:
+                pairs.append((entry, recognised[entry.case.key]))
+            elif entry.is_pending:
+                entry.result.message = _NOT_RECOGNISED
+            elif entry.result.outcome in FAILURES:
+                entry.result.message += f" (not retried: {_NOT_RECOGNISED})"
+        return pairs
+
+    def _initial_state(self, case: Case) -> tuple[TestResult, list[Override]]:
+        overrides = [override for override in self._overrides if covers(override.match, case.id)]
+        for override in overrides:
+            if override.skip:
+                return TestResult(_clean_id(case.id), "skipped", 0, _clean(f"override: {override.reason}")), overrides
+        return TestResult(_clean_id(case.id), "not-run"), overrides
 
 
-def share(items: list[Item], shard: Shard | None) -> list[Item]:
-    return items[shard.number - 1 :: shard.total] if shard else items
+def by_function(cases: list[Case]) -> dict[str, list[Case]]:
+    """Return the cases of each test function."""
+    groups: dict[str, list[Case]] = {}
+    for case in cases:
+        groups.setdefault(case.function, []).append(case)
+    return groups
 
 
-def digest(names: list[str]) -> str:
-    functions = sorted(name.partition("[")[0] for name in names)
-    return hashlib.sha256("\n".join(functions).encode(errors="replace")).hexdigest()[:16]
-
-
-def locate(entries: list[Entry], collected: Collected) -> list[tuple[int, Entry]]:
-    """Where these tests are in a process's collection, in that process's order."""
-    by_key = {key: position for position, key in enumerate(_keys(collected))}
-    by_name = defaultdict(list)
-    for position, (name, _, _) in enumerate(collected):
-        by_name[_clean_id(name)].append(position)
-    unstable = {entry.key[0] for entry in entries if len(by_name[entry.result.id]) != 1}
-    places = [(by_key.get(e.key) if e.key[0] in unstable else by_name[e.result.id][0], e) for e in entries]
-    return sorted(((place, entry) for place, entry in places if place is not None), key=lambda pair: pair[0])
-
-
-def _keys(collected: Collected) -> list[Key]:
-    seen: Counter[str] = Counter()
-    keys = [("", 0)] * len(collected)
-    for position in sorted(range(len(collected)), key=lambda position: collected[position][2]):
-        function = collected[position][0].partition("[")[0]
-        keys[position] = function, seen[function]
-        seen[function] += 1
-    return keys
+def _can_run_together(entries: list[Entry]) -> bool:
+    """Return whether none of these tests has started, and all that are to run need the same variables."""
+    if any(entry.is_taken or entry.attempts for entry in entries):
+        return False
+    return len({tuple(entry.own_variables.items()) for entry in entries if entry.is_pending}) == 1
 
 
 def _clean_id(name: str) -> str:
-    """Parameters that differ only in a masked secret must stay apart."""
+    """Return an id with secrets masked. Parameters that differ only in a secret still get different ids."""
     clean = _clean(name)
-    return (
-        f"{clean[:-1]}~{zlib.crc32(name.encode(errors='replace')) % 0xFFFF:x}]"
-        if clean != name and name[-1] == "]"
-        else clean
-    )
+    if clean == name or not name.endswith("]"):
+        return clean
+    checksum = zlib.crc32(name.encode(errors="replace")) % 0xFFFF
+    return f"{clean[:-1]}~{checksum:x}]"
 
 
 def _clean(text: str) -> str:
-    text = text and redact(text)
-    return text if text.isprintable() else printable(text)
+    return printable(redact(text)) if text else text

@@ -7,26 +7,27 @@ from wheel_check.run.findings import Finding, Rule
 from wheel_check.run.record import FAILURES, TestResult
 from wheel_check.util.text import count, join_truncated, last_lines
 
-_USE_OVERRIDE = "To set a test aside, give it a [[test.override]] with a reason."
+_USE_OVERRIDE = "To skip a test, give it a [[test.override]] with a reason."
 FAILED = Rule(
     "test-failed",
     "error",
     "A test failed, or a fixture or a file's collection raised an error.",
-    f"Mend it. {_USE_OVERRIDE}",
+    f"Fix the test or the code. {_USE_OVERRIDE}",
     waivable=False,
 )
 CRASHED = Rule(
     "test-crashed",
     "error",
-    "pytest was killed by a signal or left through os._exit: in a test, in collection or at exit.",
+    "pytest was killed by a signal or ended by os._exit: in a test, in collection or at exit.",
     "The stack and the last output show where. The remaining tests ran in a new process.",
     waivable=False,
 )
 TIMEOUT = Rule(
     "test-timeout",
     "error",
-    "A test, a file's collection or the exit outlasted `test.timeout`, or the session its `session-timeout`.",
-    "The stacks show where it stood. If it is only slow, give it a longer timeout in a [[test.override]].",
+    "A test, a file's collection or the exit did not end in time: within `test.timeout`, within "
+    "`test.session-timeout`, or before the run was interrupted.",
+    "The stacks show where it was. If it is only slow, give it a longer timeout in a [[test.override]].",
     waivable=False,
 )
 PYTEST_STATUS = Rule(
@@ -40,14 +41,14 @@ NOT_RUN = Rule(
     "test-not-run",
     "error",
     "Tests were collected but never reached, though none failed.",
-    "Mend what stopped the run. Look for pytest.exit, or for parameters that differ between processes.",
+    "Fix what stopped the run. Look for pytest.exit, or for parameters that differ between processes.",
     waivable=False,
 )
 STOPPED = Rule(
     "test-stopped",
     "error",
-    "The run was cut short: by --maxfail, by the session's deadline, or by ten crashes in a row.",
-    "Mend the first failure.",
+    "The run was stopped early: by --maxfail, by the session's deadline, or by ten crashes in a row.",
+    "Fix the first failure.",
     waivable=False,
 )
 GPU_AT_IMPORT = Rule(
@@ -71,8 +72,8 @@ WHEEL_UNUSED = Rule(
 PROTECTED = Rule(
     "test-protected-env",
     "error",
-    "A variable under `test.protect-env` was changed while tests ran, so they did not run what users run.",
-    "Leave it alone, or cover those tests with a [[test.override]] that gives the reason.",
+    "A variable under `test.protect-env` was changed while tests ran, so they did not run the code that users run.",
+    "Do not change it, or cover those tests with a [[test.override]] that gives the reason.",
 )
 VARIABLES = Rule(
     "test-env-changed",
@@ -86,7 +87,7 @@ FLAKY = Rule(
 POISONED = Rule(
     "test-gpu-poisoned",
     "note",
-    "A test left the GPU context unusable, as a device-side assert does. It alone fails for that.",
+    "A test left the GPU context unusable, as a device-side assert does. Only that test fails.",
     "A test that does this on purpose needs a subprocess.",
 )
 ORPHANS = Rule(
@@ -102,7 +103,9 @@ OVERRIDE_EXPIRED = Rule(
     "Remove it, or renew it on purpose.",
 )
 OVERRIDE_UNUSED = Rule("test-override-unused", "warning", "An override matches no test.", "Correct or remove it.")
-OVERRIDE = Rule("test-override", "note", "An override applied to these tests.", "Remove it when its reason has gone.")
+OVERRIDE = Rule(
+    "test-override", "note", "An override applied to these tests.", "Remove it when its reason no longer applies."
+)
 SKIPS = Rule(
     "test-skips",
     "note",
@@ -121,20 +124,33 @@ COVERAGE = Rule(
     "A coverage threshold was not enforced, since a shard runs only part of the tests.",
     "Check coverage in a job without --shard.",
 )
+LOAD_TESTS = Rule(
+    "test-load-tests-ignored",
+    "warning",
+    "A module defines unittest's `load_tests`. pytest does not call it, so the tests that it adds did not run.",
+    "Let pytest collect those tests, for example with --doctest-modules in `test.args`.",
+)
+CASES_TOGETHER = Rule(
+    "test-cases-together",
+    "note",
+    "The parameters of a test function differ between processes, so all its cases ran in one process.",
+    "To isolate them, give the function the same parameters in every process.",
+)
 
 _BY_OUTCOME = {"failed": FAILED, "error": FAILED, "crashed": CRASHED, "timeout": TIMEOUT, "flaky": FLAKY}
 
 
 def check_outcomes(tests: list[TestResult]) -> Iterator[Finding]:
+    """Report each test that failed or was flaky, the tests that never ran, and each reason for a skip."""
     for test in tests:
         if rule := _BY_OUTCOME.get(test.outcome):
-            yield rule.at(
-                test.id, test.message or test.outcome, detail=last_lines(test.detail, 12 if rule is FAILED else 60)
-            )
-    left = [test.id for test in tests if test.outcome == "not-run"]
-    if left and not any(test.outcome in FAILURES for test in tests):
-        yield NOT_RUN.at(left[0], f"{count(len(left), 'test')} never ran: {join_truncated(left, 3)}")
+            detail = last_lines(test.detail, 12 if rule is FAILED else 60)
+            yield rule.at(test.id, test.message or test.outcome, detail=detail)
+    not_run = [test for test in tests if test.outcome == "not-run"]
+    if not_run and not any(test.outcome in FAILURES for test in tests):
+        message = f"{count(len(not_run), 'test')} never ran: {join_truncated((test.id for test in not_run), 3)}"
+        yield NOT_RUN.at(not_run[0].id, message, detail=not_run[0].message)
     skipped = [test for test in tests if test.outcome == "skipped"]
-    first = {test.message: test.id for test in reversed(skipped)}
+    first_with_reason = {test.message: test.id for test in reversed(skipped)}
     for reason, number in Counter(test.message for test in skipped).most_common():
-        yield SKIPS.at(first[reason], f"{number} skipped: {reason}")
+        yield SKIPS.at(first_with_reason[reason], f"{number} skipped: {reason}")

@@ -1,4 +1,4 @@
-"""Hands batches to the jobs until every test has an outcome, or there is no point in going on."""
+"""Gives batches to the jobs until every test has an outcome, or the run must stop."""
 
 import itertools
 import os
@@ -6,74 +6,96 @@ import time
 from collections import deque
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Literal
 
+from wheel_check.guest.channel import Orders, Selection
 from wheel_check.stages.test import rules
-from wheel_check.stages.test.attempt import Attempt, Batch
+from wheel_check.stages.test.attempt import Attempt
+from wheel_check.stages.test.batch import Batch
+from wheel_check.stages.test.events import Event
 from wheel_check.stages.test.launcher import Launcher
 from wheel_check.stages.test.state import State
-from wheel_check.stages.test.worker import Event, Worker
+from wheel_check.stages.test.worker import Worker
 from wheel_check.util.log import Log
-from wheel_check.util.process import check_cancelled
+from wheel_check.util.process import Cancelled, check_cancelled
 from wheel_check.util.threads import pool
 
 MOST_DEATHS = 10
 
 
 class Scheduler:
-    def __init__(self, state: State, orders: Event, logs: list[Path], scratch: Path) -> None:
-        self._state, self._orders, self._logs, self._scratch = state, orders, logs, scratch
+    """Runs one wheel's tests, with one thread and one log for each job."""
+
+    def __init__(
+        self, state: State, logs: list[Path], scratch: Path, *, uses_gpu: bool, site: str, roots: list[str]
+    ) -> None:
+        self._state, self._logs, self._scratch, self._uses_gpu = state, logs, scratch, uses_gpu
+        self._site, self._roots = site, roots
         settings = state.settings
         self._deadline = time.monotonic() + settings.session_timeout
-        self._forks = settings.isolation != "session"
-        self._first = Batch("list" if self._forks else "run" if settings.jobs == 1 else "collect")
-        self._is_split = (
-            self._first.task != "run" or bool(state.shard) or any(o.env or o.retries for o in settings.override)
-        )
+        self._uses_forks = settings.isolation != "session"
+        if self._uses_forks:
+            self._first = Batch("list")
+        else:
+            self._first = Batch("run" if settings.jobs == 1 else "collect")
+        overrides_need_processes = any(override.env or override.retries for override in settings.override)
+        self._is_split = self._first.task != "run" or bool(state.shard) or overrides_need_processes
         self._queue = deque([self._first])
-        self._busy = 0
-        self._numbers = itertools.count()
+        self._busy_jobs = 0
+        self._coverage_numbers = itertools.count()
 
     def run(self, launchers: list[Launcher]) -> None:
+        """Run the tests, with one launcher for each job. The results go into the state."""
         state = self._state
         with pool(len(launchers)) as threads:
-            for job in [threads.submit(self._job, *pair) for pair in zip(launchers, self._logs, strict=True)]:
+            jobs = [threads.submit(self._job, *pair) for pair in zip(launchers, self._logs, strict=True)]
+            for job in jobs:
                 job.result()
-        for batch in self._queue:
-            for name in (batch.files or {}).values() if batch.tests is None else ():
-                state.results.settle_file(name, "not-run")
         if self._queue:
-            state.findings.append(rules.STOPPED.at("pytest", f"the run was stopped early: {self._reason_to_stop()}"))
-        elif state.splits_coverage and self._is_split and state.shard:
-            state.findings.append(
-                rules.COVERAGE.at("pytest", "one shard cannot reach a coverage threshold, so none applied")
-            )
-        elif state.splits_coverage and self._is_split:
-            self._attempt(Batch("total coverage", {}, [], afresh=True), launchers[0], self._logs[0])
+            self._record_stop()
+        elif state.measures_coverage and state.shard:
+            message = "one shard cannot reach a coverage threshold, so none applied"
+            state.findings.append(rules.COVERAGE.at("pytest", message))
+        elif state.measures_coverage and self._is_split:
+            self._attempt(Batch("total coverage", {}, [], no_fork=True), launchers[0], self._logs[0])
+
+    def _record_stop(self) -> None:
+        for batch in self._queue:
+            if batch.files and batch.tests is None:
+                for name in batch.files.values():
+                    self._state.results.add_file(name, "not-run")
+        self._state.findings.append(rules.STOPPED.at("pytest", f"the run was stopped early: {self._reason_to_stop()}"))
 
     def _job(self, launcher: Launcher, log: Path) -> None:
         state = self._state
-        with ExitStack() as held:
-            if self._forks:
+        with ExitStack() as stack:
+            if self._uses_forks:
                 timeout = min(max(state.settings.timeout, 60), state.settings.session_timeout)
-                launcher.start_fork_server(held, log, timeout, state.refuse_fork)
-            while batch := self._take():
-                following: list[Batch] = []
+                if reason := launcher.start_fork_server(stack, log, timeout):
+                    state.note_no_fork(reason)
+            while batch := self._next_batch():
+                later: list[Batch] = []
                 try:
-                    following = self._attempt(batch, launcher, log)
+                    later = self._attempt(batch, launcher, log)
                 finally:
                     with state.lock:
-                        self._queue.extendleft(reversed(following))
-                        self._busy -= 1
+                        self._queue.extendleft(reversed(later))
+                        self._busy_jobs -= 1
                         state.lock.notify_all()
 
-    def _take(self) -> Batch | None:
+    def _next_batch(self) -> Batch | None:
+        """Wait for a batch. Return None if no more will come."""
         with self._state.lock:
-            while not self._queue and self._busy:
+            while True:
+                while self._queue and not self._queue[0].is_needed:
+                    self._queue.popleft()
+                if self._queue or not self._busy_jobs:
+                    break
                 check_cancelled()
                 self._state.lock.wait(0.1)
             if not self._queue or self._reason_to_stop():
                 return None
-            self._busy += 1
+            self._busy_jobs += 1
             return self._queue.popleft()
 
     def _reason_to_stop(self) -> str:
@@ -82,27 +104,48 @@ class Scheduler:
             return f"test.session-timeout is {state.settings.session_timeout:g} s"
         if state.deaths >= MOST_DEATHS:
             return f"{state.deaths} processes in a row crashed or hung"
-        return f"--maxfail is {state.maxfail}" if 0 < state.maxfail <= state.failures else ""
+        if 0 < state.maxfail <= state.failures:
+            return f"--maxfail is {state.maxfail}"
+        return ""
 
     def _attempt(self, batch: Batch, launcher: Launcher, log_path: Path) -> list[Batch]:
-        state, variables = self._state, dict(batch.variables)
-        is_whole = batch is self._first and not self._is_split
-        coverage = "whole" if is_whole else "total" if batch.task == "total coverage" else "part"
-        if not is_whole:
-            suffix = f".{next(self._numbers)}" if coverage == "part" else ""
-            variables["COVERAGE_FILE"] = str(self._scratch / f"coverage{suffix}")
-        orders = self._orders | {
+        """Run one batch in one process, and return the work that is left."""
+        state = self._state
+        coverage, variables = self._coverage_of(batch)
+        variables = batch.variables | variables
+        orders: Orders = {
             "supervisor": os.getpid(),
+            "site": self._site,
+            "roots": self._roots,
+            "gpu": self._uses_gpu,
             "files": None if batch.files is None else list(batch.files),
-            "ignored": batch.ignored,
+            "ignored": list(batch.ignored),
             "list_files": batch.task == "list",
             "coverage": coverage,
         }
         worker = Worker(state.settings.timeout, self._deadline)
         attempt = Attempt(state, batch, worker)
-        with Log(log_path) as log:
-            worker.watch(
-                log, lambda line: launcher.start(log, line, variables, afresh=batch.afresh), orders, attempt.handle
-            )
+
+        def handle(event: Event) -> Selection | None:
+            with state.lock:
+                return attempt.handle(event)
+
+        try:
+            with Log(log_path) as log:
+                worker.watch(
+                    lambda channel: launcher.start(log, channel, variables, no_fork=batch.no_fork), orders, handle
+                )
+        except Cancelled:
+            with state.lock:
+                attempt.interrupt()
+            raise
         with state.lock:
             return attempt.conclude()
+
+    def _coverage_of(self, batch: Batch) -> tuple[Literal["whole", "part", "total"], dict[str, str]]:
+        """Return how much of the coverage this batch measures, and the variables that say where its data goes."""
+        if batch is self._first and not self._is_split:
+            return "whole", {}
+        if batch.task == "total coverage":
+            return "total", {"COVERAGE_FILE": str(self._scratch / "coverage")}
+        return "part", {"COVERAGE_FILE": str(self._scratch / f"coverage.{next(self._coverage_numbers)}")}

@@ -26,11 +26,12 @@ from wheel_check.stages.test.results import Results
 from wheel_check.stages.test.scheduler import Scheduler
 from wheel_check.stages.test.state import State
 from wheel_check.stages.test.tree import swap_in_wheel
-from wheel_check.util.errors import UsageError
+from wheel_check.util.errors import Interrupted, UsageError
 from wheel_check.util.text import count
 
 
 def execute(run: Run, runner: Runner) -> Iterator[Finding]:
+    """Test each wheel in an environment of its own."""
     record, settings = run.record, run.config.test
     record.shard = run.options.shard
     record.hash_seed = _hash_seed(run)
@@ -43,62 +44,73 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
             yield rules.OVERRIDE_EXPIRED.at(override.match, f"it expired on {override.until}: {override.reason}")
         else:
             overrides.append(override)
-    for artifact in record.wheels:
-        wheel = run.wheel(artifact)
-        with installed(
-            run, runner, "test", wheel, test_requirements(settings, run.project, wheel.metadata)
-        ) as environment:
-            yield from with_wheel(artifact.name, _test(run, wheel, environment, overrides))
     if run.options.pytest_args:
         run.stage.gaps.append("tests narrowed by --pytest-args")
-    run.stage.summary = count_outcomes(record.tests) or "no tests"
+    for artifact in record.wheels:
+        wheel = run.wheel(artifact)
+        state = State(settings, record.shard, Results(overrides), Suite(), run.progress.worker_doing)
+        requirements = test_requirements(settings, run.project, wheel.metadata)
+        with installed(run, runner, "test", wheel, requirements) as environment:
+            state.suite = _new_suite(run, wheel, environment)
+            try:
+                findings = _supervise(run, wheel, environment, state)
+            except Interrupted:
+                yield from with_wheel(artifact.name, _findings_so_far(state))
+                raise
+            finally:
+                _record_results(run, state)
+        findings += _check_whole_run(state, overrides, is_narrowed=bool(run.options.pytest_args))
+        yield from with_wheel(artifact.name, [*state.findings, *rules.check_outcomes(state.results.all), *findings])
 
 
 def _hash_seed(run: Run) -> str:
-    """It differs from build to build, yet is the same for all shards and all processes of one."""
+    """Return a PYTHONHASHSEED that differs between builds, but is the same for all shards and processes of one."""
     stated = run.replay.hash_seed if run.replay else os.environ.get("PYTHONHASHSEED", "")
     return stated if stated.isdecimal() else str(int(run.record.wheels[0].sha256[:8], 16))
 
 
-def _test(run: Run, wheel: Wheel, environment: Environment, overrides: list[Override]) -> Iterator[Finding]:
-    settings, options = run.config.test, run.options
-    is_full = not (options.pytest_args or options.no_gpu)
+def _new_suite(run: Run, wheel: Wheel, environment: Environment) -> Suite:
     suite = Suite(
         wheel=wheel.path.name if len(run.record.wheels) > 1 else "",
         python=environment.python.markers["python_version"],
-        needs_gpu=is_full and bool(run.gpu_to_use(wheel)),
-        min_passed=settings.min_passed if is_full else 0,
-        require_run=list(settings.require_run) if is_full else [],
         allow=[allow for allow in run.config.allow if allow.rule.startswith("test-")],
     )
-    state = State(settings, options.shard, Results(overrides), suite, run.progress.worker_doing)
-    try:
-        _supervise(run, wheel, environment, state)
-    finally:  # an interrupted run still shows how far it got
-        results = state.results.all
-        for result in results:
-            result.wheel = suite.wheel
-        run.record.tests += results
-        suite.deselected = sorted(state.results.deselected)
-        run.record.suites.append(suite)
-    yield from state.findings
-    yield from rules.check_outcomes(results)
-    is_whole = not options.shard
-    if is_whole:
-        yield from suite_rules.check_whole_suite(results, suite)
-    yield from check_origins(state.origins, environment.site_packages, [wheel.metadata.name, run.record.project])
-    has_used_wheel = any(origin.is_wheels for origin in state.origins)
-    if any(result.was_executed for result in results) and not has_used_wheel and not state.deaths:
-        yield rules.WHEEL_UNUSED.at("pytest", "no module of the wheel was imported")
-    yield from check_variables(state.results.entries, settings.protect_env)
+    if not (run.options.pytest_args or run.options.no_gpu):
+        suite.needs_gpu = bool(run.gpu_to_use(wheel))
+        suite.min_passed = run.config.test.min_passed
+        suite.require_run = list(run.config.test.require_run)
+    return suite
+
+
+def _record_results(run: Run, state: State) -> None:
+    results = state.results.all
+    for result in results:
+        result.wheel = state.suite.wheel
+    state.suite.deselected = sorted(state.results.deselected)
+    run.record.tests += results
+    run.record.suites.append(state.suite)
+    run.stage.summary = count_outcomes(run.record.tests) or "no tests"
+
+
+def _findings_so_far(state: State) -> list[Finding]:
+    """Return the findings of an interrupted run. The interruption itself explains the tests that never ran."""
+    started = [result for result in state.results.all if result.outcome != "not-run"]
+    return [*state.findings, *rules.check_outcomes(started)]
+
+
+def _check_whole_run(state: State, overrides: list[Override], *, is_narrowed: bool) -> Iterator[Finding]:
+    entries = state.results.entries
+    if not state.shard:
+        yield from suite_rules.check_whole_suite(state.results.all, state.suite)
+    yield from check_variables(entries, state.settings.protect_env)
     for override in overrides:
-        if covered := [entry for entry in state.results.entries if override in entry.overrides]:
+        if covered := [entry for entry in entries if override in entry.overrides]:
             yield rules.OVERRIDE.at(override.match, f"it covers {count(len(covered), 'test')}: {override.reason}")
-        elif is_whole and not options.pytest_args:
+        elif not state.shard and not is_narrowed:
             yield rules.OVERRIDE_UNUSED.at(override.match, f"the override {override.match} matches no test")
 
 
-def _supervise(run: Run, wheel: Wheel, environment: Environment, state: State) -> None:
+def _supervise(run: Run, wheel: Wheel, environment: Environment, state: State) -> list[Finding]:
     settings, site = run.config.test, environment.site_packages
     scratch = Path(mkdtemp(dir=run.scratch))
     tree = copy_project(run)
@@ -120,5 +132,10 @@ def _supervise(run: Run, wheel: Wheel, environment: Environment, state: State) -
     logs = [run.folder.log(f"test-{job + 1}" if settings.jobs > 1 else "test") for job in range(settings.jobs)]
     roots = [root.replace("/", ".") for root in import_roots(wheel) if root not in ("test", "tests", "conftest")]
     run.progress.doing("running pytest")
-    Scheduler(state, {"site": str(site), "roots": roots, "gpu": bool(vendor)}, logs, scratch).run(launchers)
+    Scheduler(state, logs, scratch, uses_gpu=bool(vendor), site=str(site), roots=roots).run(launchers)
     state.suite.used_gpu |= (environment.path / "used-gpu").exists()
+    findings = list(check_origins(state.origins, site, [wheel.metadata.name, run.record.project]))
+    has_used_wheel = any(origin.is_wheels for origin in state.origins)
+    if any(result.was_executed for result in state.results.all) and not has_used_wheel and not state.deaths:
+        findings.append(rules.WHEEL_UNUSED.at("pytest", "no module of the wheel was imported"))
+    return findings

@@ -9,28 +9,35 @@ from wheel_check.run.findings import Finding
 from wheel_check.run.options import Shard
 from wheel_check.run.record import Suite
 from wheel_check.stages.test import rules
+from wheel_check.stages.test.events import Case
 from wheel_check.stages.test.evidence import Origin
 from wheel_check.stages.test.results import Results
 
 
 @dataclass
 class State:
+    """The settings and the progress of one wheel's tests. Hold `lock` to use it while jobs are running."""
+
     settings: Test
     shard: Shard | None
     results: Results
     suite: Suite
-    announce: Callable[[str, int], object]
+    show_activity: Callable[[str, int], object]  # gets the activity, and a number that stands for the worker
     findings: list[Finding] = field(default_factory=list)
     origins: set[Origin] = field(default_factory=set)
+    test_modules: set[str] = field(default_factory=set)  # the files that pytest collected as test modules
+    first_collection: list[Case] | None = None  # a shard compares two collections before it splits a function
     maxfail: int = 0
     failures: int = 0
-    deaths: int = 0  # processes that died in a row, with no test normalize between them
-    splits_coverage: bool = False
+    deaths: int = 0  # processes that died in a row, with no finished test between them
+    measures_coverage: bool = False
     lock: threading.Condition = field(default_factory=threading.Condition)
 
-    def refuse_fork(self, reason: str) -> None:
-        self.note(rules.NO_FORK.at("pytest", f"new processes were used instead of forks, since {reason}"))
+    def note_no_fork(self, reason: str) -> None:
+        """Report that new processes are used in place of forks."""
+        self.add_once(rules.NO_FORK.at("pytest", f"new processes were used instead of forks, since {reason}"))
 
-    def note(self, finding: Finding) -> None:
+    def add_once(self, finding: Finding) -> None:
+        """Add a finding that several processes may come to."""
         if finding not in self.findings:
             self.findings.append(finding)

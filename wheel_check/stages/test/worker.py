@@ -1,133 +1,123 @@
-"""Watches one pytest process to its end, whichever way that comes."""
+"""Watches one pytest process until it exits, crashes or takes too long."""
 
 import json
 import os
-import re
-import shlex
-import shutil
 import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from wheel_check.guest.stacks import DUMP_SIGNAL
+from wheel_check.guest.channel import Orders, Selection
+from wheel_check.stages.test import events, stack_dumps
 from wheel_check.util import process
-from wheel_check.util.log import Log, tail_of
-from wheel_check.util.text import last_lines
+from wheel_check.util.log import tail_of
+from wheel_check.util.text import describe_exit, last_lines
 
-Event = dict[str, Any]
 Phase = Literal["start", "collection", "test", "exit"]
-_NATIVE_STACKS = {
-    "py-spy": "dump --native --pid {}",
-    "eu-stack": "-n 30 -p {}",
-    "gdb": "-nx -batch --readnever -iex 'set debuginfod enabled off' -p {} -ex 'bt 25'",
-}
 
 
 @dataclass
 class Worker:
-    """`phase` and `subject` say what it is doing, and so whom a crash or a hang is pinned on."""
+    """One pytest process. `phase` and `subject` say what it is doing, and so what a crash or a hang is blamed on."""
 
     timeout: float
     session_deadline: float
     phase: Phase = "start"
     subject: str = ""
     since: float = field(default_factory=time.monotonic)
-    allowed: float = 0
     status: int | None = None  # stays None if it had to be ended
-    evidence: str = ""
+    evidence: str = ""  # its last output and its stacks
     orphans: list[str] = field(default_factory=list)
-    _captures: list[int] = field(default_factory=list)
+    _phase_timeout: float = 0
+    _captures: list[int] = field(default_factory=list)  # the files in which pytest captures output
 
     def enter(self, phase: Phase, subject: str = "", timeout: float = 0) -> None:
-        self.phase, self.subject, self.since, self.allowed = phase, subject, time.monotonic(), timeout
+        """Start the clock for a new phase. `timeout` replaces the usual limit."""
+        self.phase, self.subject, self.since, self._phase_timeout = phase, subject, time.monotonic(), timeout
 
-    @property
-    def is_overdue(self) -> bool:
-        return time.monotonic() > min(self.since + (self.allowed or self.timeout), self.session_deadline)
+    def describe_death(self, session_timeout: float) -> str:
+        """Return why the process ended early."""
+        if self.status is not None:
+            return f"the process {describe_exit(self.status)}"
+        if time.monotonic() > self.session_deadline:
+            return f"the session's {session_timeout:g} s ran out"
+        return f"it did not end within {self._phase_timeout or self.timeout:g} s"
 
     def watch(
         self,
-        log: Log,
         start: Callable[[socket.socket], process.Process],
-        orders: Event,
-        handle: Callable[[Event], object],
+        orders: Orders,
+        handle: Callable[[events.Event], Selection | None],
     ) -> None:
-        """`handle` gets each event. What it returns, if not None, is the answer."""
+        """Start the process and pass its events to `handle`. What that returns, if not None, is sent back."""
         ours, theirs = socket.socketpair()
-        with ours, theirs, start(theirs) as pytest:
-            theirs.close()
-            _answer(ours, orders)
+        with ours, theirs:
+            pytest = start(theirs)
             try:
-                for event in self._events(ours, pytest):
-                    if (answer := handle(event)) is not None:
-                        _answer(ours, answer)
-                self.status, self.orphans = pytest.status, pytest.orphans
-                output = "".join(map(tail_of, self._captures))
-                said = self._stacks(pytest) if self.status is None else _last_words(log.tail())
-                self.evidence = "\n".join(filter(None, [last_lines(output, 10), said]))
+                with pytest:
+                    theirs.close()
+                    _send(ours, orders)
+                    self._follow(ours, pytest, handle)
+            except process.Cancelled:  # leaving the block has moved the last output to the log
+                self._set_evidence(stack_dumps.python_stacks(pytest.log.tail()))
+                raise
             finally:
                 for capture in self._captures:
                     os.close(capture)
 
-    def _events(self, line: socket.socket, pytest: process.Process) -> Iterator[Event]:
-        pending, listening = b"", [line.fileno()]
-        while not self.is_overdue:
+    def _follow(
+        self, channel: socket.socket, pytest: process.Process, handle: Callable[[events.Event], Selection | None]
+    ) -> None:
+        try:
+            for event in self._events(channel, pytest):
+                if (answer := handle(event)) is not None:
+                    _send(channel, answer)
+        except process.Cancelled:
+            stack_dumps.request(pytest.pid)
+            time.sleep(0.2)
+            raise
+        self.status, self.orphans = pytest.status, pytest.orphans
+        if self.status is None:
+            self._set_evidence(stack_dumps.of_hung_process(pytest))
+        else:
+            self._set_evidence(stack_dumps.of_ended_process(pytest.log.tail()))
+
+    def _set_evidence(self, stacks: str) -> None:
+        captured = last_lines("".join(map(tail_of, self._captures)), 10)
+        self.evidence = "\n".join(text for text in (captured, stacks) if text)
+
+    def _is_overdue(self) -> bool:
+        deadline = min(self.since + (self._phase_timeout or self.timeout), self.session_deadline)
+        return time.monotonic() > deadline
+
+    def _events(self, channel: socket.socket, pytest: process.Process) -> Iterator[events.Event]:
+        pending = b""
+        open_channels = [channel.fileno()]
+        while not self._is_overdue():
             has_ended = pytest.status is not None
-            ready = pytest.poll(0 if has_ended else 0.1, listening)
-            if line.fileno() in ready:
-                try:
-                    data, descriptors, _, _ = socket.recv_fds(line, 1 << 20, 2)
-                except ConnectionResetError:
-                    data, descriptors = b"", []
-                self._captures += descriptors
-                listening = listening if data else []
+            ready = pytest.poll(0 if has_ended else 0.1, open_channels)
+            if channel.fileno() in ready:
+                data = self._receive(channel)
+                if not data:
+                    open_channels = []
                 *lines, pending = (pending + data).split(b"\n")
-                yield from map(json.loads, filter(None, lines))
+                yield from (events.decode(line) for line in lines if line)
                 if self.phase == "test":
-                    time.sleep(0.002)  # quick tests then arrive in batches, and do not pay for waking us
+                    time.sleep(0.002)  # the events of quick tests then arrive in groups, which costs them less
             elif has_ended:
                 return
 
-    def _stacks(self, pytest: process.Process) -> str:
-        before = pytest.log.tail()
-        with suppress(ProcessLookupError):
-            if pytest.pid:
-                os.kill(pytest.pid, DUMP_SIGNAL)
-        deadline = time.monotonic() + 0.4
-        while time.monotonic() < deadline:
-            pytest.poll(0.05)
-        pytest.log.write(b"\n")
-        after = pytest.log.tail()
-        start = after.find("hread 0x", max(0, len(before) - 1) if after.startswith(before) else 0)
-        python = _own_frames(after[after.rfind("\n", 0, start) + 1 :] if start >= 0 else "")
-        native = _native_stack(pytest.pid)
-        pytest.log.write(native.encode())
-        return "\n".join(filter(None, [last_lines(before, 3), python, "\n".join(native.splitlines()[:12])]))
+    def _receive(self, channel: socket.socket) -> bytes:
+        try:
+            data, descriptors, _, _ = socket.recv_fds(channel, 1 << 20, 2)
+        except ConnectionResetError:
+            return b""
+        self._captures += descriptors
+        return data
 
 
-def _answer(line: socket.socket, answer: object) -> None:
-    with suppress(BrokenPipeError, ConnectionResetError):  # its status will tell why it has gone
-        line.sendall(json.dumps(answer).encode() + b"\n")
-
-
-def _last_words(output: str) -> str:
-    before, fatal, stacks = output.rpartition("Fatal Python error")
-    return f"{last_lines(before, 3)}\n{_own_frames(fatal + stacks)}" if fatal else last_lines(output, 15)
-
-
-def _own_frames(stacks: str) -> str:
-    noise = ("/_pytest/", "/pluggy/", "/pytest/", '"<frozen', "/runpy.py", "/_wheel_check/", "Extension modules:")
-    own = [line for line in stacks.splitlines() if line and not any(map(line.__contains__, noise))][:60]
-    return re.sub(r'File "[^"]*?/(tree|site-packages|host-packages)/', 'File "', "\n".join(own))
-
-
-def _native_stack(pid: int) -> str:
-    for name, arguments in _NATIVE_STACKS.items():
-        if pid and (program := shutil.which(name)):
-            lines = process.query([program, *shlex.split(arguments.format(pid))], timeout=10).splitlines()
-            if frames := [line[:200] for line in lines if line.startswith(("#", "    "))]:
-                return "\n".join([f"Native stack, from {name}:", *frames]) + "\n"
-    return ""
+def _send(channel: socket.socket, message: Orders | Selection) -> None:
+    with suppress(BrokenPipeError, ConnectionResetError):  # the exit status will show why the worker has gone
+        channel.sendall(json.dumps(message).encode() + b"\n")

@@ -1,0 +1,31 @@
+"""pytest-cov across several processes."""
+
+import pytest
+from support import write
+from support.suites import suite
+
+pytestmark = pytest.mark.usefixtures("offline")
+
+
+@pytest.mark.parametrize("config", ["", 'isolation = "file"', 'isolation = "test"', "jobs = 2"])
+@pytest.mark.parametrize(("threshold", "status"), [(75, 0), (95, 1)])
+def test_coverage_is_judged_on_the_whole_run(config, threshold, status):
+    package = {"demo/__init__.py": "def a():\n    return 1\ndef b():\n    return 2\ndef never():\n    return 3"}
+    files = {f"test_{name}.py": f"def test_{name}(): demo.{name}()" for name in "ab"}
+    files["pytest.ini"] = f"[pytest]\naddopts = --cov=demo --cov-fail-under={threshold} -n 2"
+    result = suite(files, f'requires = ["pytest-cov", "pytest-xdist"]\n{config}', package=package)
+    assert result.status == status
+    assert set(result.tests.values()) == {"passed"}
+
+
+def test_coverage_of_a_source_folder():
+    write({"src/demo/__init__.py": ""})
+    assert suite("def test_a(): pass", 'requires = ["pytest-cov"]\nargs = "--cov=src --cov-fail-under=90"').status == 0
+
+
+def test_a_shard_says_that_it_applies_no_threshold():
+    package = {"demo/__init__.py": "def never():\n    return 1"}
+    config = 'requires = ["pytest-cov"]\nargs = "--cov=demo --cov-fail-under=100"'
+    result = suite("def test_a(): pass", config, "--shard", "1/2", package=package)
+    assert result.status == 0
+    assert result.rules("warning") == {"test-coverage-unchecked"}

@@ -1,0 +1,119 @@
+"""The part of the pytest plugin that limits and reports the collection."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from . import cases
+from .channel import Orders, Selection, channel
+from .plugin_common import HAS_RETRY, POSITION, GpuMonitor, Wrapper, summarize
+
+
+class Collection:
+    """Collects only the files in the orders, and then keeps only the tests that the supervisor selects."""
+
+    def __init__(self, config: pytest.Config, orders: Orders, gpu: GpuMonitor) -> None:
+        self._config, self._gpu = config, gpu
+        self._lists_files = orders["list_files"]
+        self._files = None if orders["files"] is None else set(map(Path, orders["files"]))
+        self._folders = {folder for file in self._files or () for folder in file.parents}
+        self._ignored = set(map(Path, orders["ignored"]))
+        self._listed: dict[str, str] = {}
+        self._deselected: list[str] = []
+        self._test_modules: list[str] = []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> None:
+        """Drop the arguments that name other files, since arguments bypass `pytest_ignore_collect`."""
+        arguments = []
+        for argument in self._config.args:
+            name = argument.partition("::")[0]
+            path = Path(os.path.abspath(self._config.invocation_params.dir / name))
+            is_module = self._config.option.pyargs and not name.endswith(".py")
+            if is_module or not path.exists() or self._is_wanted(path):
+                arguments.append(name if self._lists_files else argument)
+        self._config.args = arguments
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """Leave out what is not in the orders. None lets the project's own hooks decide."""
+        return None if self._is_wanted(collection_path) or collection_path.name == "__init__.py" else True
+
+    def pytest_pycollect_makemodule(self, module_path: Path) -> None:
+        """Note a file that pytest takes for a test module."""
+        if module_path.name != "__init__.py":
+            self._test_modules.append(str(module_path))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        """Report the file or folder that is collected next. An empty report keeps a file from being imported."""
+        is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+        if is_file and self._lists_files:
+            self._listed.setdefault(str(collector.path), collector.nodeid)
+        if is_file and (self._lists_files or not self._is_wanted(collector.path)):
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        if "::" not in collector.nodeid and collector.parent:
+            channel().send("Collecting", id=collector.nodeid, path=str(collector.path))
+        return None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        """Report a file that gave no tests, and exit if importing it broke the GPU context."""
+        if self._gpu.is_expected and "::" not in report.nodeid and (error := self._gpu.check(in_test=False)):
+            print(f"Importing it left the GPU unusable: {error}", file=sys.stderr, flush=True)
+            os._exit(1)
+        if not report.passed:
+            message, detail = summarize(report)
+            outcome = "error" if report.failed else "skipped"
+            channel().send("NotCollected", id=report.nodeid, outcome=outcome, message=message, detail=detail)
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        """Note the tests that pytest's options leave out."""
+        self._deselected += (item.nodeid for item in items)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
+        """Report the tests that the other hooks have left, and keep those that the supervisor selects."""
+        channel().send("Collecting", id="", path="")
+        yield
+        project = str(self._config.invocation_params.dir)
+        channel().send(
+            "Collected",
+            cases=cases.describe(items, project),
+            files=self._listed,
+            deselected=self._deselected,
+            test_modules=self._test_modules,
+            with_load_tests=[os.path.relpath(file, project) for file in self._files_with_load_tests()],
+        )
+        selection: Selection = channel().receive()
+        for position in selection["with_retry"]:
+            items[position].stash[HAS_RETRY] = True
+        items[:] = [items[position] for position in selection["positions"]]
+        for position, item in enumerate(items):
+            item.stash[POSITION] = position
+
+    def _is_wanted(self, path: Path) -> bool:
+        if path in self._ignored:
+            return False
+        return self._files is None or path in self._files or path in self._folders
+
+    def _files_with_load_tests(self) -> list[str]:
+        """Return the test modules and their packages that define unittest's `load_tests` hook."""
+        candidates = set(self._test_modules)
+        candidates |= {str(folder / "__init__.py") for file in self._test_modules for folder in Path(file).parents}
+        files = []
+        for module in list(sys.modules.values()):
+            namespace = vars(module) if type(module) is type(sys) else {}
+            # A hook that comes from a library, as torch's does, selects tests and adds none.
+            code = getattr(namespace.get("load_tests"), "__code__", None)
+            file = namespace.get("__file__")
+            if (
+                code
+                and file in candidates
+                and (code.co_filename == file or not code.co_filename.startswith(sys.prefix))
+            ):
+                files.append(str(file))
+        return sorted(files)

@@ -1,0 +1,158 @@
+"""The part of the pytest plugin that reports each test's result."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+import pytest
+
+from .capture import Captures
+from .channel import channel
+from .plugin_common import HAS_RETRY, POSITION, GpuMonitor, Wrapper, summarize
+from .stacks import Listener
+from .variables import Changes
+
+_FAILURES = ("failed", "error")
+
+
+@dataclass
+class _Test:
+    """What is known about the running test, from its reports for setup, call, subtests and teardown."""
+
+    outcome: str = ""
+    seconds: float = 0.0
+    message: str = ""
+    detail: str = ""
+    raised: str = ""  # the name of the exception that its last call raised
+    subtest_skips: list[str] = field(default_factory=list)
+    has_executed_subtest: bool = False
+    has_failed_teardown: bool = False
+    ends_shared_fixture: bool = False
+
+    def add(self, report: pytest.TestReport) -> None:
+        """Add one report. The first failure decides the outcome."""
+        is_subtest = hasattr(report, "context")
+        if not is_subtest:
+            self.seconds += report.duration
+        self.has_failed_teardown |= report.failed and report.when == "teardown"
+        if self.outcome in _FAILURES:
+            return
+        if report.failed:
+            self._set("failed" if report.when == "call" else "error", report)
+        elif not report.passed and not report.skipped:  # a plugin is about to run it again
+            self._set("flaky", report)
+        elif is_subtest and report.skipped and not hasattr(report, "wasxfail"):
+            self.subtest_skips.append(summarize(report)[0])
+        elif is_subtest:
+            self.has_executed_subtest = True
+        elif report.skipped:
+            self._set("xfailed" if hasattr(report, "wasxfail") else "skipped", report)
+        elif report.when == "call" and not self.outcome:
+            self.outcome = "passed"
+            if self.subtest_skips and not self.has_executed_subtest:
+                self.outcome, self.message = "skipped", f"all its subtests were skipped: {self.subtest_skips[0]}"
+
+    def _set(self, outcome: str, report: pytest.TestReport) -> None:
+        self.outcome = outcome
+        self.message, self.detail = summarize(report)
+
+
+class Execution:
+    """Reports the start and the result of each test."""
+
+    def __init__(self, listener: Listener, changes: Changes, captures: Captures, gpu: GpuMonitor) -> None:
+        self._listener, self._changes, self._captures, self._gpu = listener, changes, captures, gpu
+        self._send = channel().send
+        self._test = _Test()
+        self._item: pytest.Item | None = None
+        self._has_final_checks = False
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Note whether the project has a hook that could fail the session at its end."""
+        hooks = session.config.hook.pytest_sessionfinish.get_hookimpls()
+        self._has_final_checks = any(_is_projects(hook.function) for hook in hooks)
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        """Note that the running test tears down a fixture that other tests may have used."""
+        self._test.ends_shared_fixture |= fixturedef.scope != "function"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> None:
+        """Note a shared fixture of the project whose teardown could fail."""
+        if fixturedef.scope != "function" and inspect.isgeneratorfunction(fixturedef.func):
+            self._has_final_checks |= _is_projects(fixturedef.func)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        """Report the start of a test, and its result after its teardown."""
+        self._item = item
+        self._test = test = _Test()
+        position = item.stash.get(POSITION, -1)
+        self._listener.start()
+        self._changes.begin_test()
+        self._send("Started", position=position)
+        yield
+        has_failed = test.outcome in _FAILURES
+        gpu_error = self._gpu.check(in_test=True) if self._gpu.is_expected or has_failed else ""
+        if gpu_error and not has_failed:
+            test.outcome, test.message = "failed", f"it left the GPU unusable: {gpu_error}"
+        if test.outcome:
+            self._send(
+                "Result",
+                position=position,
+                outcome=test.outcome,
+                seconds=test.seconds,
+                message=test.message,
+                detail=test.detail,
+                variables=self._changes.during_test(),
+                gpu_error=gpu_error,
+                is_shared_failure=test.has_failed_teardown and test.ends_shared_fixture and position > 0,
+                has_final_checks=self._has_final_checks,
+            )
+        if gpu_error:
+            os._exit(1)  # every destructor that touches the GPU would fail too
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_setup(self) -> None:
+        """Limit the captured output."""
+        self._captures.trim()
+
+    pytest_runtest_teardown = pytest_runtest_setup
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Wrapper:
+        """Notice a plugin that runs a failed test again without reporting the failure."""
+        test = self._test
+        if test.raised and not test.outcome:
+            test.outcome, test.message = "flaky", f"{test.raised}, before a plugin ran it again"
+        raised = (yield).excinfo
+        test.raised = raised[0].__name__ if raised else ""
+        self._changes.sample()
+        self._captures.trim()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Wrapper:
+        """Add a report to the test's result.
+
+        pytest must not count a failure that gets a retry. Its exit status would be 1 anyway, which would hide a
+        failure of the session itself, and -x would stop the other tests.
+        """
+        if self._item and self._item.stash.get(HAS_RETRY, False):
+            session = self._item.session
+            counted = session.testsfailed
+            session.testsfailed = -1  # one more is then below every --maxfail
+            yield
+            session.testsfailed = counted
+        else:
+            yield
+        self._test.add(report)
+
+
+def _is_projects(function: object) -> bool:
+    """Return whether a function is from the project, and not from an installed package."""
+    code = getattr(function, "__code__", None)
+    return code is not None and not code.co_filename.startswith(sys.prefix)

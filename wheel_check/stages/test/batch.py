@@ -1,0 +1,52 @@
+"""The work that one pytest process gets."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Literal
+
+from wheel_check.stages.test.results import Entry
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The work for one process.
+
+    The task "list" finds the test files without importing them, and "collect" finds tests for other processes to run.
+    """
+
+    task: Literal["list", "collect", "run", "total coverage"]
+    files: dict[str, str] | None = None  # path -> id; None means all files that pytest finds
+    tests: list[Entry] | None = None  # None if they have not been collected yet
+    ignored: tuple[str, ...] = ()  # files whose collection killed an earlier process
+    variables: dict[str, str] = field(default_factory=dict)
+    no_fork: bool = False
+
+    @classmethod
+    def of(cls, tests: list[Entry], *, no_fork: bool = False) -> "Batch":
+        """Return a batch that runs these tests. Their overrides must all set the same variables."""
+        variables = tests[0].own_variables
+        files = {test.case.file: "" for test in tests}
+        return cls("run", files, tests, variables=variables, no_fork=no_fork or bool(variables))
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether there is still work in it. Another process may have taken over its tests."""
+        return not self.tests or not all(test.is_taken for test in self.tests)
+
+
+def split_by_variables(tests: list[Entry]) -> tuple[list[Entry], list[Batch]]:
+    """Return the tests that need no variables of their own, and a batch for each set of variables among the others."""
+    groups: dict[tuple[tuple[str, str], ...], list[Entry]] = {}
+    for test in tests:
+        groups.setdefault(tuple(test.own_variables.items()), []).append(test)
+    plain = groups.pop((), [])
+    return plain, [Batch.of(group) for group in groups.values()]
+
+
+def split_between_jobs(tests: list[Entry], jobs: int) -> list[Batch]:
+    """Return a batch for each job. A file stays whole, because its tests may share fixtures."""
+    parts: list[list[Entry]] = [[] for _ in range(jobs)]
+    by_file = sorted(tests, key=lambda test: test.case.file)
+    for _, same_file in itertools.groupby(by_file, key=lambda test: test.case.file):
+        min(parts, key=len).extend(same_file)
+    return [Batch.of(part) for part in parts if part]
