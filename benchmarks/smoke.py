@@ -1,4 +1,4 @@
-"""The smoke stage against one plain process that imports all of a wheel's extension modules. Set-up is left out.
+"""The smoke stage against one plain process that imports the same modules. Setting up environments is left out.
 
 python benchmarks/smoke.py WHEEL
 """
@@ -12,14 +12,14 @@ from pathlib import Path
 
 from timing import WHEEL_CHECK, environment, medians, row, seconds
 
-from wheel_check.formats.modules import module_path
+from wheel_check.config.schema import Smoke
 from wheel_check.formats.wheel import read_wheel
+from wheel_check.stages.smoke.plan import Plan
 
-# One of scipy's modules cannot be imported directly.
 IMPORT_ALL = """
 import contextlib, sys
 for name in sys.argv[1:]:
-    with contextlib.suppress(ImportError):
+    with contextlib.suppress(Exception):
         __import__(name)
 """
 
@@ -34,17 +34,21 @@ def ours():
 
 def plain(*, has_bytecode):
     if not has_bytecode:  # of the wheel's own modules, as after a fresh installation
-        for file in Path("env").glob(f"lib/*/site-packages/{modules[0].partition('.')[0]}/**/*.pyc"):
-            file.unlink()
-    return seconds([python, "-c", IMPORT_ALL, *modules])
+        for root in plan.roots:
+            for file in (site / root).rglob("*.pyc"):
+                file.unlink()
+    return seconds([python, "-c", IMPORT_ALL, *sorted(plan.modules)])
 
 
 wheel = Path(sys.argv[1]).resolve()
-modules = [module_path(name).replace("/", ".") for name in read_wheel(wheel).extensions]
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
     python = environment("env", wheel)
-    ours()
-    smoke, fresh, warm = medians(ours, lambda: plain(has_bytecode=False), lambda: plain(has_bytecode=True), rounds=5)
-    row("smoke (s)", "plain, freshly installed (s)", "ratio", "plain, with bytecode (s)", "ratio")
-    row(smoke, fresh, smoke / fresh, warm, smoke / warm)
+    site = next(Path("env").absolute().glob("lib/*/site-packages"))
+    plan = Plan(read_wheel(wheel), Smoke(), site, has_torch=False, only_binaries=False)
+    row("modules", "check-bounds", "smoke (s)", "plain, fresh (s)", "ratio", "plain, with bytecode (s)", "ratio")
+    for check_bounds in ("false", "true"):  # with it, smoke also runs with other versions of NumPy
+        Path("wheel-check.toml").write_text(f"smoke.check-bounds = {check_bounds}")
+        ours()
+        smoke, fresh, warm = medians(ours, lambda: plain(has_bytecode=False), lambda: plain(has_bytecode=True))
+        row(len(plan.modules), check_bounds, smoke, fresh, smoke / fresh, warm, smoke / warm)

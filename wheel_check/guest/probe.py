@@ -20,15 +20,13 @@ from .probe_batch import fork
 from .probe_reports import Facts, ReportFile, describe_error, exit_now
 from .runtimes import is_gpu_initialised
 
-_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
-
 
 class Attempt(NamedTuple):
     """One try at a step."""
 
     number: int
     in_new_process: bool = False
-    crashes: tuple[Facts, ...] = ()  # of the earlier tries
+    crashes: tuple[Facts, ...] = ()  # for each earlier try, module -> its crash; "" is the step itself
 
 
 class Probe:
@@ -110,10 +108,16 @@ class Probe:
         if attempt.in_new_process:
             return []
         facts = report.read()
-        may_be_the_fork = any(map(fork_risk.may_explain, [facts, *facts.get("modules", {}).values()]))
+        outcomes = {"": {**facts, "stacks": report.read_stacks()[:8000]}, **facts.get("modules", {})}
+        may_be_the_fork = any(map(fork_risk.may_explain, outcomes.values()))
+        crashed = {
+            module: {"status": outcome["status"], "stacks": outcome["stacks"]}
+            for module, outcome in outcomes.items()
+            if outcome["status"] < 0 and outcome["status"] != -signal.SIGALRM
+        }
         crashes = attempt.crashes
-        if -status in _CRASH_SIGNALS:
-            crashes += ({"status": status, "stacks": report.read_stacks()[:8000]},)
+        if crashed:
+            crashes += (crashed,)
             # Before a different kind of try can excuse a crash, the same try shows whether it is a random one.
             if len(crashes) == 1 and (may_be_the_fork or self.steps[attempt.number]["kind"] == "load"):
                 return [Attempt(attempt.number, False, crashes)]

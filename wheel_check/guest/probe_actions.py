@@ -54,6 +54,9 @@ class Actions:
         actions[step["kind"]](step)
 
     def _import(self, step: Step) -> None:
+        if step["target"] in self._plan["programs"]:
+            self._import_guarded(step["target"])
+            return
         version = getattr(import_module(step["target"]), "__dict__", {}).get("__version__")
         if isinstance(version, str):
             self._report.write(version=version)
@@ -69,11 +72,11 @@ class Actions:
                     exit_now(0)
 
         sys.meta_path.insert(0, StopAtTorch())
-        import_module(step["target"])
+        self._import(step)
 
     def _import_without_gpu(self, step: Step) -> None:
         os.environ.update(dict.fromkeys(_VISIBLE_DEVICES, "-1"))
-        import_module(step["target"])
+        self._import(step)
 
     def _import_batch(self, step: Step) -> None:
         Batch(self._report, self._monitor, self._import_guarded, self._plan["timeout"]).run(step["names"])

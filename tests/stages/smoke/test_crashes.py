@@ -49,11 +49,13 @@ def test_a_crash_is_reported_even_if_a_second_try_passes(tmp_path):
     files = {
         "demo/__init__.py": WITH_THREAD,
         C: extension(init=once % (tmp_path / "a")),
+        "demo/plain.py": f"import os\nif not os.path.exists('{tmp_path}/c'): os.mkdir('{tmp_path}/c'); os.abort()",
         "demo/libonce.so": compile_c(constructor % (once % (tmp_path / "b"))),
     }
     result = smoke(files)
     assert wheres(result) == {"demo._c": "smoke-crash", "demo/libonce.so": "smoke-crash"}
-    assert "SIGABRT on the first try" in result.says("smoke-crash")
+    assert wheres(result, "warning") == {"demo.plain": "smoke-crash"}
+    assert "SIGABRT on one try" in result.says("smoke-crash")
 
 
 def test_a_failure_that_only_a_fork_causes_is_no_error():

@@ -33,6 +33,7 @@ def test_entry_points_of_other_groups_resolve():
         module = demo.cli
         no_name = demo.cli:absent
         no_module = demo.gone
+        colon = demo:cli
         unknown = demo.needs_six
         [demo.plugins]
         own = demo.needs_six
@@ -46,7 +47,10 @@ def test_entry_points_of_other_groups_resolve():
         "host.plugins: no_module = demo.gone",
         "demo.plugins: own = demo.needs_six",
     }
-    assert set(wheres(result, "warning")) == {"host.plugins: unknown = demo.needs_six"}
+    assert set(wheres(result, "warning")) == {
+        "host.plugins: unknown = demo.needs_six",
+        "host.plugins: colon = demo:cli",
+    }
 
 
 def test_the_imports_of_shipped_scripts_work(tmp_path):
@@ -67,7 +71,7 @@ def test_the_imports_of_shipped_scripts_work(tmp_path):
 
 def test_pth_files_run():
     files = {"sound.pth": "demo\nimport demo\n", "broken.pth": "# start\nimport gone\n", "demo/weights.pth": "import x"}
-    result = smoke(files)
-    assert wheres(result) == {"broken.pth": "smoke-pth"}
+    result = smoke(files | {"editable.pth": "/build/src\n"})
+    assert wheres(result) == {"broken.pth": "smoke-pth", "editable.pth": "smoke-pth"}
     assert "line 2 fails whenever Python starts: ModuleNotFoundError" in result.says("smoke-pth")
     assert "SIGABRT" in smoke({"crash.pth": "import os; os.abort()\n"}).says("smoke-pth")

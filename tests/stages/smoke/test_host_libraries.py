@@ -49,3 +49,10 @@ def test_libraries_of_dependencies_and_of_python_are_not_the_wheels(tmp_path, lo
     files = {"demo/__init__.py": "import provider, sqlite3", C: data}
     result = smoke(files, metadata="Requires-Dist: provider\n")
     assert result.report["findings"] == []
+
+
+def test_a_host_library_of_a_module_that_the_main_import_does_not_reach_is_a_warning(tmp_path):
+    write({"lib/libfoo.so.1": compile_c(soname="libfoo.so.1")})
+    result = smoke({"demo/backend.py": f"import ctypes; ctypes.CDLL('{tmp_path}/lib/libfoo.so.1')"})
+    assert result.status == 0
+    assert result.rules("warning") == {"smoke-optional-library"}

@@ -1,7 +1,8 @@
 """Importing all other Python modules."""
 
 import pytest
-from support.smoke import smoke
+from support import SUFFIX, extension
+from support.smoke import C, smoke
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -58,7 +59,12 @@ def test_modules_that_are_not_meant_to_import_here(tmp_path):
         "demo/__main__.py": run + "main()",
         "demo/tool.py": f"import sys\n{run}sys.exit(main())",
         "demo/uses_tool.py": "from . import tool",
-        "demo/tests/test_a.py": "1 / 0",
+        "demo/tests/__init__.py": "1 / 0",
+        f"demo/tests/_c{SUFFIX}": extension(),
+        C: extension(),
+        "demo/_c.cpython-37m-x86_64-linux-gnu.so": extension(extra="void PyOld(void);", init="PyOld()"),
+        "demo/examples/__init__.py": "1 / 0",
+        "program.py": run + "main()",
         "demo/templates/app.py": "class {{ name }}: pass",
         "demo/_windows.py": "1 / 0",
         "demo/registry.py": "import winreg",

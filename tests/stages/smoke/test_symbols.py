@@ -98,3 +98,21 @@ def test_symbols_that_users_will_have(local_wheels):
     assert smoke(files, metadata="Requires-Dist: provider\n").report["findings"] == []
     forgetful = smoke(files | {"demo/__init__.py": ""}, metadata="Requires-Dist: provider\n")
     assert wheres(forgetful) == {C: "smoke-undefined-symbol"}
+
+
+def test_only_what_the_package_loads_globally_counts(local_wheels):
+    opening = "import ctypes; ctypes.CDLL(__path__[0] + '/libdeps.so', ctypes.RTLD_GLOBAL)\n"
+    files = {"torch/__init__.py": opening, "torch/libdeps.so": compile_c("void theirs(void) {}")}
+    make_wheel(files, name="torch", folder=local_wheels)
+    files = {
+        "demo/__init__.py": opening + "ctypes.CDLL(__path__[0] + '/libcore.so')",
+        "demo/libdeps.so": compile_c(""),
+        "demo/libcore.so": compile_c(),
+        "demo/needs_core.so": compile_c("int answer(void); int f(void) { return answer(); }"),
+        "demo/needs_torch.so": compile_c("void theirs(void); void f(void) { theirs(); }"),
+    }
+    config, metadata = 'smoke.script = "empty.py"', "Requires-Dist: torch\n"  # the script runs after torch's import
+    write({"empty.py": ""})
+    assert set(wheres(smoke(files, config, metadata=metadata))) == {"demo/needs_core.so", "demo/needs_torch.so"}
+    files["demo/__init__.py"] += "; import torch"
+    assert set(wheres(smoke(files, config, metadata=metadata))) == {"demo/needs_core.so"}

@@ -51,7 +51,7 @@ class BoundsCheck:
         self, wheel: Wheel, environments: Environments, main: Environment, request: Request, settings: ImportSettings
     ) -> None:
         self._wheel, self._environments, self._main, self._request = wheel, environments, main, request
-        self._settings = settings
+        self._settings = replace(settings, only_binaries=True)
         self._result = BoundsResult()
 
     def run(self, packages: Sequence[InstalledPackage], show_progress: Callable[[str], None]) -> BoundsResult:

@@ -65,7 +65,7 @@ class Report(Outcome):
     side_effects: dict[SideEffect, str] = {}  # -> the module that had it
     modules: dict[str, Outcome] = {}  # those of a batch that failed
     providers: dict[str, str | None] = {}  # symbol -> the library that gives it to the whole process
-    earlier_crashes: list[Outcome] = []
+    earlier_crashes: list[dict[str, Outcome]] = []  # for each try, module of a batch or "" -> its crash
 
 
 @dataclass(frozen=True)

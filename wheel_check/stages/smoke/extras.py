@@ -10,6 +10,7 @@ _PROJECT_OF = {
     "absl": "absl-py",
     "attr": "attrs",
     "bs4": "beautifulsoup4",
+    "cffi-backend": "cffi",
     "cv2": "opencv",
     "fitz": "pymupdf",
     "google": "protobuf",

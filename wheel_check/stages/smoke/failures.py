@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheel_check.formats.libraries import family_of
+from wheel_check.formats.modules import module_name
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host.symbols import demangle
 from wheel_check.run.findings import Finding
@@ -118,11 +119,17 @@ class Explainer:
         finding = rule.at(step.label, without_site_paths(report.error), detail=report.traceback)
         if step.kind == "operator":
             finding.message = f"{step.label}: {report.error.removeprefix('LookupError: ')}"
+        if step.kind == "plugin" and report.error.startswith("AttributeError") and self._is_module(step.target):
+            finding.severity = "warning"  # some programs import it, or know it without the entry point
+            finding.hint = "It names a module as an attribute. Write a dot in place of the colon."
         package = report.missing_module.partition(".")[0]
         target_package = re.split(r"[.:\s]", step.target)[0]
         if package and package != target_package and not self._is_own(package):
             self._add_advice_on_package(finding, step, package)
         return finding
+
+    def _is_module(self, reference: str) -> bool:
+        return ":" in reference and reference.replace(":", ".") in map(module_name, self.wheel.names)
 
     def _is_own(self, package: str) -> bool:
         return any(name.startswith(f"{package}/") for name in self.wheel.names)

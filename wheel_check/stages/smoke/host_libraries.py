@@ -23,6 +23,7 @@ class HostLibrary(NamedTuple):
     path: str
     user: str
     is_linked: bool  # as opposed to opened at run time, which may be optional
+    is_for_other_module: bool  # only a module that the main import does not reach opened it
 
     @property
     def name(self) -> str:
@@ -35,7 +36,8 @@ def host_libraries(wheel: Wheel, runs: Iterable[Probed], environment: Environmen
     found: dict[str, HostLibrary] = {}
     for probed in runs:
         for library in _in_one_run(wheel, probed, environment):
-            found.setdefault(library.name, library)
+            if library.name not in found or found[library.name].is_for_other_module:
+                found[library.name] = library
     return list(found.values())
 
 
@@ -64,8 +66,11 @@ def _in_one_run(wheel: Wheel, probed: Probed, environment: Environment) -> Itera
             # What a host package itself takes from the system comes with the image, as CUDA does on NGC's.
             if any(_is_in(other, host_packages) for other in other_users):
                 continue
-            if name in users or not other_users:
-                yield HostLibrary(path, users.get(name, step.label), name in users)
+            if name in users:
+                yield HostLibrary(path, users[name], is_linked=True, is_for_other_module=False)
+            elif not other_users:
+                is_for_other_module = step.kind in ("batch", "packages")
+                yield HostLibrary(path, step.label, is_linked=False, is_for_other_module=is_for_other_module)
 
 
 def _is_in(path: str, folders: list[Path]) -> bool:

@@ -64,12 +64,13 @@ def check_imports(wheel: Wheel, environment: Environment, settings: ImportSettin
     if settings.needs_gpu and not settings.no_gpu and not settings.only_binaries:
         plan.add_imports_without_gpu()
     findings, from_host = _probe(plan, environment, settings)
-    opened = [library for library in from_host if not library.is_linked]
+    opened = [library for library in from_host if _may_be_needed_by_import(library)]
     can_do_without = False
     if opened and not has_errors(findings, settings.waivers):
         can_do_without = _passes_without(opened, plan, environment, settings)
     for library in from_host:
-        rule = rules.OPTIONAL_LIBRARY if can_do_without and library in opened else rules.HOST_LIBRARY
+        is_optional = library.is_for_other_module or (can_do_without and library in opened)
+        rule = rules.OPTIONAL_LIBRARY if is_optional else rules.HOST_LIBRARY
         message = f"it takes {library.name} from this machine, at {Path(library.path).resolve()}"
         findings.append(rule.at(library.user, message))
     if all(name.startswith(wheel.dist_info) for name in wheel.names) and not wheel.metadata.requirements:
@@ -83,7 +84,7 @@ def _probe(plan: Plan, environment: Environment, settings: ImportSettings) -> tu
     device = "CUDA" if settings.needs_gpu else "CPU"
     prober = Prober(plan, environment, device, settings.smoke.timeout, settings.scratch, settings.log)
     first = prober.run(plan)
-    findings = list(check_pth_files(wheel, first.reports[0]))
+    findings = list(check_pth_files(wheel, plan.site, first.reports[0]))
     explainer = Explainer(wheel, first, settings.built_torch, environment.version_of("torch"), settings.no_gpu)
     if not first.reports[0].done:  # Python did not start
         return findings or [explainer.failed_step(first.steps[0], first.reports[0])], []
@@ -109,7 +110,11 @@ def _passes_without(
         (blockers / library.name).touch()  # an empty file, first on the search path, makes the loader fail
     blocked = replace(environment, library_path=(blockers, *environment.library_path))
     findings, from_host = _probe(plan, blocked, settings)
-    return not has_errors(findings, settings.waivers) and all(library.is_linked for library in from_host)
+    return not has_errors(findings, settings.waivers) and not any(map(_may_be_needed_by_import, from_host))
+
+
+def _may_be_needed_by_import(library: HostLibrary) -> bool:
+    return not library.is_linked and not library.is_for_other_module
 
 
 def _summary(plan: Plan) -> list[str]:

@@ -2,6 +2,8 @@
 
 import re
 
+from packaging.utils import canonicalize_name
+
 from wheel_check.formats.modules import with_packages
 from wheel_check.formats.wheel import Wheel
 from wheel_check.run.findings import Finding
@@ -22,7 +24,7 @@ _NOT_EVERYWHERE = re.compile(
     r"|AppKit|Foundation|Quartz|objc|java|js|pyodide|__pypy__"
 )
 _WINDOWS_ONLY_NAME = re.compile(r"\b(WinDLL|windll|WINFUNCTYPE|WinError|OleDLL|oledll)\b")
-_TEST_HELPER = re.compile(r"(^|[._])(py)?test(ing|s|utils?)?($|[._])")
+_TEST_HELPER = re.compile(r"(^|[._])(py)?test(ing|s)?($|[._])|testutils?")
 _MOST_LISTED = 40
 
 
@@ -31,11 +33,15 @@ def check_other_modules(wheel: Wheel, probed: Probed, reported: list[Finding]) -
     failed: dict[str, Outcome] = {}
     for report in probed.reports:
         failed |= report.modules
-    known_errors = {finding.detail.strip().rpartition("\n")[2] for finding in reported} - {""}
+    known_errors = {
+        finding.detail.strip().rpartition("\n")[2] for finding in reported if finding.severity == "error"
+    } - {""}
+    entry_modules = {step.target.partition(":")[0].strip() for step, report in probed if report.error}
     causes = {}
     for module, outcome in sorted(failed.items()):
         is_in_failed_package = any(package in failed for package in with_packages(module)[:-1])
-        if not (is_in_failed_package or outcome.error in known_errors or _is_expected(wheel, module, outcome)):
+        is_reported = module in entry_modules or outcome.error in known_errors
+        if not (is_in_failed_package or is_reported or _is_expected(wheel, module, outcome)):
             causes[module] = _cause(outcome)
     if not causes:
         return []
@@ -60,7 +66,9 @@ def _is_expected(wheel: Wheel, module: str, outcome: Outcome) -> bool:
     if _NOT_EVERYWHERE.fullmatch(missing) or _TEST_HELPER.search(inner_name):
         return True
     # A requirement with a marker is missing only where the marker says that it is not needed.
-    conditional = {requirement.name.lower() for requirement in wheel.metadata.requirements if requirement.marker}
+    conditional = {
+        canonicalize_name(requirement.name) for requirement in wheel.metadata.requirements if requirement.marker
+    }
     return bool(project_for(missing, wheel.metadata.optional | (conditional & wheel.metadata.required)))
 
 

@@ -8,10 +8,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheel_check.config.schema import Smoke
+from wheel_check.formats.elf import Elf
 from wheel_check.formats.libraries import family_of
 from wheel_check.formats.modules import import_roots, module_name, module_path, with_packages
 from wheel_check.formats.platforms import native_binaries
 from wheel_check.formats.wheel import Wheel, installed_path
+from wheel_check.guest.code_kinds import is_test_code
 from wheel_check.stages.smoke.sources import Sources, is_by_product
 from wheel_check.stages.smoke.steps import Step, StepTree
 from wheel_check.util.errors import FormatError
@@ -19,6 +21,7 @@ from wheel_check.util.text import matches
 
 _FROM_TORCH = {"torch", "cuda", "rocm", "openmp"}
 _TEMPLATE_FOLDER = re.compile(r"(.*_)?templates?_*|cookiecutter.*|skeleton")
+_EXAMPLE_FOLDER = re.compile(r"_*(examples?|demos|benchmarks|docs|Tests)")
 _MOST_SEPARATE_PACKAGES = 8  # with more subpackages than this, importing each one from the start is too slow
 
 
@@ -29,7 +32,7 @@ class Plan(StepTree):
         super().__init__()
         self.wheel, self.site, self._has_torch = wheel, site, has_torch
         self.sources = Sources(wheel, site)
-        self.binaries = native_binaries(wheel)
+        self.binaries = _binaries_for_this_python(wheel, site)
         self.modules: set[str] = set()  # all of the wheel's that get imported
         self._import_steps: dict[str, int] = {}
         self._module_paths = {module_path(name) for name in wheel.names}
@@ -37,7 +40,10 @@ class Plan(StepTree):
             name for name, elf in self.binaries.items() if _FROM_TORCH & set(map(family_of, elf.needed))
         }
         self.extensions = {
-            module_name(name): name for name in wheel.extensions if name in self.binaries and module_name(name)
+            module_name(name): name
+            for name in wheel.extensions
+            # One among the tests is only loaded, because its package may need the tests' dependencies.
+            if name in self.binaries and module_name(name) and not is_test_code(name)
         }
         self.roots = self._ordered_roots()
         self.configured_imports = settings.imports
@@ -71,7 +77,7 @@ class Plan(StepTree):
         project = canonicalize_name(self.wheel.metadata.name)
         roots = [root.replace("/", ".") for root in import_roots(self.wheel)]
         own = {root for root in roots if project.startswith(canonicalize_name(root))}
-        kept = [root for root in roots if root in own or not (is_by_product(root) or root in self.sources.programs)]
+        kept = [root for root in roots if root in own or not is_by_product(root)]
         return sorted(kept, key=lambda root: (root in self.extensions, root not in own))
 
     def _packages_that_share(self) -> dict[str, set[str]]:
@@ -143,7 +149,7 @@ class Plan(StepTree):
         """Import all other Python modules, many in one process."""
         batches: dict[int, list[str]] = {}
         for module in sorted(self.sources.files.keys() - self._import_steps.keys()):
-            if self._is_importable(module) and not any(matches(pattern, module) for pattern in skipped):
+            if self._is_meant_for_import(module) and not any(matches(pattern, module) for pattern in skipped):
                 batches.setdefault(self._nearest_step(module), []).append(module)
                 self.modules.add(module)
         for parent, modules in batches.items():
@@ -155,14 +161,18 @@ class Plan(StepTree):
             if other_order != modules:
                 self.add(parent, Step("batch", label=label, names=other_order))
 
-    def _is_importable(self, module: str) -> bool:
+    def _is_meant_for_import(self, module: str) -> bool:
+        """Return whether a module is in one of the wheel's packages, and is not a template, an example or a test."""
         names = with_packages(module)
         if not set(names) & set(self.roots) or module.rpartition(".")[2] in ("setup", "__main__"):
             return False
-        for folder in names[1:-1]:
-            is_named_template = _TEMPLATE_FOLDER.fullmatch(folder.rpartition(".")[2])
-            if is_named_template and not self.sources.is_package(folder):
+        for name in names[1:]:
+            is_package, last_part = self.sources.is_package(name), name.rpartition(".")[2]
+            is_folder = is_package or name != module
+            if is_folder and _EXAMPLE_FOLDER.fullmatch(last_part):
                 return False
+            if is_folder and not is_package and _TEMPLATE_FOLDER.fullmatch(last_part):
+                return False  # with an __init__.py it is rather a template engine
         return True
 
     def _add_loads(self) -> None:
@@ -186,9 +196,19 @@ class Plan(StepTree):
 
     def _add_shipped_scripts(self) -> None:
         for member in self.wheel.names:
-            if re.fullmatch(r"[^/]+\.data/scripts/[^/]+", member) and _is_python_script(self.path_of(member)):
+            if installed_path(member).startswith("../../../bin/") and _is_python_script(self.path_of(member)):
                 step = Step("shipped_script", str(self.path_of(member)), member, may_need_extra=True)
                 self.add(self._base(), step)
+
+
+def _binaries_for_this_python(wheel: Wheel, site: Path) -> dict[str, Elf]:
+    """Return the binaries for this machine, without the builds of an extension module for other Pythons."""
+    version = site.parent.name.removeprefix("python").replace(".", "")  # such as 313t
+    tags = {member: tag for member, tag in wheel.extensions.items() if tag.startswith("cpython-")}
+    own = {member for member, tag in tags.items() if tag.startswith(f"cpython-{version}-")}
+    have_own_build = set(map(module_name, own))
+    others = {member for member in tags.keys() - own if module_name(member) in have_own_build}
+    return {member: elf for member, elf in native_binaries(wheel).items() if member not in others}
 
 
 def _is_python_script(path: Path) -> bool:

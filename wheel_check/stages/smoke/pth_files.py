@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.run.findings import Finding
@@ -16,8 +17,8 @@ def pth_files(wheel: Wheel) -> list[str]:
     return [name for name in wheel.names if re.fullmatch(r"[^/.][^/]*\.pth", installed_path(name))]
 
 
-def check_pth_files(wheel: Wheel, start: Report) -> Iterator[Finding]:
-    """Yield a finding for each .pth file that failed when the probe's Python started."""
+def check_pth_files(wheel: Wheel, site: Path, start: Report) -> Iterator[Finding]:
+    """Yield a finding for each .pth file that failed when the probe's Python started, or names a local folder."""
     for member in pth_files(wheel):
         name = re.escape(installed_path(member))
         # Python's `site` module prints this and an indented traceback, and goes on.
@@ -29,3 +30,7 @@ def check_pth_files(wheel: Wheel, start: Report) -> Iterator[Finding]:
         elif not start.done:
             ending = "hung" if start.status is None else describe_exit(start.status)
             yield rules.PTH.at(member, f"Python {ending} when it started", detail=last_lines(start.output))
+        text = (site / installed_path(member)).read_text(errors="replace")
+        if folder := re.search(r"(?m)^/.*", text):
+            message = f"it adds {folder[0]} to the search path, and users do not have that folder"
+            yield rules.PTH.at(member, message, hint="Ship the modules in the wheel. Is this an editable build?")

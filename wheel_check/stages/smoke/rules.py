@@ -123,7 +123,8 @@ SCRIPT_IMPORT = Rule(
 PTH = Rule(
     "smoke-pth",
     "error",
-    "A .pth file of the wheel fails, so every Python in the user's environment prints an error or does not start.",
+    "A .pth file of the wheel fails, so every Python in the user's environment prints an error or does not start. "
+    "Or it names a folder of the build machine.",
     "Ship or depend on the module that it imports, or leave the file out.",
 )
 LOAD_ORDER = Rule(

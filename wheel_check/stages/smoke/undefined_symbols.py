@@ -111,7 +111,10 @@ class SymbolCheck:
 
     def _global_libraries(self, first: Probed, second: Probed) -> list[Path]:
         """Return the libraries that an import opened globally, and those that the wheel's code does later."""
-        names = {name for report in [*first.reports, *second.reports] for name in report.opened_globally}
+        names = {name for report in second.reports for name in report.opened_globally}
         opened = [path for name in sorted(names) if (path := self._finder.find(name))]
-        on_demand = [path for path, member in self._members.items() if self._plan.sources.loads_globally(member)]
+        # The text of the code is the evidence only for a library that no import has loaded in its own way.
+        loaded = {first.member_at(path) for step, report in first if step.kind != "load" for path in report.libraries}
+        unseen = [member for member in self._plan.binaries if member not in loaded]
+        on_demand = [self._plan.path_of(member) for member in unseen if self._plan.sources.loads_globally(member)]
         return opened + on_demand

@@ -33,9 +33,8 @@ class Verdicts:
         reached = set(self.first.reached())
         for number, (step, report) in enumerate(self.first):
             is_due = number in reached or step.kind == "operator"  # operators get a second try in any case
-            if report.passed:
-                findings += self._crashes_before_passing(step, report)
-            elif is_due and undefined_symbol_in(report.error) not in known_symbols:
+            findings += self._earlier_crashes(step, report)
+            if is_due and not report.passed and undefined_symbol_in(report.error) not in known_symbols:
                 findings += self._judge_failure(number, step, report)
         findings += self._hidden_failures(findings)
         return list({(finding.rule, finding.where, finding.message): finding for finding in findings}.values())
@@ -43,41 +42,41 @@ class Verdicts:
     def _judge_failure(self, number: int, step: Step, report: Report) -> Iterator[Finding]:
         second_tries = [(again, result) for again, result in self.second if number and again.second_try_of == number]
         successes = [again for again, result in second_tries if result.passed]
+        # The last try that raised an error got furthest.
+        last_error = next((result for _, result in reversed(second_tries) if result.error), None)
         if successes or (step.kind == "load" and is_loaded_by_its_user(self.plan, self.first, step.member)):
-            if report.crashed and step.kind == "load":
-                yield _crash(step, report, "when it was loaded alone, but not after its package", "warning")
+            if report.crashed:
+                yield _crash(step.label, report, "on its own, but not after the wheel's packages", "warning")
             if successes and successes[0].names:
                 yield rules.LOAD_ORDER.at(step.member, "it loads only after the libraries that it needs")
         elif step.kind == "operator":
-            result = second_tries[0][1]
-            # With no working package, the failed import is the finding.
-            if result.status is not None and (report.status is not None or self._has_working_package()):
-                yield self.explainer.failed_step(step, result)
-            elif report.status is not None:
-                yield self.explainer.failed_step(step, report)
+            if not self.plan.roots or any(map(self._imports, self.plan.roots)):  # or else their failure says it all
+                yield self.explainer.failed_step(step, last_error or report)
         elif step.kind == "load":
-            # The last try got furthest. A symbol that the library's own needs do not supply has been judged already.
-            last = next((result for _, result in reversed(second_tries) if result.error), report)
-            if report.crashed or not self._is_judged(undefined_symbol_in(last.error)):
-                yield self.explainer.failed_step(step, last if report.error else report)
+            failure = last_error if last_error and report.error else report
+            if not self._is_judged(undefined_symbol_in(failure.error)):
+                yield self.explainer.failed_step(step, failure)
         elif step.kind != "without_gpu" or self._imports(step.target):
             yield self.explainer.failed_step(step, report)
 
     def _is_judged(self, symbol: str) -> bool:
+        """Return whether the check of the symbol tables has decided if users will have this symbol."""
         return any(symbol in symbols for symbols in self.symbols.not_from_own_needs.values())
 
     def _imports(self, module: str) -> bool:
         return any((step.kind, step.target) == ("import", module) and report.passed for step, report in self.first)
 
-    def _has_working_package(self) -> bool:
-        return any(map(self._imports, self.plan.roots))
-
-    def _crashes_before_passing(self, step: Step, report: Report) -> Iterator[Finding]:
-        crashes = report.earlier_crashes
-        if len(crashes) == 1:
-            yield _crash(step, crashes[0], "on the first try, but not on the second", "error")
-        elif crashes:
-            yield _crash(step, crashes[0], "in two forked processes, but not in a new one", "warning")
+    def _earlier_crashes(self, step: Step, report: Report) -> Iterator[Finding]:
+        """Yield a finding for each crash that did not happen again in the last try."""
+        crashes = {module: crash for one_try in report.earlier_crashes for module, crash in one_try.items()}
+        for module, crash in crashes.items():
+            if report.crashed or module in report.modules:
+                continue
+            if sum(module in one_try for one_try in report.earlier_crashes) > 1:
+                yield _crash(module or step.label, crash, "in two forked processes, but not in a new one", "warning")
+            else:
+                severity: Severity = "warning" if step.kind in ("batch", "without_gpu") else "error"
+                yield _crash(module or step.label, crash, "on one try, but not on another", severity)
 
     def _hidden_failures(self, findings: list[Finding]) -> list[Finding]:
         """Return a finding for each library that a package failed to load and did without, unless it has one."""
@@ -97,6 +96,6 @@ class Verdicts:
         return hidden
 
 
-def _crash(step: Step, crash: Outcome, when: str, severity: Severity) -> Finding:
+def _crash(where: str, crash: Outcome, when: str, severity: Severity) -> Finding:
     message = f"the process {describe_exit(crash.status or 0)} {when}"
-    return rules.CRASH.at(step.label, message, detail=project_frames(crash.stacks, 30), severity=severity)
+    return rules.CRASH.at(where, message, detail=project_frames(crash.stacks, 30), severity=severity)
