@@ -4,9 +4,11 @@ import os
 import re
 import shutil
 import subprocess
+import time
+import zipfile
 
 import pytest
-from support import C_PROJECT, check, needs_nvcc, project, write
+from support import C_PROJECT, PURE_PROJECT, check, needs_nvcc, project, write
 from support.binaries import KERNEL, extension_source
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -100,3 +102,28 @@ def test_sccache_serves_where_there_is_no_ccache(tmp_path):
     assert first == sha256("-C", "p", env=env) == sha256("-C", "p", env=uncached)
     write({"p/value.h": "#define VALUE 2"})
     assert first != sha256("-C", "p", env=env) == sha256("-C", "p", env=uncached)
+
+
+def value_in(result, member):
+    """Return the number that a built binary has after the text VALUE=."""
+    with zipfile.ZipFile(result.wheel("p/.wheel-check/default")) as archive:
+        return int(re.search(rb"VALUE=(\d+)", archive.read(member))[1])
+
+
+@needs_ccache
+@pytest.mark.parametrize(
+    "compiler", ["cc -O2 -xc -MMD", pytest.param("$PYTORCH_NVCC -MMD -MF k.d", marks=needs_nvcc)], ids=["cc", "nvcc"]
+)
+def test_the_compiler_cache_sees_system_headers_and_new_headers(tmp_path, compiler):
+    before = f"{compiler} -c k.cu -o demo/k.bin -I{tmp_path}/first -isystem {tmp_path}/system"
+    source = '#include <value.h>\nconst char* text = "VALUE=" VALUE;'
+    project(PURE_PROJECT | {"k.cu": source}, f"build.before = '{before}'", "p")
+    env = {"CCACHE_DIR": str(tmp_path / "ccache"), "CCACHE_DEPEND": "1", "CCACHE_SLOPPINESS": "system_headers"}
+    write({"first/other.h": ""})
+    for value, header in ((1, "system/value.h"), (2, "system/value.h"), (3, "first/value.h")):
+        write({header: f'#define VALUE "{value}"'})
+        time.sleep(1)  # ccache does not trust a header of this second, and would not store the result
+        assert value_in(check("build", "-C", "p", env=env), "demo/k.bin") == value
+    assert cache_hits(env) == 0
+    assert value_in(check("build", "-C", "p", env=env), "demo/k.bin") == 3
+    assert cache_hits(env) == 1

@@ -1,12 +1,15 @@
 """The copy of the source that a build works on."""
 
 import os
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
 from support import C_PROJECT, PURE_PROJECT, SUFFIX, check, commit, git, project, write
+
+from wheel_check.host import snapshot
 
 pytestmark = pytest.mark.usefixtures("offline")
 SCM = """
@@ -33,7 +36,15 @@ def test_stale_output_stays_out(committed):
     setup = C_PROJECT["setup.py"].replace("packages=", 'package_data={"demo": ["*.so"]}, packages=')
     project(C_PROJECT | {"setup.py": setup}, committed=committed)
     platform = f"linux-{os.uname().machine}-{sys.implementation.cache_tag}"
-    write({f"build/lib.{platform}/demo/stale.py": "", f"demo/_old{SUFFIX}": "", "demo/__pycache__/x.pyc": ""})
+    write(
+        {
+            f"build/lib.{platform}/demo/stale.py": "",
+            f"demo/_old{SUFFIX}": "",
+            "demo/_c.abi3.so": "",
+            "demo/_c.cpython-39-x86_64-linux-gnu.so": "",
+            "demo/__pycache__/x.pyc": "",
+        }
+    )
     result = check("build")
     assert {name for name in contents(result.wheel()) if "dist-info" not in name} == {
         "demo/__init__.py",
@@ -96,3 +107,62 @@ def test_links_lead_out_of_the_snapshot_but_never_back_into_the_source(tmp_path)
     (folder / "alias").symlink_to(folder / "original")
     assert contents(check("build", "-C", "p", "--out", "run").wheel("run"))["demo/data.txt"] == b"shared"
     assert (folder / "original").read_text() == "original"
+
+
+def test_a_shallow_sparse_clone_without_blobs_keeps_its_history(tmp_path):
+    project({"demo/__init__.py": "", "docs/left_out.txt": "text"}, folder="origin")
+    commit("origin")
+    git("tag", "-am", "release", "v2.5", folder="origin")
+    git("config", "uploadpack.allowFilter", "true", folder="origin")
+    git("clone", "-q", "--depth=1", "--filter=blob:none", "--sparse", f"file://{tmp_path}/origin", "clone")
+    git("sparse-checkout", "set", "demo", folder="clone")
+    copy = snapshot.take(tmp_path / "clone", tmp_path / "copy")
+    assert copy.source.dirty == []
+    assert git("describe", "--dirty", folder="copy") == "v2.5"
+    assert git("branch", "--show-current", folder="copy") == git("branch", "--show-current", folder="clone")
+    assert git("log", "--format=%H", folder="copy") == copy.source.commit
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give the checkout to another user")
+def test_a_checkout_of_another_user_that_is_marked_safe(tmp_path, monkeypatch):
+    folder = project(folder="p")
+    subprocess.run(["chown", "-R", "12345", folder], check=True)
+    write({"gitconfig": f"[safe]\ndirectory = {folder}\n"})
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    copy = snapshot.take(folder, tmp_path / "copy")
+    assert git("rev-parse", "HEAD", folder="copy") == copy.source.commit
+
+
+def test_a_worktree_with_a_detached_head(tmp_path):
+    project(folder="p")
+    git("worktree", "add", "--detach", "../tree", folder="p")
+    copy = snapshot.take(tmp_path / "tree", tmp_path / "copy")
+    assert git("rev-parse", "HEAD", folder="copy") == copy.source.commit
+    assert git("status", "--porcelain", folder="copy") == ""
+
+
+def test_files_of_a_submodule_without_its_repository_are_copied_and_dirty(tmp_path):
+    project(folder="p")
+    git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor", folder="p")
+    git("commit", "-qm", "submodule", folder="p")
+    write({"p/vendor/code.c": ""})
+    copy = snapshot.take(tmp_path / "p", tmp_path / "copy")
+    assert (copy.project / "vendor/code.c").exists()
+    assert copy.source.dirty == ["vendor/"]
+
+
+def test_a_build_writes_nothing_through_a_link_that_leaves_the_source(tmp_path):
+    write({"shared/src/demo/__init__.py": "", "shared/note.txt": "beside", "other/version.txt": "mine"})
+    Path("shared/src/demo/version.txt").symlink_to("../../../other/version.txt")
+    pyproject = (SCM % ".").replace('packages = ["demo"]', 'package-data = { demo = ["*.txt"] }')
+    before = "echo built > src/demo/version.txt; cp src/../note.txt src/demo"
+    folder = project({"pyproject.toml": pyproject}, f'build.before = "{before}"', "p", committed=False)
+    (folder / "src").symlink_to("../shared/src")
+    commit("p")
+    git("tag", "v2.5", folder="p")
+    untouched = sorted(Path("shared").rglob("*"))
+    files = contents(check("build", "-C", "p", "--out", "run").wheel("run"))
+    assert (files["demo/version.txt"], files["demo/note.txt"]) == (b"built\n", b"beside")
+    assert "demo-2.5.dist-info/METADATA" in files
+    assert sorted(Path("shared").rglob("*")) == untouched
+    assert Path("other/version.txt").read_text() == "mine"

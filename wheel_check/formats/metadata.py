@@ -8,7 +8,7 @@ from functools import cached_property
 
 from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 
 from wheel_check.util.errors import FormatError
 
@@ -24,6 +24,11 @@ class Metadata:
         self.name = self.raw.get("name", "")
         self.version = self.raw.get("version", "")
         self.extras = self.raw.get("provides_extra", [])
+
+    @property
+    def release(self) -> tuple[str, str]:
+        """The normalized name and version."""
+        return canonicalize_name(self.name), canonicalize_version(self.version)
 
     @cached_property
     def requirements(self) -> list[Requirement]:

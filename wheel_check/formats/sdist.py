@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import os
 import posixpath
 import tarfile
 import zlib
@@ -65,6 +66,25 @@ def read_sdist(path: Path) -> Sdist:
             if is_text and (file := archive.extractfile(member)):
                 sdist.texts[name] = file.read(limits.LARGEST_TEXT)
     return sdist
+
+
+def extract_sdist(path: Path, target: Path) -> None:
+    """Unpack an sdist into an empty folder. Raise an error if a member or a link leads out of that folder."""
+    target = target.resolve()
+    with _opened(path) as archive:
+        # Not every Python 3.11 has tarfile's own filter. Where there is one, it would repeat the checks below.
+        archive.extraction_filter = lambda member, _: member
+        for member in archive:
+            places = [target / member.name]
+            if member.issym():
+                places.append(places[0].parent / member.linkname)
+            elif member.islnk():
+                places.append(target / member.linkname)
+            if member.isdev() or not all(Path(os.path.realpath(place)).is_relative_to(target) for place in places):
+                raise FormatError(f"{member.name} in {path.name} is a device, or leads out of the sdist")
+            member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
+            member.uid, member.gid = os.getuid(), os.getgid()
+            archive.extract(member, target, numeric_owner=True)
 
 
 def hashes_of(path: Path) -> dict[str, str]:

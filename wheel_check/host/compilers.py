@@ -1,52 +1,26 @@
-"""The compilers: which they are, how a cache gets in front of them, and what they complained of."""
+"""Finds the compilers, and puts a launcher in front of them that records their commands and uses a cache."""
 
+import os
 import re
 import shlex
 import shutil
-import sysconfig
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from wheel_check.host import cache
-from wheel_check.util.process import query
+from wheel_check.util.process import GUEST, query
 
-_NAMES = ("cc", "c++", "gcc", "g++", "clang", "clang++")
-_ERROR = re.compile(
-    r"^\S.*?[:(]\d+\)?: *(?:fatal |catastrophic )?error\b.*|^error(?:\[E\d+\]):.*|.*undefined reference to.*"
-)
-_TOOL_ERROR = re.compile(
-    r"^(?:nvcc fatal|CMake Error|\S*ld: |\S*meson\.build:.*ERROR|\w*(?:Error|Exception): |error: ).*"
-)
-_COMPILER = r"((?:/[\w./-]*?)?(?:[\w.-]+-)?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc|hipcc|cargo|rustc)(?:-[\d.]+)?)"
-_CALLED = re.compile(rf"(?:^|['\"]|: ){_COMPILER}(?: -|['\"]|: (?:command )?not found)", re.MULTILINE)
-_NOT_FOUND = re.compile(
-    r"No CMAKE_\w+_COMPILER could be found|CMAKE_\w+_COMPILER not set|Could not find (?:the )?compiler specified"
-    r"|Unknown compiler\(s\)|(?:CUDA|ROCM)_HOME environment variable is not set|cannot execute .cc1\w*."
-    r"|Cargo, the Rust package manager, is not installed|Python\.h: No such file"
-)
-_SAYS_ABSENT = re.compile(r"No such file or directory: '|' failed: |not found|\['which', ")
-# Left to itself, ccache hashes nvcc's preprocessed device pass alone, and misses edits to host-only code.
-# Given -MD, it hashes the source and every header instead.
-_NVCC_LAUNCHER = """\
-compiles= lists=
-for word; do
-  shift
-  case $word in --generate-dependencies-with-compile) word=-MD;; --dependency-output) word=-MF;; esac
-  case $word in -c|-dc) compiles=1;; -MD|-MMD) lists=1;; esac
-  set -- "$@" "$word"
-done
-[ "$compiles" ] || exec "$@"
-[ "$lists" ] || set -- "$@" -MD -MF "$TMPDIR/nvcc-$$.d"
-exec %s "$@"
-"""
-
-
-def _nvcc(variables: Mapping[str, str]) -> str:
-    home = variables.get("CUDA_HOME") or variables.get("CUDA_PATH")
-    return f"{home}/bin/nvcc" if home else "nvcc"
+# The programs on PATH that get a shim, with or without a target before the name and a version after it.
+_SHIMMED = re.compile(r"(\w+(-\w+){1,3}-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+|gfortran|(gcc-|llvm-)?ar)(-[\d.]+)?")
+_ALSO_SHIMMED = ("icc", "icpc", "icx", "icpx", "ccache", "sccache")
+_CMAKE_LAUNCHERS = ("C_COMPILER", "CXX_COMPILER", "CUDA_COMPILER", "HIP_COMPILER", "C_LINKER", "CXX_LINKER")
+_CACHE_SIZE = "5G"
 
 
 def versions(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the version line of each compiler, and of the linker, that a build with these variables would find."""
     commands = {
         "cc": variables.get("CC") or "cc",
         "c++": variables.get("CXX") or "c++",
@@ -62,92 +36,95 @@ def versions(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def find_cache(variables: Mapping[str, str]) -> str:
-    found = (shutil.which(name, path=variables.get("PATH")) for name in ("ccache", "sccache"))
-    return next(filter(None, found), "")
+    """Return the path of ccache, or else of sccache, or "" if neither is installed."""
+    search_path = variables.get("PATH")
+    return shutil.which("ccache", path=search_path) or shutil.which("sccache", path=search_path) or ""
 
 
-def without_cache() -> dict[str, str]:
-    return {"CCACHE_DISABLE": "1", "SCCACHE_RECACHE": "1", "TORCH_NO_COMPILER_WRAPPER": "1"}
+class Launcher:
+    """Puts guest/compiler_launcher.py in front of the compilers, through variables that every backend obeys.
+
+    `folder` is created directly in the build folder. `cache_program` is "" for a build without a compiler cache.
+    """
+
+    def __init__(self, folder: Path, cache_program: str) -> None:
+        self.folder, self._cache_program = folder, cache_program
+        (folder / "commands").mkdir(parents=True)
+
+    def install(self, variables: Mapping[str, str], toolchain: Mapping[str, str]) -> dict[str, str]:
+        """Write the shims, and return the variables to change for a build that would have had `variables`."""
+        (self.folder / "toolchain").write_text(repr(sorted(toolchain.items())))
+        search_path, shims = variables["PATH"], self.folder / "bin"
+        changes = {"PATH": f"{shims}:{search_path}", **self._cache_variables(variables)}
+        names = _programs_to_shim(search_path)
+        for name in ("CC", "CXX", "FC"):
+            program, space, options = variables.get(name, "").partition(" ")
+            if not shutil.which(program, path=search_path):
+                continue  # the build reports that it is missing
+            if "/" not in program:
+                names.add(program)
+            elif program.startswith("/"):
+                changes[name] = self._write_shim(self.folder / name / Path(program).name, program) + space + options
+        for name in names:
+            self._write_shim(shims / name, name)
+
+        # These tools call a compiler by its full path, but let a launcher run it.
+        launch = self._write_shim(self.folder / "launch")
+        for kind in _CMAKE_LAUNCHERS:
+            name = f"CMAKE_{kind}_LAUNCHER"
+            changes[name] = ";".join(filter(None, [launch, variables.get(name)]))
+        rustc_wrapper = filter(None, [variables.get("RUSTC_WRAPPER")])
+        changes["RUSTC_WRAPPER"] = self._write_shim(self.folder / "launch-rustc", *rustc_wrapper)
+        if "PYTORCH_NVCC" in variables:
+            changes["PYTORCH_NVCC"] = f"{shlex.quote(launch)} {variables['PYTORCH_NVCC']}"
+        elif "hipcc" not in toolchain and (nvcc := shutil.which(_nvcc(variables), path=search_path)):
+            changes["PYTORCH_NVCC"] = shlex.join([launch, nvcc])
+        return changes
+
+    def recorded(self) -> list[tuple[Path, list[str]]]:
+        """Return the working folder and the words of each command so far, in the order in which they started."""
+        commands = []
+        for file in sorted((self.folder / "commands").iterdir()):
+            cwd, *words = os.fsdecode(file.read_bytes()).split("\0")
+            if words:
+                commands.append((Path(cwd), words))
+        return commands
+
+    def _cache_variables(self, variables: Mapping[str, str]) -> dict[str, str]:
+        defaults = {
+            "CCACHE_DIR": str(cache.root() / "ccache"),
+            "SCCACHE_DIR": str(cache.root() / "sccache"),
+            "CCACHE_MAXSIZE": _CACHE_SIZE,
+            "SCCACHE_CACHE_SIZE": _CACHE_SIZE,
+        }
+        fixed = {
+            "CCACHE_DISABLE": "1",  # only the launcher turns it on, so that no hit is stale or goes unrecorded
+            "SCCACHE_DIRECT": "false",  # that mode misses a new header that hides an old one
+            "TORCH_NO_COMPILER_WRAPPER": "1",
+        }
+        if not self._cache_program:
+            return fixed | {"SCCACHE_RECACHE": "1"}
+        return {name: value for name, value in defaults.items() if name not in variables} | fixed
+
+    def _write_shim(self, path: Path, *command: str) -> str:
+        """Write a script that passes `command` and its own arguments to the launcher, and return its path."""
+        launcher = [sys.executable, "-IS", str(GUEST / "compiler_launcher.py"), str(self.folder), self._cache_program]
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f'#!/bin/sh\nexec {shlex.join([*launcher, *command])} "$@"\n')
+        path.chmod(0o755)
+        return str(path)
 
 
-def with_cache(program: str, shims: Path, toolchain: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
-    """Put a cache in front of the compilers through PATH, CC and CXX, which every backend obeys and no flag shows."""
-    is_ccache = Path(program).name == "ccache"
-    path = variables.get("PATH", "")
-    shims.mkdir()
-    stated = {name: variables[name].partition(" ") for name in ("CC", "CXX") if _is_uncached(variables.get(name, ""))}
-    for name in {*_NAMES, *_full_names(), *(compiler for compiler, _, _ in stated.values())}:
-        if name and "/" not in name and (found := shutil.which(name, path=path)):
-            if is_ccache:  # a link, which ccache knows to skip when meson puts another ccache in front
-                (shims / name).symlink_to(program)
-            else:
-                _wrap(program, found, shims)
-    by_path = {
-        name: _wrap(program, compiler, shims / name) + space + flags
-        for name, (compiler, space, flags) in stated.items()
-        if compiler.startswith("/") and shutil.which(compiler)
-    }
-    (shims / "toolchain").write_text(repr(sorted(toolchain.items())))
-    defaults = {
-        "CCACHE_DIR": str(cache.root() / "ccache"),
-        "SCCACHE_DIR": str(cache.root() / "sccache"),
-        "CCACHE_MAXSIZE": "5G",
-        "SCCACHE_CACHE_SIZE": "5G",
-    }
-    if is_ccache:  # sccache runs nvcc's steps by itself, and fails on CUDA releases that it does not know
-        launcher = _script(shims / "cuda-launcher", _NVCC_LAUNCHER % shlex.quote(program))
-        defaults["CMAKE_CUDA_COMPILER_LAUNCHER"] = launcher
-        if "hipcc" not in toolchain and (nvcc := shutil.which(_nvcc(variables), path=path)):
-            defaults["PYTORCH_NVCC"] = shlex.join([launcher, nvcc])
-    return {name: value for name, value in defaults.items() if name not in variables} | {
-        **by_path,
-        "PATH": f"{shims}:{path}",
-        "TORCH_NO_COMPILER_WRAPPER": "1",  # it would wrap the shims once more
-        # No setting of the user's may let a hit differ from a compile.
-        "CCACHE_SLOPPINESS": "",
-        "CCACHE_BASEDIR": "",
-        "CCACHE_HASHDIR": "1",
-        "CCACHE_COMPILERCHECK": "content",
-        "CCACHE_EXTRAFILES": str(shims / "toolchain"),  # the content check sees neither behind wrappers nor nvcc's gcc
-        "CCACHE_DEPEND": "1",  # saves preprocessing torch's headers on a miss
-    }
+def _nvcc(variables: Mapping[str, str]) -> str:
+    home = variables.get("CUDA_HOME") or variables.get("CUDA_PATH")
+    return f"{home}/bin/nvcc" if home else "nvcc"
 
 
-def _is_uncached(command: str) -> bool:
-    return bool(command) and not re.search(r"(^|/)s?ccache\b", command)
-
-
-def _wrap(program: str, compiler: str, folder: Path) -> str:
-    return _script(folder / Path(compiler).name, f'exec {shlex.join([program, compiler])} "$@"\n')
-
-
-def _script(path: Path, body: str) -> str:
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{body}")
-    path.chmod(0o755)
-    return str(path)
-
-
-def _full_names() -> list[str]:
-    """Debian's Pythons call the compiler by its full name."""
-    return [f"{sysconfig.get_config_var('MULTIARCH')}-{name}" for name in ("gcc", "g++")]
-
-
-def missing(output: str, path: str) -> str:
-    """The compiler that a build tried to use, though it is not installed."""
-    if found := _NOT_FOUND.search(output):
-        return found[0]
-    # setuptools prints each command before it runs it, even if the project then swallows the failure.
-    lines = (line[:300] for line in output.splitlines() if " -c " in line or _SAYS_ABSENT.search(line))
-    called = dict.fromkeys(name for line in lines for name in _CALLED.findall(line))
-    return next((name for name in called if not shutil.which(name, path=path)), "")
-
-
-def first_error(output: str, *, of_any_tool: bool = True) -> tuple[str, str]:
-    """The compiler's first error, or else another tool's, with the lines that follow it."""
-    lines = output.splitlines()
-    for pattern in (_ERROR, _TOOL_ERROR) if of_any_tool else (_ERROR,):
-        for number, line in enumerate(lines):
-            if len(line) < 2000 and pattern.match(line):
-                return line.strip(), "\n".join(each[:300] for each in lines[number : number + 8])
-    return "", ""
+def _programs_to_shim(search_path: str) -> set[str]:
+    names = set()
+    for folder in filter(os.path.isabs, search_path.split(":")):
+        with suppress(OSError):
+            for file in Path(folder).iterdir():
+                if (file.name in _ALSO_SHIMMED or _SHIMMED.fullmatch(file.name)) and os.access(file, os.X_OK):
+                    names.add(file.name)
+    return names

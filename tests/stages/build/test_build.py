@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import C_PROJECT, PURE_PROJECT, check, commit, project
+from support import C_PROJECT, PURE_PROJECT, SUFFIX, check, commit, extension, make_wheel, project
 
 pytestmark = pytest.mark.usefixtures("offline")
 NIGHTLY = '[nightly]\nname = "{name}-nightly"\nversion = "{base}.dev{commit_time}"\n'
@@ -110,3 +110,39 @@ def test_a_failed_optional_extension_beside_a_sound_one():
     setup = C_PROJECT["setup.py"].replace('["c.c"])', '["c.c"]), Extension("demo._d", ["d.c"], optional=True)')
     project(C_PROJECT | {"setup.py": setup, "d.c": "int error;\nint a = mistake;"}, 'build.before = "hipcc -v || true"')
     assert "d.c:2" in check("build").says("build-fell-back")
+
+
+def test_a_waived_fault_in_the_archive_keeps_the_wheel():
+    wheel = make_wheel({f"demo/_c{SUFFIX}": extension(), "demo/a.txt": "a"}, extra=[("demo/a.txt", "a")], folder="made")
+    config = f'build.command = "cp {wheel} {{out}}"\n' + NIGHTLY
+    project(config=config, folder="p")
+    assert check("build", "-C", "p").errors == {"archive-duplicate"}
+    project(config=config + '[[allow]]\nrule = "archive-duplicate"\nreason = "both are the same"', folder="p")
+    assert check("build", "-C", "p").status == 0
+    repaired = check("repair", "-C", "p")
+    assert repaired.status == 0
+    assert "manylinux" in repaired.report["wheels"][0]["path"]
+
+
+def test_a_slow_build_without_a_compiler_cache_and_a_replay_of_another_commit(tmp_path):
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    for name in ("cp", "sh", "git", "sleep"):
+        (programs / name).symlink_to(shutil.which(name))
+    wheel = make_wheel({f"demo/_c{SUFFIX}": extension()}, folder="made")
+    project(config=f'build.command = "sleep $PAUSE; cp {wheel} {{out}}"', folder="p")
+    quick = check("build", "-C", "p", "--out", tmp_path / "first", env={"PATH": str(programs), "PAUSE": "0"})
+    assert "build-replay-differs" not in quick.rules("warning")
+    commit("p")
+    slow = check(
+        "build",
+        "-C",
+        "p",
+        "--replay",
+        tmp_path / "first",
+        "--python",
+        sys.executable,
+        env={"PATH": str(programs), "PAUSE": "5"},
+    )
+    assert "ccache" in slow.says("build-no-compiler-cache")
+    assert quick.report["source"]["commit"] in slow.says("build-replay-differs")

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -148,3 +150,42 @@ def test_a_namesake_in_the_source_is_not_grafted_and_a_dependencys_name_stops_no
 def test_a_binary_that_needs_no_libc_keeps_its_tags(platforms):
     wheel = make_wheel({"demo/libx.so": compile_c("int x;", "-nostdlib")}, tag=f"py3-none-{platforms}")
     assert check("repair", wheel).wheel().name == wheel.name
+
+
+def test_an_abi3_module_that_needs_no_libc(on_this_machine):
+    tag = f"cp310-abi3-linux_{CPU}"
+    alone = make_wheel({"demo/_c.abi3.so": extension("-nostdlib")}, tag=tag)
+    assert "manylinux" in check("repair", alone).wheel().name
+    foo = on_this_machine("libfoo.so.1")
+    with_library = make_wheel({"demo/_c.abi3.so": extension("-nostdlib", against=[foo])}, tag=tag)
+    assert grafted(check("repair", with_library)) == ["libfoo"]
+
+
+def test_libraries_that_inherit_the_rpath_of_a_large_binary(tmp_path):
+    write({"elsewhere/libfoo.so.1": (foo := compile_c(soname="libfoo.so.1"))})
+    base = compile_c(soname="libbase.so")
+    middle = compile_c(soname="libmiddle.so", against=[base, foo])
+    rpath = f"-Wl,--disable-new-dtags,-rpath,$ORIGIN/lib:{tmp_path}/elsewhere"
+    large = extension(rpath, extra="char data[17 << 20] = {1};", against=[middle])
+    result = check("repair", make_wheel({C: large, "demo/lib/libmiddle.so": middle, "demo/lib/libbase.so": base}))
+    assert grafted(result) == ["libfoo"]
+    zipfile.ZipFile(result.wheel()).extractall("site")
+    (tmp_path / "elsewhere/libfoo.so.1").unlink()
+    subprocess.run([sys.executable, "-c", "import demo._c"], cwd="site", check=True)
+
+
+def test_a_grafted_library_whose_own_library_is_missing(on_this_machine):
+    foo = on_this_machine("libfoo.so.1", against=[compile_c(soname="libgone.so.1")])
+    assert "libgone.so.1" in check("repair", make_wheel({C: extension(against=[foo])})).says("repair-failed")
+
+
+def test_a_waiver_never_leaves_a_wheel_unrepaired_in_a_stage_that_passes(on_this_machine):
+    missing = make_wheel({C: extension(against=[compile_c(soname="libgone.so.1")])})
+    waiver = '[[allow]]\nrule = "link-missing-library"\nmatch = "grafted"\nreason = "matches only after the attempt"'
+    assert check("repair", missing, config=waiver).errors == {"repair-failed"}
+
+    too_new = make_wheel({C: extension(**GETRANDOM, against=[on_this_machine("libfoo.so.1")])})
+    waiver = 'repair.platform = "manylinux_2_17"\n[[allow]]\nrule = "elf-too-new"\nreason = "never called"'
+    result = check("repair", too_new, config=waiver)
+    assert grafted(result) == ["libfoo"]
+    assert f"manylinux_2_17_{CPU}" in result.wheel().name

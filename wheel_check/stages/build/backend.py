@@ -2,10 +2,11 @@
 
 import os
 import shlex
-import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import mkdtemp
 
 import build
 
@@ -13,10 +14,11 @@ from wheel_check.config.identity import Identity
 from wheel_check.config.project import Project
 from wheel_check.config.schema import Build, env_as_text
 from wheel_check.formats.metadata import Metadata
+from wheel_check.formats.sdist import extract_sdist
 from wheel_check.host import compilers
 from wheel_check.util import process
 from wheel_check.util.errors import Error, UsageError
-from wheel_check.util.files import replace
+from wheel_check.util.files import remove, replace
 
 # These backends build in a random folder unless their `build-dir` setting names one.
 _BACKENDS_WITH_BUILD_DIR = ("mesonpy", "scikit_build_core.build")
@@ -27,6 +29,15 @@ class BuildFailed(Exception):
 
     def __init__(self, step: str, status: int) -> None:
         self.step, self.status = step, status
+
+
+@dataclass(frozen=True)
+class Built:
+    """The files that a build wrote."""
+
+    wheels: list[Path]
+    sdists: list[Path]
+    used_sdist: Path | None  # the one that the wheels were built from
 
 
 class Builder:
@@ -63,10 +74,10 @@ class Builder:
         }
         self.toolchain = compilers.versions(self.variables)
         self.variables["PATH"] = f"{executable.parent}:{self.variables.get('PATH', os.defpath)}"
-        if os.environ.get("WHEEL_CHECK_COMPILER_CACHE") == "off":
-            self.variables |= compilers.without_cache()
-        elif program := compilers.find_cache(self.variables):
-            self.variables |= compilers.with_cache(program, build_dir / "shims", self.toolchain, self.variables)
+        self.installed_cache = compilers.find_cache(self.variables)
+        is_cache_off = os.environ.get("WHEEL_CHECK_COMPILER_CACHE") == "off" or "CCACHE_DISABLE" in self.variables
+        self.launcher = compilers.Launcher(build_dir / "compilers", "" if is_cache_off else self.installed_cache)
+        self.variables |= self.launcher.install(self.variables, self.toolchain)
 
     def declared_requirements(self) -> list[str]:
         """Return the build requirements of the configuration and of pyproject.toml."""
@@ -109,24 +120,41 @@ class Builder:
             if "{version}" in value:
                 self.variables[name] = value.replace("{version}", identity.version)
 
-    def build_files(self) -> list[Path]:
-        """Build the wheel, and the sdist if one is configured. Return the files."""
+    def build_files(self) -> Built:
+        """Build the wheel, and the sdist if one is configured."""
         out = self.build_dir / "out"
+        used_sdist = None
         if self._settings.command:
             command = self._settings.command.replace("{out}", shlex.quote(str(out)))
             self._call(["sh", "-ec", command], step="build.command")
         else:
             with _backend_errors():
                 if self._settings.sdist:  # the wheel is then built from it, which proves that it is complete
-                    self._continue_in_sdist(Path(self._backend().build("sdist", out, self._config_settings())))
+                    used_sdist = Path(self._backend().build("sdist", out, self._config_settings()))
+                    self._continue_in(used_sdist)
                 self._backend().build("wheel", out, self._config_settings())
-        return sorted(file for file in out.iterdir() if file.name.endswith((".whl", ".tar.gz")))
+        return Built(sorted(out.glob("*.whl")), sorted(out.glob("*.tar.gz")), used_sdist)
 
-    def _continue_in_sdist(self, sdist: Path) -> None:
-        unpacked = self.build_dir / "tmp/sdist"
-        with tarfile.open(sdist) as archive:
-            archive.extractall(unpacked, filter="data")
-        self.tree = replace(next(unpacked.iterdir()), self.build_dir / "sdist", inside=self.build_dir)
+    def try_sdist(self, sdist: Path, provide: Callable[[Iterable[str]], None]) -> list[Path]:
+        """Build an sdist as pip would, with its own backend, and return the wheels. `provide` installs requirements."""
+        self._continue_in(sdist)
+        out = Path(mkdtemp(dir=self.build_dir / "tmp"))
+        with _backend_errors():
+            provide(sorted(self._backend().build_system_requires))
+            provide(sorted(self._backend().get_requires_for_build("wheel", self._config_settings())))
+            self._backend().build("wheel", out, self._config_settings())
+        return sorted(out.glob("*.whl"))
+
+    def _continue_in(self, sdist: Path) -> None:
+        """Unpack an sdist, and run all later commands there."""
+        unpacked = Path(mkdtemp(dir=self.build_dir / "tmp"))
+        extract_sdist(sdist, unpacked)
+        tops = list(unpacked.iterdir())
+        if len(tops) != 1 or not tops[0].is_dir():
+            raise Error(f"{sdist.name} does not have exactly one top folder", "Let the build backend write the sdist.")
+        for earlier in ("sdist", "build"):  # CMake and meson refuse a build folder that was made for another source
+            remove(self.build_dir / earlier, inside=self.build_dir)
+        self.tree = replace(tops[0], self.build_dir / "sdist", inside=self.build_dir)
         self.variables["PWD"] = str(self.tree)
 
     def _config_settings(self) -> dict[str, str | list[str]]:

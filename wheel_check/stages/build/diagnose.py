@@ -2,10 +2,10 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheel_check.host import compilers
 from wheel_check.run.findings import Finding
 from wheel_check.stages.build import rules
 from wheel_check.stages.build.backend import BuildFailed
@@ -14,22 +14,38 @@ from wheel_check.util.errors import RunnerError
 from wheel_check.util.text import describe_exit, last_lines
 
 _MOST_READ = 32 << 20
+_ERROR = re.compile(
+    r"^\S.*?[:(]\d+\)?: *(?:fatal |catastrophic )?error\b.*|^error(?:\[E\d+\]):.*|.*undefined reference to.*"
+)
+_TOOL_ERROR = re.compile(
+    r"^(?:nvcc fatal|CMake Error|\S*ld: |\S*meson\.build:.*ERROR|\w*(?:Error|Exception): |error: ).*"
+)
+_COMPILER = r"((?:/[\w./-]*?)?(?:[\w.-]+-)?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc|hipcc|cargo|rustc)(?:-[\d.]+)?)"
+_CALLED = re.compile(rf"(?:^|['\"]|: ){_COMPILER}(?: -|['\"]|: (?:command )?not found)", re.MULTILINE)
+_NOT_FOUND = re.compile(
+    r"No CMAKE_\w+_COMPILER could be found|CMAKE_\w+_COMPILER not set|Could not find (?:the )?compiler specified"
+    r"|Unknown compiler\(s\)|(?:CUDA|ROCM)_HOME environment variable is not set|cannot execute .cc1\w*."
+    r"|Cargo, the Rust package manager, is not installed|Python\.h: No such file"
+)
+_SAYS_ABSENT = re.compile(r"No such file or directory: '|' failed: |not found|\['which', ")
 
 
 class BuildLog:
-    """The output of a build in `tree` that had `search_path` as its PATH."""
+    """The output of a build in `tree` that had `search_path` as its PATH, from the byte `start` on."""
 
-    def __init__(self, path: Path, tree: Path, search_path: str) -> None:
+    def __init__(self, path: Path, tree: Path, search_path: str, start: int = 0) -> None:
         self._name, self._search_path = short_path(path), search_path
-        with path.open(errors="replace") as file:
-            self._text = file.read(_MOST_READ).replace(f"{tree}/", "")
+        with path.open("rb") as file:
+            file.seek(start)
+            self.output = file.read(_MOST_READ).decode(errors="replace")
+        self._text = self.output.replace(f"{tree}/", "")
 
     def explain_failure(self, failure: BuildFailed) -> Finding:
         """Return the first error as a finding. Raise an error instead if the runner lacks a compiler."""
-        compiler_error, _ = compilers.first_error(self._text, of_any_tool=False)
+        compiler_error, _ = _first_error(self._text, of_any_tool=False)
         if "Python.h: No such" in self._text or not compiler_error:
             self._check_compilers_exist(self._text)
-        error, context = compilers.first_error(self._text)
+        error, context = _first_error(self._text)
         message = error or f"{failure.step} {describe_exit(failure.status)}"
         hint = f"Fix this error first. The whole output is in {self._name}."
         return rules.FAILED.at(failure.step, message, hint=hint, detail=context or last_lines(self._text))
@@ -38,7 +54,7 @@ class BuildLog:
         """Report a compiler error that the project caught, to go on and build a wheel without its extension."""
         if not has_binaries:
             self._check_compilers_exist("\n".join(line for line in self._text.splitlines() if " -c " in line))
-        error, context = compilers.first_error(self._text, of_any_tool=False)
+        error, context = _first_error(self._text, of_any_tool=False)
         file = re.split(r"[:(]", error)[0]
         # Builds also compile small test programs that are meant to fail.
         is_project_file = not file.startswith("/") and os.access(project / file, os.F_OK)
@@ -46,6 +62,27 @@ class BuildLog:
             yield rules.FELL_BACK.at(file, f"the build went on after {error}", detail=context)
 
     def _check_compilers_exist(self, output: str) -> None:
-        if missing := compilers.missing(output, self._search_path):
+        if missing := _missing_compiler(output, self._search_path):
             hint = f"Install it, or point CC, CXX or CUDA_HOME at it. The log is {self._name}."
             raise RunnerError(f"a compiler is missing: {missing}", hint)
+
+
+def _missing_compiler(output: str, path: str) -> str:
+    """Return the compiler that the build tried to use and that is not installed, or "" if there is none."""
+    if found := _NOT_FOUND.search(output):
+        return found[0]
+    # setuptools prints each command before it runs it, even if the project then ignores the failure.
+    lines = (line[:300] for line in output.splitlines() if " -c " in line or _SAYS_ABSENT.search(line))
+    called = dict.fromkeys(name for line in lines for name in _CALLED.findall(line))
+    return next((name for name in called if not shutil.which(name, path=path)), "")
+
+
+def _first_error(output: str, *, of_any_tool: bool = True) -> tuple[str, str]:
+    """Return the compiler's first error, or else another tool's, and the lines from there on."""
+    lines = output.splitlines()
+    patterns = [_ERROR, _TOOL_ERROR] if of_any_tool else [_ERROR]
+    for pattern in patterns:
+        for number, line in enumerate(lines):
+            if len(line) < 2000 and pattern.match(line):
+                return line.strip(), "\n".join(each[:300] for each in lines[number : number + 8])
+    return "", ""

@@ -61,6 +61,11 @@ class BuildEnvironment:
         if torch and "torch" in map(name_of, self._requirements):
             self.torch = torch.version
 
+    def provide_missing(self, requirements: Iterable[str]) -> None:
+        """Make these packages available, and keep the environment as it is if it has them all."""
+        if missing := [line for line in requirements if not self.has(line)]:
+            self.provide(missing)
+
     def torch_version(self) -> str:
         """Return the version of the torch that the build can import, asked for or not, or "" if there is none."""
         folders = self._python.path

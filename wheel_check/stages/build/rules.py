@@ -28,11 +28,44 @@ DIRTY = Rule(
     "The source differs from its commit. The run is valid, but cannot be uploaded.",
     "Commit or ignore these files before a release.",
 )
+NATIVE = Rule(
+    "build-native-code",
+    "error",
+    "Shipped code was compiled for the build machine's own processor or GPU: with -march=native, -mcpu=native, -xHost, "
+    "nvcc's -arch=native or rustc's target-cpu=native. On another machine it can stop with an illegal instruction.",
+    "Remove the option, or name the oldest hardware that you support, as in -march=x86-64-v2 or -arch=sm_80.",
+)
+UNOPTIMISED = Rule(
+    "build-unoptimised",
+    "warning",
+    "Shipped code was compiled without optimisation, and is probably several times slower than it could be.",
+    "Add -O2, or choose the release build type. In recent setuptools, CFLAGS replaces Python's own -O option.",
+)
+EMPTY_SUBMODULE = Rule(
+    "build-empty-submodule",
+    "error",
+    "A git submodule inside a shipped package is not initialised, so the wheel lacks its files. It is a warning if the "
+    "submodule is elsewhere, and a build script or an include path names it.",
+    "Run `git submodule update --init --recursive`, or set `submodules: recursive` for actions/checkout.",
+)
+LFS_POINTER = Rule(
+    "build-lfs-pointer",
+    "error",
+    "A Git LFS pointer was compiled into a binary instead of the data. A pointer in the sdist is a warning.",
+    "Run `git lfs pull`, or set `lfs: true` for actions/checkout.",
+)
 SDIST_LEFT_OUT = Rule(
     "build-sdist-left-out",
     "warning",
-    "An sdist under the nightly's name and version would build a wheel under another, so there is none.",
+    "The run has no sdist: no wheel was built from it, `build.command` wrote none, or it would not build under the "
+    "nightly's name and version.",
     "Give the version as a plain value under [project] and keep the name, or publish sdists with --channel stable.",
+)
+SDIST_BROKEN = Rule(
+    "build-sdist-broken",
+    "error",
+    "The sdist that `build.command` wrote does not build a wheel with the same name, version and modules.",
+    "Add the missing files to the sdist, for example in MANIFEST.in, or turn `build.sdist` off.",
 )
 NO_COMPILER_CACHE = Rule(
     "build-no-compiler-cache",

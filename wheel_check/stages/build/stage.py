@@ -11,8 +11,8 @@ from wheel_check.formats.needs import Needs
 from wheel_check.formats.platforms import linux_platforms
 from wheel_check.formats.sdist import read_sdist
 from wheel_check.formats.torch_abi import unstable_symbol
-from wheel_check.formats.wheel import read_wheel
-from wheel_check.host import compilers, snapshot
+from wheel_check.formats.wheel import Wheel, read_wheel
+from wheel_check.host import outside_links, snapshot
 from wheel_check.host.build_dir import lock_build_dir, project_label
 from wheel_check.host.environments import Request
 from wheel_check.host.pythons import Python, find_python
@@ -21,13 +21,15 @@ from wheel_check.host.runner import Runner
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, has_errors
 from wheel_check.run.record import Record
-from wheel_check.stages.build import rules
-from wheel_check.stages.build.backend import Builder, BuildFailed
+from wheel_check.stages.build import compile_flags, missing_sources, rules, sdist_trial
+from wheel_check.stages.build.backend import Builder, BuildFailed, Built
 from wheel_check.stages.build.built_libraries import save_for_grafting
+from wheel_check.stages.build.commands import collect_commands
 from wheel_check.stages.build.diagnose import BuildLog
 from wheel_check.stages.build.environment import BuildEnvironment
 from wheel_check.stages.build.normalize import Normalizer
 from wheel_check.stages.build.prefetch_envs import expected_metadata, prefetch
+from wheel_check.stages.build.shipped import ShippedFiles
 from wheel_check.stages.common import archive
 from wheel_check.stages.common.epoch import source_date_epoch
 from wheel_check.stages.common.install import check_gpu, request_for
@@ -51,19 +53,20 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
     with lock_build_dir(Path(settings.root), name, lambda: run.progress.doing("waiting for another build")) as folder:
         avoid = [run.folder.path, folder.parent]
         copy = snapshot.take(run.project.path, folder / "src", include=settings.include, avoid=avoid)
+        outside_links.redirect(folder / "src", folder)
         record.source = copy.source
         if dirty := record.source.dirty:
             commit = record.source.commit[:7]
             message = f"{count(len(dirty), 'file')} not as in commit {commit}: {join_truncated(dirty, 10)}"
             yield rules.DIRTY.at(dirty[0], message)
-        yield from _BuildStage(run, runner, python, folder, copy.project).execute()
+        yield from _BuildStage(run, runner, python, folder, copy).execute()
 
 
 class _BuildStage:
     """The steps that happen inside the locked build folder."""
 
-    def __init__(self, run: Run, runner: Runner, python: Python, build_dir: Path, tree: Path) -> None:
-        self._run, self._runner, self._python = run, runner, python
+    def __init__(self, run: Run, runner: Runner, python: Python, build_dir: Path, copy: snapshot.Snapshot) -> None:
+        self._run, self._runner, self._python, self._copy = run, runner, python, copy
         record, settings = run.record, run.config.build
         epoch = source_date_epoch(settings, record.source)
         # There is no use in building with a torch that the wheel itself would not accept.
@@ -77,37 +80,44 @@ class _BuildStage:
         }
         self._log = run.folder.log("build")
         executable = self._environment.executable
-        self._builder = Builder(settings, run.project, build_dir, tree, executable, variables, self._log)
+        self._builder = Builder(settings, run.project, build_dir, copy.project, executable, variables, self._log)
         self._normalizer = Normalizer(run.folder, build_dir, python, epoch)
         self._naming = _naming(run)
         self._own: Identity | None = None  # known before the build only where a nightly's name needs it
-        self._has_binaries = False
+        self._wheels: list[Wheel] = []  # as the backend wrote them
 
     def execute(self) -> Iterator[Finding]:
         run, builder = self._run, self._builder
         run.record.tools |= {name: version(name) for name in _TOOLS} | builder.toolchain
         if run.replay:
             yield from _replay_differences(run.replay, run.record)
+        pointers = missing_sources.find_lfs_pointers(self._copy.project)
         started = time.monotonic()
         with self._environment:
             try:
-                files = self._build()
+                built = self._build()
             except BuildFailed as failure:
                 yield self._read_log().explain_failure(failure)
+                yield from missing_sources.check_submodules(self._copy.empty_submodules, self._copy.project, [], [])
                 return
             seconds = time.monotonic() - started
-            if not any(file.suffix == ".whl" for file in files):
+            if not built.wheels:
                 yield rules.NO_WHEEL.at("build", f"the build gave no wheel; its log is {short_path(self._log)}")
                 return
-            for file in files:
-                yield from self._store_wheel(file) if file.suffix == ".whl" else self._store_sdist(file)
-        yield from self._read_log().check_fallback(run.project.path, has_binaries=self._has_binaries)
-        if self._has_binaries and seconds > _WORTH_CACHING and not compilers.find_cache(builder.variables):
+            for file in built.wheels:
+                yield from self._store_wheel(file)
+            yield from self._check_build(pointers)
+            yield from self._store_sdists(built, pointers)
+        if self._has_binaries and seconds > _WORTH_CACHING and not builder.installed_cache:
             message = f"with ccache, a rebuild would save most of these {seconds:.0f} s"
             yield rules.NO_COMPILER_CACHE.at("ccache", message)
         run.stage.summary = ", ".join(file.name for file in run.record.files)
 
-    def _build(self) -> list[Path]:
+    @property
+    def _has_binaries(self) -> bool:
+        return any(wheel.binaries for wheel in self._wheels)
+
+    def _build(self) -> Built:
         run, builder = self._run, self._builder
         self._provide(builder.declared_requirements())
         builder.run_before_commands()
@@ -155,22 +165,52 @@ class _BuildStage:
             return
         _, wanted = self._identities(wheel.metadata)
         run.record.wheels.append(run.folder.register(self._normalizer.write_wheel(wheel, wanted)))
-        self._has_binaries |= bool(wheel.binaries)
+        self._wheels.append(wheel)
         if any(map(unstable_symbol, wheel.binaries.values())) and (torch := self._environment.torch_version()):
             run.record.tools["torch"] = torch  # the repair stage pins the requirement to it
         if linux_platforms(wheel) and wheel.binaries:
-            needs = Needs(wheel, run.config.environment.host_packages, run.config.repair.exclude)
+            needs = Needs(wheel, run.config.environment.provided_names, run.config.repair.exclude)
             save_for_grafting(needs, self._builder, self._normalizer.package_folders, run.folder.graft)
 
-    def _store_sdist(self, file: Path) -> Iterator[Finding]:
+    def _check_build(self, lfs_pointers: dict[str, bytes]) -> Iterator[Finding]:
+        """Check that the build was the one that was meant: with all its sources, and the right options."""
+        run, builder, copy = self._run, self._builder, self._copy
+        log = self._read_log()
+        yield from log.check_fallback(run.project.path, has_binaries=self._has_binaries)
+        commands = collect_commands(builder.launcher, log.output, builder.tree, builder.build_dir / "build")
+        shipped = ShippedFiles(self._wheels, sorted(run.folder.graft.glob("*")), builder.build_dir / "tmp")
+        yield from compile_flags.check(commands, shipped, builder.tree)
+        yield from missing_sources.check_submodules(copy.empty_submodules, copy.project, self._wheels, commands)
+        yield from missing_sources.check_embedded_pointers(lfs_pointers, shipped)
+
+    def _store_sdists(self, built: Built, lfs_pointers: dict[str, bytes]) -> Iterator[Finding]:
+        """Put into the record only the sdists that a wheel has been built from."""
         run = self._run
-        sdist = read_sdist(file)
-        own, wanted = self._identities(Metadata(sdist.pkg_info))
-        backend = run.project.setting("build-system", "build-backend") or "setuptools"
-        if path := self._normalizer.write_sdist(sdist, own, wanted, backend):
-            run.record.sdists.append(run.folder.register(path))
-        else:
-            yield rules.SDIST_LEFT_OUT.at(file.name, f"it cannot be made to build as {wanted.name} {wanted.version}")
+        is_wanted = run.config.build.sdist
+        if is_wanted and not built.sdists:
+            hint = "Let the command write the sdist into $WHEEL_CHECK_OUT too."
+            yield rules.SDIST_LEFT_OUT.at("build.command", "it wrote no .tar.gz file", hint=hint)
+        for file in built.sdists:
+            if not is_wanted:
+                hint = (
+                    "To publish it, set `build.sdist = true`. wheel-check then builds it once, to prove that it works."
+                )
+                yield rules.SDIST_LEFT_OUT.at(file.name, "it is not known to build, so it is not published", hint=hint)
+                continue
+            sdist = read_sdist(file)
+            if file != built.used_sdist:
+                run.progress.doing(f"building a wheel from {file.name}")
+                if fault := sdist_trial.check(file, self._wheels, self._builder, self._environment, self._log):
+                    yield fault
+                    continue
+            yield from missing_sources.check_sdist_pointers(lfs_pointers, file.name, sdist.names)
+            own, wanted = self._identities(Metadata(sdist.pkg_info))
+            backend = run.project.setting("build-system", "build-backend") or "setuptools"
+            if path := self._normalizer.write_sdist(sdist, own, wanted, backend):
+                run.record.sdists.append(run.folder.register(path))
+            else:
+                message = f"it cannot be made to build as {wanted.name} {wanted.version}"
+                yield rules.SDIST_LEFT_OUT.at(file.name, message)
 
     def _read_log(self) -> BuildLog:
         return BuildLog(self._log, self._builder.tree, self._builder.variables["PATH"])

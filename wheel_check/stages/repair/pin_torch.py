@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, canonicalize_version
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheel_check.formats import torch_abi
@@ -14,8 +14,6 @@ from wheel_check.formats.wheel import Wheel
 from wheel_check.run.findings import Finding
 from wheel_check.stages.repair import rules
 from wheel_check.util.text import join_truncated
-
-Release = tuple[str, str]  # a normalized name and version
 
 
 @dataclass(frozen=True)
@@ -38,18 +36,18 @@ class TorchPin:
             self._version: Version | None = Version(built_with)
         except InvalidVersion:
             self._version = None
-        self._unstable: dict[Release, str] = {}  # a binary of the release that uses the unstable ABI
+        self._unstable: dict[tuple[str, str], str] = {}  # for each release, a binary that uses the unstable ABI
         for wheel in wheels:
             if not _torch_requirements(wheel.metadata):
                 continue
             for member, elf in wheel.binaries.items():
                 if torch_abi.unstable_symbol(elf):
-                    self._unstable.setdefault(_release(wheel.metadata), member)
+                    self._unstable.setdefault(wheel.metadata.release, member)
                     break
 
     def for_wheel(self, wheel: Wheel) -> Pinned | None:
         """Return the change to a wheel's METADATA, or None if its requirements are right."""
-        binary = self._unstable.get(_release(wheel.metadata))
+        binary = self._unstable.get(wheel.metadata.release)
         if not binary:
             return None
         if not self._version:
@@ -73,7 +71,7 @@ class TorchPin:
         """
         metadata = Metadata(pkg_info)
         changes = self._changes(metadata)
-        if _release(metadata) not in self._unstable or not changes:
+        if metadata.release not in self._unstable or not changes:
             return None
         changed = with_dynamic(pkg_info, "Requires-Dist")
         if numbers(metadata.raw.get("metadata_version", "")) >= (2, 6):
@@ -90,10 +88,6 @@ class TorchPin:
             if self._version and (narrow := torch_abi.narrowed(requirement, self._version)):
                 changes[requirement] = narrow
         return changes
-
-
-def _release(metadata: Metadata) -> Release:
-    return canonicalize_name(metadata.name), canonicalize_version(metadata.version)
 
 
 def _torch_requirements(metadata: Metadata) -> list[Requirement]:

@@ -32,7 +32,7 @@ def execute(run: Run) -> Iterator[Finding]:
         run.stage.summary = "left as built"
         return
     wheels = [read_wheel(run.path(artifact), hashed=False) for artifact in record.wheels]
-    planner = Planner(config.repair, config.environment.host_packages, config.allow, _library_path(run))
+    planner = Planner(config.repair, config.environment.provided_names, config.allow, _library_path(run))
     # `record.torch` can come from an earlier smoke stage, and says nothing about the build.
     pin = TorchPin(wheels if config.repair.pin_torch else [], record.tools.get("torch", ""))
     summaries = []

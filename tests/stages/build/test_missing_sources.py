@@ -1,0 +1,49 @@
+"""Submodules and Git LFS files that the checkout lacks."""
+
+from pathlib import Path
+
+import pytest
+from support import C_PROJECT, PURE_PROJECT, check, commit, git, project
+from support.binaries import extension_source
+
+pytestmark = pytest.mark.usefixtures("offline")
+
+
+def pointer(digit):
+    return f"version https://git-lfs.github.com/spec/v1\noid sha256:{digit * 64}\nsize 12345678\n"
+
+
+def test_uninitialised_submodules_that_the_package_or_the_build_would_use():
+    library = project({"vendored.py": ""}, folder="library")
+    script = 'if [ -f "third_party/named/vendored.py" ]; then true; fi  # not third_party/unused'
+    files = PURE_PROJECT | {"CMakeLists.txt": script}
+    project(files, 'build.before = "cc -O2 -Ithird_party/headers/include -c -xc /dev/null"', "p")
+    used = ["demo/vendor/inside", "third_party/linked", "third_party/headers", "third_party/named"]
+    for path in (*used, "third_party/unused", "demo/tests/data"):
+        git("submodule", "add", str(library), path, folder="p")
+    Path("p/demo/include").symlink_to("../third_party/linked")
+    commit("p")
+    assert check("build", "-C", "p").report["findings"] == []
+    git("clone", "-q", "p", "clone")
+    findings = check("build", "-C", "clone").report["findings"]
+    assert {finding["rule"] for finding in findings} == {"build-empty-submodule"}
+    severities = {finding["where"]: finding["severity"] for finding in findings}
+    assert severities == dict(zip(used, ["error", "error", "warning", "warning"], strict=True))
+
+
+def test_a_pointer_in_a_binary_is_an_error_and_one_in_the_sdist_a_warning():
+    files = {
+        "c.c": extension_source(extra='__asm__(".data\\n.incbin \\"table.bin\\"\\n.text");'),
+        "table.bin": pointer("a"),
+        "logo.png": pointer("b"),
+        "unused.bin": pointer("c"),
+        "MANIFEST.in": "include table.bin logo.png",
+    }
+    project(C_PROJECT | files, "build.sdist = true")
+    findings = check("build").report["findings"]
+    assert [(finding["rule"], finding["severity"], finding["message"]) for finding in findings] == [
+        ("build-lfs-pointer", "error", "it has the Git LFS pointer of table.bin in it, instead of the data"),
+        ("build-lfs-pointer", "warning", "it has Git LFS pointers instead of logo.png, table.bin"),
+    ]
+    project({"table.bin": "data", "logo.png": "picture"})
+    assert check("build").report["findings"] == []

@@ -1,0 +1,244 @@
+"""Records one command of a compiler or archiver, and then runs it, through the compiler cache if that is safe.
+
+Usage: compiler_launcher.py FOLDER CACHE COMMAND...
+
+FOLDER has the shims in bin/ and gets the records in commands/. CACHE is the path of ccache or sccache, or empty.
+This starts for every compiled file, so it imports very little.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` would add half of this script's start-up time
+import os
+import sys
+import time
+import zlib
+
+SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip", ".i", ".ii", ".f", ".f90", ".f95", ".F", ".F90")
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".H", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp", ".def", ".gch")
+_INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
+_NEVER_CACHED = ("ar", "rustc", "hipcc", "distcc", "icecc", "fortran")
+_NESTED = "WHEEL_CHECK_IN_COMPILER"
+_MOST_LISTED = 300_000
+_MOST_NESTED_FILES = 10
+_NVCC_DEPENDENCY_OPTIONS = {
+    "-MMD": "-MD",
+    "--generate-dependencies-with-compile": "-MD",
+    "--generate-nonsystem-dependencies-with-compile": "-MD",
+    "--dependency-output": "-MF",
+}
+
+
+def main(folder: str, cache: str, command: list[str]) -> None:
+    """Replace this process with the command."""
+    # A compiler may be a wrapper that looks for the real one on PATH. It must not find a shim again.
+    shims = os.path.join(folder, "bin")
+    search_path = os.environ.get("PATH", os.defpath).split(":")
+    os.environ["PATH"] = ":".join(entry for entry in search_path if entry != shims)
+    if os.path.basename(command[0]) == "ccache" and len(command) > 1 and not command[1].startswith("-"):
+        command = command[1:]  # the project's own use of ccache gets our settings too
+        while len(command) > 1 and "=" in command[0]:
+            command = command[1:]
+    if _NESTED in os.environ or command[0].startswith(folder + "/"):  # another launcher records it
+        _execute(command)
+    os.environ[_NESTED] = "1"
+
+    if nvcc := _calling_nvcc():
+        _record(folder, all_words(nvcc, ""))
+        _execute(command)
+    has_sccache = os.path.basename(command[0]) == "sccache"
+    words = all_words(command[1:] if has_sccache else command, "")
+    _record(folder, words)
+    if cache and not has_sccache and _is_cacheable(words):
+        if os.path.basename(cache) == "ccache":
+            command = [cache, *_prepare_ccache(folder, command, words)]
+        elif not _is_nvcc(command):  # sccache runs nvcc's steps itself, and fails on releases that it does not know
+            command = [cache, _locate(command[0]), *command[1:]]
+    _execute(command)
+
+
+def all_words(command: list[str], cwd: str) -> list[str]:
+    """Return a command with the content of its response files, and the options that nvcc takes from variables."""
+    if command and _is_nvcc(command):
+        before, after = (os.environ.get(f"NVCC_{place}_FLAGS", "") for place in ("PREPEND", "APPEND"))
+        command = [command[0], *_split(before), *command[1:], *_split(after)]
+    return _expand(command, cwd, _MOST_NESTED_FILES)
+
+
+def include_folders(words: list[str]) -> list[str]:
+    """Return the folders that a command's options add to the search for headers."""
+    folders = []
+    for previous, word in zip(words, words[1:]):
+        if previous in _INCLUDE_OPTIONS:
+            folders.append(word)
+        elif word.startswith(_INCLUDE_OPTIONS) and word not in _INCLUDE_OPTIONS:
+            option = next(each for each in _INCLUDE_OPTIONS if word.startswith(each))
+            folders.append(word[len(option) :].lstrip("="))
+    return folders
+
+
+def _expand(words: list[str], cwd: str, depth: int) -> list[str]:
+    expanded: list[str] = []
+    for word in words:
+        if expanded[-1:] in (["--options-file"], ["-optf"]):
+            expanded.pop()
+            names = word.split(",")
+        elif word.startswith(("--options-file=", "-optf=")):
+            names = word.partition("=")[2].split(",")
+        else:
+            names = [word[1:]] if word.startswith("@") else []
+        paths = [os.path.join(cwd, name) for name in names]
+        if not paths or not depth or not all(map(os.path.isfile, paths)):
+            expanded.append(word)
+            continue
+        for path in paths:
+            with open(path, "rb") as file:
+                expanded += _expand(_split(os.fsdecode(file.read()).replace("\0", " ")), cwd, depth - 1)
+    return expanded
+
+
+def _split(text: str) -> list[str]:
+    if not any(character in text for character in "\"'\\"):
+        return text.split()
+    import shlex
+
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return text.split()
+
+
+def _is_nvcc(command: list[str]) -> bool:
+    return os.path.basename(command[0]) == "nvcc"
+
+
+def _calling_nvcc() -> list[str]:
+    """Return the command of the nvcc that runs this host compiler, directly or through a shell, if there is one.
+
+    nvcc itself has no shim, because builds find the CUDA toolkit by looking where nvcc is on PATH.
+    """
+    pid = os.getppid()
+    try:
+        for _ in range(2):
+            with open(f"/proc/{pid}/cmdline", "rb") as file:
+                command = os.fsdecode(file.read()).removesuffix("\0").split("\0")
+            if _is_nvcc(command):
+                return command
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                pid = int(file.read().rpartition(b")")[2].split()[1])
+    except OSError:
+        pass
+    return []
+
+
+def _record(folder: str, words: list[str]) -> None:
+    with open(os.path.join(folder, "commands", f"{time.monotonic_ns():020}-{os.getpid()}"), "wb") as file:
+        file.write(os.fsencode("\0".join([os.getcwd(), *words])))
+
+
+def _is_cacheable(words: list[str]) -> bool:
+    if os.path.basename(words[0]).rstrip("-.0123456789").endswith(_NEVER_CACHED) or not {"-c", "-dc"} & set(words):
+        return False
+    # The caches do not know this machine's processor, the files that assembly includes, or clang's variable.
+    is_native = any(word.endswith(("=native", "-xHost")) or word == "native" for word in words)
+    return any(word.endswith(SOURCES) for word in words) and not is_native and "CCC_OVERRIDE_OPTIONS" not in os.environ
+
+
+def _prepare_ccache(folder: str, command: list[str], words: list[str]) -> list[str]:
+    """Set ccache's variables so that a hit cannot differ from a compile, and return the command to give it."""
+    switches = {"DISABLE": False, "DIRECT": True, "CPP2": True, "HASHDIR": True, "HARDLINK": False}
+    # Depend mode trusts the compiler's list of headers, which with -MMD lacks the system headers. But nvcc needs it:
+    # otherwise ccache hashes only the preprocessed device code, and misses edits to host code.
+    switches["DEPEND"] = _is_nvcc(command)
+    for name, is_on in switches.items():
+        os.environ.pop(f"CCACHE_NO{name}" if is_on else f"CCACHE_{name}", None)
+        os.environ[f"CCACHE_{name}" if is_on else f"CCACHE_NO{name}"] = "1"
+    for name in ("SLOPPINESS", "BASEDIR", "IGNOREHEADERS", "IGNOREOPTIONS", "COMPILER"):
+        os.environ[f"CCACHE_{name}"] = ""
+    os.environ["CCACHE_COMPILERCHECK"] = "cat %compiler%; %compiler% --version"  # it may be a wrapper script
+    os.environ["CCACHE_EXTRAFILES"] = os.path.join(folder, "toolchain")  # for nvcc's host compiler and the assembler
+
+    # Direct mode checks the headers that were used last time, so it misses a new header that hides one of them.
+    # It also hashes this variable, which only Objective-C uses. After a change, ccache preprocesses and tries again.
+    key = [*words, os.environ.get("NVCC_CCBIN", ""), *(_headers_in(each, folder) for each in _search_folders(words))]
+    os.environ["OBJC_INCLUDE_PATH"] = os.path.join(folder, _checksum(key))
+
+    if not _is_nvcc(command):
+        return command
+    command = [_NVCC_DEPENDENCY_OPTIONS.get(word, word) for word in command]  # these change only the list of headers
+    if "-MD" not in command:
+        command += ["-MD", "-MF", os.path.join(folder, f"nvcc-{os.getpid()}.d")]
+    return command
+
+
+def _search_folders(words: list[str]) -> list[str]:
+    folders = ["/usr/local/include", "/usr/include", *include_folders(words)]
+    folders += [os.path.dirname(word) for word in words if word.endswith(SOURCES)]
+    for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
+        folders += filter(None, os.environ.get(name, "").split(":"))
+    return sorted(set(map(os.path.abspath, folders)))
+
+
+def _headers_in(top: str, folder: str) -> str:
+    """Return a checksum of the names of the headers below `top`. Outside the build folder it is computed only once."""
+    if top.startswith(os.path.dirname(folder) + "/"):
+        return _list_headers(top)
+    saved = os.path.join(folder, f"headers-{_checksum([top])}")
+    try:
+        return os.readlink(saved)  # a link is written in one step, and several compilers may run at once
+    except FileNotFoundError:
+        checksum = _list_headers(top)
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        os.symlink(checksum, saved)
+    except FileExistsError:
+        pass
+    return checksum
+
+
+def _list_headers(top: str) -> str:
+    headers, seen, linked = [], 0, set()
+    folders = [top]  # grows during the loop
+    for folder in folders:
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError:
+            continue
+        seen += len(entries)
+        if seen > _MOST_LISTED:
+            return str(time.time_ns())  # never a direct hit
+        for entry in entries:
+            if entry.name.endswith(_HEADERS):
+                headers.append(entry.path)
+            elif entry.is_symlink():
+                if (real := os.path.realpath(entry.path)) not in linked:
+                    linked.add(real)
+                    folders.append(entry.path)
+            elif entry.is_dir() and entry.name not in (".git", "CMakeFiles", "meson-private"):
+                folders.append(entry.path)
+    return _checksum(headers)
+
+
+def _checksum(texts: list[str]) -> str:
+    data = os.fsencode("\0".join(texts))
+    return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
+
+
+def _locate(program: str) -> str:
+    if "/" in program:
+        return program
+    candidates = (os.path.join(entry, program) for entry in os.environ["PATH"].split(":"))
+    return next((path for path in candidates if os.path.isfile(path) and os.access(path, os.X_OK)), program)
+
+
+def _execute(command: list[str]) -> None:
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the compiler would inherit that
+        _signal.signal(number, _signal.SIG_DFL)
+    try:
+        os.execvp(_locate(command[0]), [_locate(command[0]), *command[1:]])
+    except OSError as error:
+        print(f"{command[0]}: command not found ({error.strerror})", file=sys.stderr)
+        sys.exit(127)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], sys.argv[3:])
