@@ -3,7 +3,6 @@
 A driver loads the cubins of every toolkit with its own major version. It compiles PTX only up to its own release.
 """
 
-import re
 from typing import NamedTuple
 
 from wheel_check.formats.elf import Elf
@@ -34,7 +33,6 @@ _DRIVER_BRANCHES = {
     (13, 0): 580,
     (13, 1): 590,
 }
-_CUDART = re.compile(r"libcudart\b.*\.so\.(\d{1,3})")
 
 
 class DriverNeed(NamedTuple):
@@ -53,10 +51,9 @@ class DriverNeed(NamedTuple):
 def driver_need(elf: Elf) -> DriverNeed:
     """Return what a binary's CUDA kernels need from the driver."""
     fatbins = elf.kernels("cuda")
-    runtimes = [int(found[1]) for library in elf.needed if (found := _CUDART.match(library))]
     only_ptx = [fatbin for fatbin in fatbins if all(image.startswith("compute_") for image in fatbin.images)]
     return DriverNeed(
-        toolkit=(max(runtimes, default=elf.cuda_major), 0),
+        toolkit=(elf.cuda_major, 0),
         compression=_ZSTD_SINCE if any(fatbin.has_zstd for fatbin in fatbins) else (0, 0),
         ptx=max((fatbin.ptx_release for fatbin in only_ptx), default=(0, 0)),
     )

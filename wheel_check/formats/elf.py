@@ -1,6 +1,7 @@
 """The facts about an ELF file that decide whether it loads, and on which systems."""
 
 import mmap
+import re
 import struct
 from pathlib import Path
 
@@ -21,6 +22,7 @@ _ISA_NEEDED = struct.pack("<2I", 0xC0008002, 4)  # GNU_PROPERTY_X86_ISA_1_NEEDED
 # Functions that only the core of libstdc++ defines. Templates and libstdc++_nonshared.a do not bring them in.
 _LIBSTDCXX_CORE = ("_ZN9__gnu_cxx27__verbose_terminate_handlerEv", "_ZNSt6locale7classicEv", "_ZSt17__throw_bad_allocv")
 _ALWAYS_LISTED = (b"Py", b"_Py", *(symbol.encode() for symbol in _LIBSTDCXX_CORE))
+_CUDA_RUNTIME = re.compile(r"libcudart\b.*\.so\.(\d{1,3})")
 _DEVICE_CODE_READERS = {".nv_fatbin": read_fatbins, ".hip_fatbin": read_bundles}
 # (e_machine, bits, is little-endian) -> the name in platform tags
 _CPUS = {
@@ -60,7 +62,7 @@ class Elf(msgspec.Struct):
     damage: list[str] = []
     sections: list[Section] = []
     fatbins: list[Fatbin] = []
-    cuda_major: int = 0  # the major version of the toolkit that compiled its kernels; 0 if unknown
+    cuda_major: int = 0  # the major version of its CUDA runtime; 0 if unknown
     device_damage: str = ""
 
     @property
@@ -154,10 +156,19 @@ def _read_device_code(tables: Tables, elf: Elf) -> None:
         if section.name in _DEVICE_CODE_READERS and section.has_content:
             read_all = _DEVICE_CODE_READERS[section.name]
             elf.fatbins += read_all(tables.data, section.offset, section.offset + section.size)
-    if kernels := elf.kernels("cuda"):
-        elf.cuda_major = cuda_major_of(tables.data, min(kernels, key=lambda fatbin: fatbin.size))
+    elf.cuda_major = _cuda_major(tables.data, elf)
     if not elf.damage:
         check_pointers(tables, elf.fatbins)
+
+
+def _cuda_major(data: Buffer, elf: Elf) -> int:
+    """Return the major version of the CUDA runtime that the file needs. With a static runtime, ask the kernels."""
+    for library in elf.needed:
+        if found := _CUDA_RUNTIME.match(library):
+            return int(found[1])
+    if kernels := elf.kernels("cuda"):
+        return cuda_major_of(data, min(kernels, key=lambda fatbin: fatbin.size))
+    return 0
 
 
 def _check_loads(tables: Tables) -> None:

@@ -7,10 +7,13 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# A condition with one of these names decides by the machine, or is never true at run time.
-_GUARDING_NAMES = re.compile(
-    r"TYPE_CHECKING|MYPY|\b(platform|os\.name|version_info|find_spec|False)\b|\b_?(IS_|ON_)?(WIN(DOWS|32)?|MACOS|PY2)\b",
-    re.IGNORECASE,
+# The patterns for conditions apply to the text that `ast.unparse` gives.
+_NEVER_TRUE = re.compile(r"False|0|(\w+\.)?(TYPE_CHECKING|MYPY)")
+_COMPARES_SYSTEM = re.compile(r"(?:sys\.platform|os\.name|platform\.system\(\))( == | != |\.startswith\()'(\w+)'\)?")
+# With one of these, a condition depends on the user's machine in a way that is not worked out here.
+_ASKS_THE_MACHINE = re.compile(
+    r"TYPE_CHECKING|sys\.platform|platform\.\w+\(|os\.name|version_info|find_spec"
+    r"|\b_?(PY[23]|(IS_|ON_|is_|on_)?(WIN(DOWS|32)?|MACOS|windows|macos))\b"
 )
 _IMPORT_FUNCTIONS = ("import_module", "__import__")
 # What stands between `from` and `import`, and what follows `import`: in brackets, or to the end of the line.
@@ -84,11 +87,24 @@ def _branches_to_check(node: ast.If, path: str) -> list[ast.AST]:
         return []
     if condition == "__name__ == '__main__'" and not path.endswith("__main__.py"):
         return [*node.orelse]
-    if condition.endswith("TYPE_CHECKING"):
-        return [*node.body] if condition.startswith("not ") else [*node.orelse]
-    if _GUARDING_NAMES.search(condition):
+    if (is_true := _value_on_linux(condition)) is not None:
+        return [*node.body] if is_true else [*node.orelse]
+    if _ASKS_THE_MACHINE.search(condition):
         return []
     return [node.test, *node.body, *node.orelse]
+
+
+def _value_on_linux(condition: str) -> bool | None:
+    """Return the value that a condition always has at run time on Linux, or None if it is not known."""
+    is_negated = condition.startswith("not ")
+    condition = condition.removeprefix("not ")
+    if _NEVER_TRUE.fullmatch(condition):
+        return is_negated
+    if found := _COMPARES_SYSTEM.fullmatch(condition):
+        names_linux = found[2].lower() in ("linux", "posix")
+        is_true = not names_linux if found[1] == " != " else names_linux
+        return is_true != is_negated
+    return None
 
 
 def _guarded_children(node: ast.AST) -> set[ast.AST]:

@@ -55,9 +55,6 @@ class Wheel:
     lfs_pointers: list[str] = field(default_factory=list)  # apart from those in `not_elf`
     build_paths: dict[str, str] = field(default_factory=dict)  # a text file -> a path of the build machine in it
     has_other_systems: bool = False  # it holds Windows or macOS binaries
-    named_in_loaders: set[str] = field(
-        default_factory=set
-    )  # libraries that Python code loads itself, with ctypes or the like
 
     @cached_property
     def name_parts(self) -> tuple[str, ...]:
@@ -109,6 +106,19 @@ class Wheel:
             if found and (f"PyInit_{found[1]}" in elf.exports or f"PyModExport_{found[1]}" in elf.exports):
                 extensions[name] = found[2] or ""
         return extensions
+
+    @cached_property
+    def named_in_loaders(self) -> set[str]:
+        """The libraries that Python code may load itself, as libfoo and as libfoo.so.1. This reads the file again."""
+        names = set()
+        with Archive(self.path) as archive:
+            for member in archive.members:
+                if member.name.endswith(".py") and member.name not in self.unreadable:
+                    text = next(archive.chunks(member), b"")
+                    if b"ctypes" in text or b"load_library" in text or b"dlopen" in text:
+                        for stem, suffix in _LIBRARY_WORD.findall(text):
+                            names |= {stem.decode(), (stem + suffix).decode()}
+        return names
 
     @property
     def vendors(self) -> set[Vendor]:
@@ -233,17 +243,10 @@ class _Scanner:
                 wheel.linker_scripts[name] = file_kinds.linker_script_inputs(first)
         elif file_kinds.is_lfs_pointer(first):
             wheel.lfs_pointers.append(name)
-        else:
-            self._inspect_text(name, first)
+        elif path := find_build_path(name, first):
+            wheel.build_paths[name] = path
         if file_kinds.is_for_other_system(first):
             wheel.has_other_systems = True
-
-    def _inspect_text(self, name: str, start: bytes) -> None:
-        if path := find_build_path(name, start):
-            self.wheel.build_paths[name] = path
-        if name.endswith(".py") and (b"ctypes" in start or b"load_library" in start or b"dlopen" in start):
-            for stem, suffix in _LIBRARY_WORD.findall(start):
-                self.wheel.named_in_loaders.update([stem.decode(), (stem + suffix).decode()])
 
     def _read_elf(self, member: Member, chunks: Iterator[bytes]) -> Elf:
         if member.size <= _IN_MEMORY:

@@ -47,7 +47,7 @@ class SourceModules:
 
     def left_out(self) -> list[str]:
         """Return the Python files of the wheel's packages that it lacks, apart from tests."""
-        paths = set()
+        paths = set(filter(None, map(self._missing_file, self._folders)))
         for root in import_roots(self._wheel):
             for folder in self._places(root):
                 if (folder / "__init__.py").is_file():
@@ -97,7 +97,9 @@ class SourceModules:
 
     def _is_left_out(self, path: str) -> bool:
         module = module_path(path)
-        return bool(module) and module not in self._shipped and not is_test_code(path)
+        if not module or module in self._shipped or is_test_code(path):
+            return False
+        return not module.endswith("/__init__") or bool(self._missing_file(posixpath.dirname(module)))
 
     def _lacks_all_modules(self, folder: str) -> bool:
         """Return whether the source has modules with code in this folder, and the wheel has none of them."""

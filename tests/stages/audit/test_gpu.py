@@ -83,6 +83,7 @@ def test_device_code_in_a_file_of_its_own_is_not_compared():
     result = audit_for(cubin, "sm_90")
     assert result.errors == set()
     assert LIBRARY in result.says("gpu-unchecked")
+    assert audit(make_wheel({LIBRARY: cubin}), config='gpu = "none"').errors == {"gpu-unexpected-kernels"}
 
 
 def test_hip_features_generic_targets_and_spirv():

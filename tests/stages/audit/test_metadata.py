@@ -13,6 +13,7 @@ from support.wheels import tagged
         ("_ZN3c106detail5checkEv", "torch>=2.1,<3", True),
         ("_ZN3c106detail5checkEv", "torch==2.13.*", False),
         ("_ZN3c106detail5checkEv", "torch~=2.13.1", False),
+        ("_ZN3c106detail5checkEv", "torch; sys_platform == 'darwin'", False),
         ("aoti_torch_get_dim", "torch>=2.10", False),
     ],
 )

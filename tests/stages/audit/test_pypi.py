@@ -4,8 +4,13 @@ import struct
 import zipfile
 
 import pytest
+from email_validator import validate_email
+from hypothesis import given
+from hypothesis import strategies as st
 from support import audit, make_wheel
 from support.wheels import make_sdist
+
+from wheel_check.stages.audit.pypi_metadata import _PLAIN_ADDRESS
 
 INFO = "demo-1.0.dist-info"
 
@@ -169,3 +174,8 @@ def test_a_cut_sdist_and_a_second_one():
     sdist = make_sdist()
     sdist.write_bytes(sdist.read_bytes()[:-6])
     assert audit(sdist).errors == {"archive-unreadable"}
+
+
+@given(st.from_regex(_PLAIN_ADDRESS, fullmatch=True))
+def test_the_shortcut_for_addresses_takes_only_valid_ones(address):
+    assert validate_email(address, check_deliverability=False).original == address

@@ -31,6 +31,10 @@ def audit_without(left_out, shipped, base="", config=None, **options):
         "try:\n    def f(): from . import sub\nexcept ImportError: pass",
         "try: pass\nexcept ImportError: pass\nelse: from . import sub",
         "if TYPE_CHECKING: pass\nelse: from . import sub",
+        "if sys.platform == 'win32': pass\nelse: from . import sub",
+        "if not sys.platform.startswith('darwin'): from . import sub",
+        "if platform.system() != 'Windows': from . import sub",
+        "if job.platform is False: from . import sub",
         "with open('x'): from . import sub",
         "x = importlib.import_module(\n    'demo.sub')",
         "x = import_module('.sub', __package__)",
@@ -53,6 +57,7 @@ def test_an_import_of_a_module_that_was_left_out_is_an_error(code):
         "with contextlib.suppress(ImportError): from . import sub",
         "if typing.TYPE_CHECKING:\n    def f(): from . import sub",
         "if sys.platform == 'win32': from . import sub",
+        "if sys.version_info < (3, 9) or IS_WINDOWS: from . import sub",
         "if __name__ == '__main__': from . import sub",
         "'''from . import sub'''  # import demo.sub",
         "from . import sub, (",  # the smoke stage reports what does not compile
@@ -87,6 +92,19 @@ def test_modules_in_other_places(base, left_out, importer, code):
 def test_a_package_whose_folder_has_another_name():
     write({"src/__init__.py": "from . import sub", "src/sub.py": "", "pyproject.toml": PURE_PROJECT["pyproject.toml"]})
     assert audit(make_wheel({"demo/__init__.py": "from . import sub"})).errors == {MISSING}
+
+
+@pytest.mark.parametrize("requires", ["torch", "torch-scatter", "pytest; extra == 'test'"])
+@pytest.mark.parametrize("module", ["torch_scatter/ops", "torch_scatter_tools", "kernels/test"])
+def test_a_dependency_with_a_similar_name_supplies_nothing(requires, module):
+    shipped = {"torch_scatter/__init__.py": f"import {module.replace('/', '.')}"}
+    assert audit_without({f"{module}.py": ""}, shipped, metadata=f"Requires-Dist: {requires}\n").errors == {MISSING}
+
+
+def test_an_init_file_is_missed_only_if_it_has_code():
+    shipped = INIT | {"demo/sub/a.py": ""}
+    assert audit_without({"demo/sub/__init__.py": ""}, shipped).report["findings"] == []
+    assert audit_without({"demo/sub/__init__.py": "x = 1"}, shipped).rules("warning") == {MISSING}
 
 
 def test_shipped_tests_count_only_if_the_package_imports_them():

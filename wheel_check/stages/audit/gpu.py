@@ -1,9 +1,10 @@
 """Checks that the device code runs on the GPUs that were asked for."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from wheel_check.config.schema import Config
-from wheel_check.formats.archs import Target, support, worst
+from wheel_check.formats.archs import Target, Vendor, support, worst
 from wheel_check.formats.cuda_driver import CudaRelease, describe_driver, driver_need
 from wheel_check.formats.device_code import Fatbin
 from wheel_check.formats.elf import images_of
@@ -69,8 +70,9 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
         yield NO_DEVICE_CODE.at(wheel.path.name, f"this is a {vendor} variant, but it holds no {vendor} device code")
     yield from _drivers(wheel)
     for name, elf in wheel.binaries.items():
-        if config.gpu == "none" and (images := images_of(elf)):
-            message = f'it has kernels for {join_truncated(sorted(images))}, but the variant has gpu = "none"'
+        if config.gpu == "none" and (images_of(elf) or elf.cpu in get_args(Vendor)):
+            gpus = join_truncated(sorted(images_of(elf))) or elf.cpu
+            message = f'it has kernels for {gpus}, but the variant has gpu = "none"'
             yield UNEXPECTED_KERNELS.at(name, message)
         if elf.device_damage:
             yield binary_rules.GPU_DAMAGED.at(name, elf.device_damage)

@@ -138,6 +138,7 @@ def _requires_python(wheel: Wheel) -> Iterator[Finding]:
 
 def _loose_torch(wheel: Wheel) -> Iterator[Finding]:
     declared = [r for r in wheel.metadata.requirements if canonicalize_name(r.name) == "torch"]
+    declared = [r for r in declared if torch_abi.can_apply_on_linux(r, wheel.metadata.extras)]
     if not (loose := next(filter(torch_abi.accepts_several_minors, declared), None)):
         return
     for member, elf in wheel.binaries.items():

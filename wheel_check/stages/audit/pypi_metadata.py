@@ -2,6 +2,7 @@
 
 import email.utils
 import io
+import re
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
@@ -53,6 +54,11 @@ RESERVED_NAME = Rule(
     "Choose another name, unless the project is already registered.",
 )
 
+# Addresses that are surely valid. They skip the import of email_validator, which makes the audit of a wheel such as
+# torchvision's a tenth slower.
+_PLAIN_ADDRESS = re.compile(
+    r"\w{1,20}([.+-]\w{1,20}){0,2}@([a-z0-9]{1,20}[.-]){0,2}[a-z0-9]{1,20}\.(com|org|net|edu|io|ai)", re.ASCII
+)
 _VERSIONS = ("1.0", "1.1", "1.2", "2.1", "2.2", "2.3", "2.4", "2.5")
 
 
@@ -99,13 +105,9 @@ def _own_faults(raw: RawMetadata) -> Iterator[str]:
     if raw.get("license") and raw.get("license_expression"):
         yield "License and License-Expression cannot both be given"
     for field, value in (("Author", raw.get("author_email")), ("Maintainer", raw.get("maintainer_email"))):
-        if value and (address := email.utils.parseaddr(value)[1]):
-            import email_validator
-
-            try:
-                email_validator.validate_email(address, check_deliverability=False)
-            except email_validator.EmailNotValidError as error:
-                yield f"{field}-email '{address}' is invalid: {error}"
+        address = email.utils.parseaddr(value or "")[1]
+        if address and (fault := _address_fault(address)):
+            yield f"{field}-email '{address}' is invalid: {fault}"
     urls = {"Home-page": raw.get("home_page"), "Download-URL": raw.get("download_url")}
     for label, address in raw.get("project_urls", {}).items():
         urls[f"Project-URL {label}"] = address
@@ -114,6 +116,18 @@ def _own_faults(raw: RawMetadata) -> Iterator[str]:
     for field, url in urls.items():
         if url is not None and not _is_web_address(url):
             yield f"{field} '{url}' is not an http or https URL"
+
+
+def _address_fault(address: str) -> str:
+    if _PLAIN_ADDRESS.fullmatch(address):
+        return ""
+    import email_validator
+
+    try:
+        email_validator.validate_email(address, check_deliverability=False)
+    except email_validator.EmailNotValidError as error:
+        return str(error)
+    return ""
 
 
 def _is_web_address(url: str) -> bool:

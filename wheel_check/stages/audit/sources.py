@@ -30,48 +30,56 @@ INCLUDE_MISSING = Rule(
 
 def check(tree: Path, wheel: Wheel, provided: Collection[str]) -> Iterator[Finding]:
     """Compare the wheel with its source tree. `provided` names packages that users have besides its requirements."""
-    names = [*(requirement.name for requirement in wheel.metadata.requirements), *provided]
+    names = [*wheel.metadata.required, *wheel.metadata.optional, *provided]
     dependencies = set(map(canonicalize_name, names)) - {canonicalize_name(wheel.metadata.name)}
-    yield from _modules(SourceModules(tree, wheel), wheel, dependencies)
+    yield from _modules(SourceModules(tree, wheel), _Dependencies(dependencies, wheel))
     for include, member in missing_includes(tree, wheel).items():
         yield INCLUDE_MISSING.at(member, f"it includes {include}, which is in the source but not in the wheel")
 
 
-def _modules(modules: SourceModules, wheel: Wheel, dependencies: Collection[str]) -> Iterator[Finding]:
+class _Dependencies:
+    """Guesses from their names whether the dependencies supply a module, as they can in a shared repository."""
+
+    def __init__(self, names: Collection[str], wheel: Wheel) -> None:
+        self._names = {*names, *(re.sub(r"^py(thon)?-?|-py(thon)?$", "", name) for name in names)}  # PyYAML has yaml
+        self._installed = set(map(installed_path, wheel.names))
+
+    def supply(self, path: str) -> bool:
+        """Return whether one is named after the module or a package above it, as acme-util is for acme/util/a.py."""
+        parts = path.partition(".")[0].split("/")
+        packages = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
+        return any(
+            canonicalize_name(package.replace("/", "-")) in self._names
+            for package in packages
+            if f"{package}/__init__.py" not in self._installed
+        )
+
+    def sharing_namespace(self, path: str) -> str:
+        """Return one with the module's top-level name in its own, unless that is a package of the wheel, or ""."""
+        top = path.partition(".")[0].partition("/")[0]
+        if f"{top}/__init__.py" in self._installed:
+            return ""
+        return min((name for name in self._names if f"-{canonicalize_name(top)}-" in f"-{name}-"), default="")
+
+
+def _modules(modules: SourceModules, dependencies: _Dependencies) -> Iterator[Finding]:
     reported = []  # files, and folders with a trailing slash
     for missing in modules.missing_imports():
-        if _is_supplied(missing.file, dependencies):
+        if dependencies.supply(missing.file):
             continue
         reported.append(missing.file.removesuffix("__init__.py"))
         message = f"it is in the source but not in the wheel, and {missing.importer} imports it on line {missing.line}"
-        if sibling := _namespace_sibling(missing.file, wheel, dependencies):
-            yield SOURCE_MISSING.at(missing.file, f"{message}; only the dependency {sibling} may supply it")
+        if sibling := dependencies.sharing_namespace(missing.file):
+            yield SOURCE_MISSING.at(missing.file, f"{message}; the dependency {sibling} may supply it")
         else:
             yield SOURCE_MISSING.at(missing.file, message, severity="error")
     for folder, binary in modules.packages_of_binaries().items():
-        if not f"{folder}/".startswith(tuple(reported)) and not _is_supplied(folder, dependencies):
+        if not f"{folder}/".startswith(tuple(reported)) and not dependencies.supply(folder):
             reported.append(f"{folder}/")
             message = f"the wheel has {binary}, but not the Python files of {folder}"
             yield SOURCE_MISSING.at(folder, message, severity="error")
-    rest = [path for path in modules.left_out() if not path.startswith(tuple(reported))]
-    if rest := [path for path in rest if not _is_supplied(path, dependencies)]:
+    rest = [
+        path for path in modules.left_out() if not path.startswith(tuple(reported)) and not dependencies.supply(path)
+    ]
+    if rest:
         yield SOURCE_MISSING.at(rest[0], f"in the source but not in the wheel: {join_truncated(rest)}")
-
-
-def _is_supplied(path: str, dependencies: Collection[str]) -> bool:
-    """Return whether a dependency is named after the module or a package above it, as acme-util is for acme/util."""
-    parts = re.sub(r"(/__init__)?\.pyx?$", "", path).split("/")
-    name = canonicalize_name("-".join(parts))
-    for dependency in dependencies:
-        for spelling in (dependency, re.sub(r"^py(thon)?-?|-py(thon)?$", "", dependency)):
-            if f"{name}-".startswith(f"{spelling}-"):
-                return True
-    return False
-
-
-def _namespace_sibling(path: str, wheel: Wheel, dependencies: Collection[str]) -> str:
-    """Return a dependency with the module's top-level name in its own, unless that is a package of the wheel."""
-    top = path.partition("/")[0].removesuffix(".py")
-    if f"{top}/__init__.py" in map(installed_path, wheel.names):
-        return ""
-    return min((name for name in dependencies if f"-{canonicalize_name(top)}-" in f"-{name}-"), default="")
