@@ -75,7 +75,7 @@ def test_rocm_has_the_same_check_and_record(stand_in_rocm):
     result = check("smoke", with_kernels(hip_library("gfx90a gfx942")))
     (gpu,) = result.report["gpus"]
     assert result.status == 0
-    assert gpu["architecture"] == "gfx942"
+    assert gpu["architecture"] == "gfx942:sramecc+:xnack-"
     assert gpu["driver"] == "HIP 6.4"
     assert gpu["shared"] == ["virtual GPU"]
     assert "gfx942" in check("smoke", with_kernels(hip_library("gfx90a"))).says("gpu-arch-missing")

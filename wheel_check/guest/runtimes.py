@@ -211,11 +211,11 @@ class Hip(Runtime):
         _expect_pattern(value)
 
     def identify(self, device: int) -> dict[str, str]:
-        """Return the gfx target and the version of HIP."""
+        """Return the target with its features, such as gfx90a:sramecc+:xnack-, and the version of HIP."""
         # The layout of the properties changes between releases; the one gfx name in them does not.
         properties = ctypes.create_string_buffer(8192)
         self.call("GetDeviceProperties", properties, device)
-        target = re.search(rb"gfx[0-9a-f]{3,4}", properties.raw[256:])
+        target = re.search(rb"gfx[0-9a-f]{3,4}(:(sramecc|xnack)[+-])*", properties.raw[256:])
         version = self.number("DriverGetVersion")
         driver = f"HIP {version // 10_000_000}.{version // 100_000 % 100}"
         return {"architecture": target[0].decode() if target else "unknown", "driver": driver}

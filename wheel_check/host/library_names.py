@@ -6,10 +6,9 @@ A name in a string is the only sign of a `dlopen` or a `ctypes.CDLL` that has no
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
-from wheel_check.formats.elf import read_elf_file
+from wheel_check.formats.elf import Elf, read_elf_file
 
 _LIBRARY_FILE = re.compile(r"\.so(\.|$)")
 _SUFFIX = re.compile(rb"\.so\b")
@@ -36,21 +35,23 @@ def files_in(path: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names if name.endswith(".py") or is_library_name(name))
 
 
-@cache
-def linked_by(path: Path) -> frozenset[str]:
+def linked_by(path: Path) -> set[str]:
     """Return the base names of the libraries that a binary links to."""
     elf = read_elf_file(path) if os.access(path, os.R_OK) else None
-    return frozenset(map(base_name, elf.needed if elf else ()))
+    return set(map(base_name, elf.needed if elf else ()))
 
 
-def named_by(path: Path) -> set[str]:
-    """Return the base names of the libraries that a binary or a Python file links to or names."""
+def named_by(path: Path, elf: Elf | None = None) -> set[str]:
+    """Return the base names of the libraries that a binary or a Python file links to or names.
+
+    Pass `elf` for a binary that has been read already.
+    """
     if not os.access(path, os.R_OK) or not path.is_file():
         return set()
     if path.suffix == ".py":
         source = path.read_bytes()
         return _names_in(source) | {f"lib{name.decode()}" for name in _FIND_LIBRARY.findall(source)}
-    elf = read_elf_file(path)
+    elf = elf or read_elf_file(path)
     if elf is None:
         return set()
     names = set(map(base_name, elf.needed))

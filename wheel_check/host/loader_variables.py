@@ -64,10 +64,12 @@ class LoaderVariables:
 
     def allow_python(self, environment: Environment) -> None:
         """Let through what the interpreter and its standard modules link to, such as libpython and libssl."""
+        self.withheld -= {library for library in self._on_path if family_of(library.name) == "python"}
         if not self.withheld:
             return
         # Our own Python counts too, because it starts every command with the same variables.
-        binaries = [Path(environment.python.executable).resolve(), Path(sys.executable).resolve()]
+        binaries = [library.path for library in self._on_path if family_of(library.name) == "python"]
+        binaries += [Path(environment.python.executable).resolve(), Path(sys.executable).resolve()]
         for folder in {*environment.python.path, *sys.path}:
             if folder.endswith("lib-dynload"):
                 binaries += files_in(Path(folder))
@@ -111,18 +113,15 @@ class LoaderVariables:
         return libraries
 
     def _on_path_for(self, base_names: set[str]) -> list[RunnerLibrary]:
-        """Return the withheld libraries with these names. One library of CUDA or ROCm brings all of its toolkit."""
-        toolkits = set(map(family_of, base_names)) & {"cuda", "rocm"}
-        return [
-            library
-            for library in self._on_path
-            if library in self.withheld
-            and (base_name(library.name) in base_names or family_of(library.name) in toolkits)
-        ]
+        """Return the withheld libraries on the search path that have these base names."""
+        return [each for each in self._on_path if each in self.withheld and base_name(each.name) in base_names]
 
     def _names_used_by(self, file: Path) -> set[str]:
-        if is_library_name(file.name) and family_of(file.name) == "cuda":
-            return {base_name(file.name)}  # these are very large, and load only each other and the driver
+        family = family_of(file.name) if is_library_name(file.name) else ""
+        if family == "cuda":  # these are too large to read, and they compute the names of the others that they load
+            return {base_name(library.name) for library in self._on_path if family_of(library.name) == "cuda"}
+        if family == "driver":  # it works without the toolkit, though it names some of its libraries
+            return {name for name in named_by(file) if family_of(name) != "cuda"}
         return named_by(file)
 
     def _locate(self, preload: str) -> Path:

@@ -1,5 +1,8 @@
 """Smoke at the lowest and the newest version of a dependency, with small stand-ins for NumPy and torch."""
 
+import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -45,6 +48,28 @@ def test_a_true_range_passes_and_is_recorded(numpys):
         "smoke-lowest": ["numpy==2.0", "other==1.0"],
     }
     assert "also with numpy 2.0" in result.text
+
+
+@pytest.mark.parametrize(("code", "severity"), [("from . import _c", "error"), ("if NEW: from . import _c", "warning")])
+def test_a_private_module_for_newer_versions_only_warns(numpys, code, severity):
+    files = {
+        "demo/__init__.py": "",
+        "demo/api.py": f"NEW = False\n{code}",
+        f"demo/_base{SUFFIX}": extension(name="_base"),
+        C: extension(init=IMPORT_ARRAY),
+    }
+    result = check("smoke", make_wheel(files, metadata="Requires-Dist: numpy<4\n"))
+    assert result.rules(severity) == {"smoke-dependency-bound"}
+
+
+def test_a_host_package_is_not_varied(offline):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "host"], check=True)
+    with zipfile.ZipFile(make_wheel({"numpy/__init__.py": "_ARRAY_API = 1"}, name="numpy")) as archive:
+        archive.extractall(next(Path("host").glob("lib/*/site-packages")))
+    wheel = make_wheel({C: extension(init=IMPORT_ARRAY)}, metadata="Requires-Dist: numpy\n")
+    result = check("smoke", wheel, "--python", "host/bin/python", config='environment.host-packages = ["numpy"]')
+    assert result.status == 0
+    assert "only the host's numpy was tried" in result.says("smoke-bound-unchecked")
 
 
 def test_the_check_can_be_turned_off(numpys):

@@ -1,7 +1,7 @@
 """Smoke on a GPU, with a stand-in driver."""
 
 import pytest
-from support import check, compile_cuda, make_wheel, needs_nvcc
+from support import check, compile_cuda, hip_library, make_wheel, needs_nvcc
 
 pytestmark = pytest.mark.usefixtures("offline")
 LIBRARY = "demo/libkernels.so"
@@ -41,3 +41,12 @@ def test_an_import_that_initialises_or_needs_the_gpu(stand_in_cuda):
     assert result.status == 0
     assert result.rules("warning") == {"smoke-gpu-initialised", "smoke-needs-gpu"}
     assert "demo.eager" in result.says("smoke-gpu-initialised")
+
+
+def test_a_rocm_bundle_must_match_the_features_of_the_card(stand_in_rocm):
+    files = {"demo/libon.so": hip_library("gfx942:xnack+"), "demo/liboff.so": hip_library("gfx942:sramecc+:xnack-")}
+    result = check("smoke", make_wheel(files))
+    assert [(each["rule"], each["where"]) for each in result.report["findings"]] == [
+        ("gpu-arch-missing", "demo/libon.so")
+    ]
+    assert "gfx942:sramecc+:xnack-" in result.says("gpu-arch-missing")

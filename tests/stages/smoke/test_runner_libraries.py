@@ -97,7 +97,8 @@ def test_host_packages_keep_what_they_link_to_or_name(runner_folder):
 
 
 def test_without_a_host_package_the_cuda_toolkit_is_withheld(runner_folder):
-    write({runner_folder / "libcudart.so.99": compile_c()})
+    driver = compile_c('const char* name = "libcudart.so.99";')
+    write({runner_folder / "libcudart.so.99": compile_c(), runner_folder / "libcuda.so.1": driver})
     assert not Installed().can_load("libcudart.so.99")
 
 
@@ -106,9 +107,16 @@ def test_python_keeps_the_libraries_of_its_standard_modules(runner_folder):
     write({runner_folder / "libownssl.so.3": ssl, "lib-dynload/_ssl.so": compile_c(against=[ssl])})
     python = find_python(None)
     python = type(python)(python.executable, "", "", python.markers, [str(Path("lib-dynload").absolute())], "python3")
-    installed = Installed(python=python)
+    installed = Installed({"demo/__init__.py": "CDLL('libownssl.so.3')"}, python=python)
     assert installed.can_load("libownssl.so.3")
     assert not installed.can_load("libhelp.so.1")
+    assert installed.findings() == [("warning", "libownssl.so.3")]
+
+
+def test_the_folder_of_a_shared_python_is_kept_as_it_is(monkeypatch):
+    folder = write({"libpython3.so": compile_c(), "libpython3.99.so.1.0": compile_c()}, "python/lib")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
+    assert Installed().variables["LD_LIBRARY_PATH"] == str(folder)
 
 
 def test_only_a_preload_that_intercepts_the_driver_stays(monkeypatch, tmp_path):

@@ -78,18 +78,23 @@ def installed(run: Run, runner: Runner, purpose: str, wheel: Wheel, more: Iterab
             needed = [library for elf in wheel.binaries.values() for library in elf.needed]
             check_gpu(record, runner, vendor, environment, needed)
         libraries = RunnerLibraries(wheel, environment, run.config.repair.exclude, run.config.allow)
-        yield replace(environment, loader_variables=libraries.variables(Path(mkdtemp(dir=run.scratch))))
+        try:
+            yield replace(environment, loader_variables=libraries.variables(Path(mkdtemp(dir=run.scratch))))
+        except Error as error:
+            _record_runner_libraries(run, wheel, libraries, str(error))
+            raise
         _record_runner_libraries(run, wheel, libraries)
 
 
-def _record_runner_libraries(run: Run, wheel: Wheel, libraries: RunnerLibraries) -> None:
+def _record_runner_libraries(run: Run, wheel: Wheel, libraries: RunnerLibraries, error: str = "") -> None:
+    """Add the findings about the runner's libraries. `error` is the text of an error that ends the stage."""
     record, stage = run.record, run.stage.name
     about_wheel = [finding for finding in record.findings if finding.wheel == wheel.path.name]
     found_now = [finding for finding in about_wheel if finding.stage == stage]
-    texts = [f"{finding.message}\n{finding.detail}" for finding in found_now if not finding.waived]
+    texts = [error, *(f"{finding.message}\n{finding.detail}" for finding in found_now if not finding.waived)]
     if stage == "test":
         texts += (f"{test.message}\n{test.detail}" for test in record.tests if test.outcome != "passed")
-    has_failed = has_errors(found_now)
+    has_failed = bool(error) or has_errors(found_now)
     already_named = {finding.where for finding in about_wheel if finding.rule == RUNNER_LIBRARY.id}
     for finding in with_wheel(wheel.path.name, libraries.findings("\n".join(texts), has_failed=has_failed)):
         if has_failed or finding.where not in already_named:

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from wheel_check.config.schema import Allow
-from wheel_check.formats.modules import module_path
+from wheel_check.formats.libraries import family_of
+from wheel_check.formats.modules import module_name, with_packages
 from wheel_check.formats.platforms import linux_platforms
 from wheel_check.formats.policy import Platform
 from wheel_check.formats.wheel import Wheel, installed_path
@@ -43,8 +44,10 @@ class RunnerLibraries:
         self._wheel, self._environment, self._excluded, self._waivers = wheel, environment, excluded, waivers
         self._loader = loader = LoaderVariables(clean_env())
         loader.allow_driver()
-        loader.allow_python(environment)
         loader.allow_host_packages(environment)
+        before = set(loader.withheld)
+        loader.allow_python(environment)
+        self._for_python = {each for each in before - loader.withheld if family_of(each.name) != "python"}
         # Every user has the platform's libraries, but on some systems only LD_LIBRARY_PATH leads to them.
         platform = next(iter(linux_platforms(wheel)), Platform("linux", (), ""))
         loader.allow([each for each in self._withheld() if platform.provides(each.name) and self._is_only_copy(each)])
@@ -61,6 +64,10 @@ class RunnerLibraries:
             if self._users_of(library) or library.variable == "LD_PRELOAD":
                 message = f"{_origin(library)}, and was let through because of {self._allowed[library]}"
                 yield RUNNER_LIBRARY.at(library.name, message, severity="note", hint="Users must install it too.")
+        for library in _one_per_name(self._for_python):
+            if (users := self._users_of(library)) and self._is_only_copy(library):
+                message = f"{_origin(library)} for Python's own use, but {join_truncated(users, 3)} may take it too"
+                yield RUNNER_LIBRARY.at(library.name, message)
         withheld = self._withheld()
         causes = _one_per_name(library for library in withheld if _is_named_in(output, library))
         for library in causes:
@@ -89,7 +96,7 @@ class RunnerLibraries:
             return ""
         users = self._users_of(library)
         # Smoke names a library's user by its file, or by the module whose import loaded it.
-        places = ["", *users, *(module for user in users for module in _modules_above(user))]
+        places = ["", *users, *(module for user in users for module in with_packages(module_name(user)))]
         candidates = [(rule, place) for rule in _WAIVERS_FOR_LOADING for place in places]
         candidates += [(binary_rules.MISSING_LIBRARY.id, user) for user in users if user in self._wheel.binaries]
         for rule, place in candidates:
@@ -106,7 +113,9 @@ class RunnerLibraries:
         users = defaultdict(list)
         for member in self._wheel.names:
             if member in self._wheel.binaries or (member.endswith(".py") and not is_test_code(member)):
-                for name in named_by(self._environment.site_packages / installed_path(member)):
+                for name in named_by(
+                    self._environment.site_packages / installed_path(member), self._wheel.binaries.get(member)
+                ):
                     users[name].append(member)
         return users
 
@@ -153,9 +162,3 @@ def _one_per_name(libraries: Iterable[RunnerLibrary]) -> list[RunnerLibrary]:
     for library in sorted(libraries, key=lambda each: (each.name.endswith(".so"), len(each.name))):
         chosen.setdefault(base_name(library.name), library)
     return sorted(chosen.values())
-
-
-def _modules_above(member: str) -> list[str]:
-    """Return pkg and pkg.mod for pkg/mod.py."""
-    parts = module_path(member).removesuffix("/__init__").split("/")
-    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 
+from wheel_check.formats.modules import module_name
+from wheel_check.formats.policy import numbers
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.host.environments import Environments, Request
 from wheel_check.host.installed_files import InstalledPackage
 from wheel_check.host.requirements import name_of
 from wheel_check.host.venv import Environment
-from wheel_check.run.findings import Finding, Rule, has_errors
+from wheel_check.run.findings import Finding, Rule, Severity, has_errors
 from wheel_check.stages.smoke.compiled_against import compiled_against
+from wheel_check.stages.smoke.import_paths import ImportPaths
 from wheel_check.stages.smoke.imports import ImportSettings, check_imports
 from wheel_check.util import process
 from wheel_check.util.errors import Error
@@ -22,7 +25,8 @@ BOUND = Rule(
     "smoke-dependency-bound",
     "error",
     "The wheel does not load with a version of a dependency that its requirements accept: the lowest one, or the one "
-    "that a plain `pip install` picks today.",
+    "that a plain `pip install` picks today. It is a warning if only private extension modules fail, which the package "
+    "may leave unused with that version.",
     "Narrow the requirement to the versions that work, or build for the older API.",
 )
 BOUND_UNCHECKED = Rule(
@@ -122,7 +126,20 @@ class BoundsCheck:
         else:
             message = f"it fails with {versions}, {_DESCRIPTIONS[purpose]}: {errors[0].where}: {errors[0].message}"
             detail = "\n".join([*(f"{error.where}: {error.message}" for error in errors[1:10]), errors[0].detail])
-            self._result.findings.append(BOUND.at(", ".join(names), message, detail=detail.strip()))
+            severity: Severity = "warning" if self._may_be_unused(errors) else "error"
+            self._result.findings.append(BOUND.at(", ".join(names), message, detail=detail.strip(), severity=severity))
+
+    def _may_be_unused(self, errors: list[Finding]) -> bool:
+        """Return whether all errors are in private extension modules that the package need not import.
+
+        A package may have a module for one range of versions, as h5py has for NumPy 2, and choose at run time.
+        """
+        places = {error.where for error in errors}
+        failed = [member for member in self._wheel.extensions if {member, module_name(member)} & places]
+        if places - {*failed, *map(module_name, failed)} or len(failed) == len(self._wheel.extensions):
+            return False
+        paths = ImportPaths(self._wheel, self._main.site_packages, [], numbers(self._main.python.version)[1])
+        return all("._" in module_name(member) and not paths.has_certain_importer(member) for member in failed)
 
     def _import_error_of(self, names: list[str], environment: Environment) -> str:
         """Return the output if the dependencies fail to import even without the wheel, or else ""."""

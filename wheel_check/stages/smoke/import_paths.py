@@ -12,9 +12,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from wheel_check.formats.modules import import_roots, module_path
+from wheel_check.formats.modules import import_roots, module_name, module_path, with_packages
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
+from wheel_check.stages.smoke.sources import is_by_product
 
 _VERSION_CHECK = re.compile(r"version_info|hexversion|python_?version|py_?version|py_?(ge_?|lt_?)?\d", re.IGNORECASE)
 _CATCHES_SYNTAX_ERROR = re.compile(r"\b(SyntaxError|Exception|BaseException)\b")
@@ -48,6 +49,10 @@ class ImportPaths:
         has_guard = any(Reach.GUARDED in self._importers(ancestor).values() for ancestor in ancestors)
         return Reach.GUARDED if has_guard else Reach.POSSIBLE
 
+    def has_certain_importer(self, member: str) -> bool:
+        """Return whether some Python file of the wheel imports this one under no condition."""
+        return Reach.CERTAIN in self._importers(member).values()
+
     def _ancestors(self, member: str, at_least: Reach) -> set[str]:
         """Return the file, and all files that lead to it through imports that are at least this sure."""
         found, queue = {member}, [member]
@@ -60,11 +65,11 @@ class ImportPaths:
 
     def _importers(self, member: str) -> dict[str, Reach]:
         """Return the files that import this one. Only files that have its name in their text are parsed."""
-        module = _module_name(member)
+        module = module_name(member)
         word = module.rpartition(".")[2].encode()
         importers = {}
         for other, source in self._sources.items():
-            is_inside = f"{_module_name(other)}.".startswith(f"{module}.")
+            is_inside = f"{module_name(other)}.".startswith(f"{module}.")
             if not is_inside and word in source and module in self._imports_of(other):
                 importers[other] = self._imports_of(other)[module]
         return importers
@@ -86,12 +91,12 @@ class ImportPaths:
         project = canonicalize_name(self._wheel.metadata.name)
         roots = [root.replace("/", ".") for root in import_roots(self._wheel)]
         main = [root for root in roots if project.startswith(canonicalize_name(root))]
-        main = main or [root for root in roots if not root.startswith("_")]
+        main = main or [root for root in roots if not root.startswith("_") and not is_by_product(root)]
         targets = _ENTRY_POINT_MODULE.findall(self._wheel.texts.get("entry_points.txt", b"").decode(errors="replace"))
         modules = {f"{root}.__main__" for root in main}
         for module in [*main, *targets]:
-            modules.update(_with_parents(module))
-        return {name for name in self._sources if _module_name(name) in modules} | set(self._scripts)
+            modules.update(with_packages(module))
+        return {name for name in self._sources if module_name(name) in modules} | set(self._scripts)
 
 
 def imports_in(source: bytes, package: str, minor: int) -> dict[str, Reach]:
@@ -106,7 +111,7 @@ def imports_in(source: bytes, package: str, minor: int) -> dict[str, Reach]:
     found: dict[str, Reach] = {}
     for statement, reach in _walk(tree.body, Reach.CERTAIN, in_functions, minor):
         for name in _imported_names(statement, package):
-            for module in _with_parents(name):
+            for module in with_packages(name):
                 found[module] = max(reach, found.get(module, reach))
     return found
 
@@ -162,13 +167,3 @@ def _imported_names(statement: ast.AST, package: str) -> list[str]:
     except ImportError:  # a relative import that leaves the package
         return []
     return [f"{module}.{alias.name}" for alias in statement.names]
-
-
-def _with_parents(module: str) -> list[str]:
-    """Return a, a.b and a.b.c for a.b.c. Importing a module imports its packages."""
-    parts = module.split(".")
-    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
-
-
-def _module_name(member: str) -> str:
-    return module_path(member).removesuffix("/__init__").replace("/", ".")

@@ -104,7 +104,7 @@ class ProgramCheck:
                 yield binary_rules.MISSING_LIBRARY.at(program, message)
         for library in self._wheel.binaries[program].needed:
             path = trace.found.get(library)
-            if path and not is_from_system(library) and not self._is_in_environment(path):
+            if path and not is_from_system(library) and not self._is_supplied(path):
                 yield rules.HOST_LIBRARY.at(program, f"it takes {library} from this machine, at {Path(path).resolve()}")
         if trace.missing:
             return  # every symbol of a missing library is undefined too
@@ -125,7 +125,10 @@ class ProgramCheck:
         result = process.run(command, self._log, variables=variables, timeout=self._timeout)
         return read_trace(result.output, result.status)
 
-    def _is_in_environment(self, path: str) -> bool:
+    def _is_supplied(self, path: str) -> bool:
+        """Return whether a library is from the environment, or from the GPU toolkit that its host packages use."""
+        if family_of(path) in ("cuda", "rocm") and self._environment.host_packages.exists():
+            return True
         return Path(os.path.normpath(path)).is_relative_to(self._environment.path)
 
     def _code_has(self, word: bytes) -> bool:

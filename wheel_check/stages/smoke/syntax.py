@@ -79,20 +79,21 @@ class SyntaxCheck:
         """Yield the findings. Call this after the imports, which have compiled most files for the running Python."""
         not_imported = [name for name in self._files if not self._has_bytecode(name)]
         on_running = self._compile(not_imported, self._environment.executable, self._running)
-        paths = ImportPaths(self._wheel, self._environment.site_packages, self._scripts, self._oldest)
+        site_packages, minors = self._environment.site_packages, {self._oldest, self._running}
+        paths = {minor: ImportPaths(self._wheel, site_packages, self._scripts, minor) for minor in minors}
         uncertain = {}
         for member, error in sorted((on_oldest | on_running).items()):
-            reach = paths.reach(member)
             is_broken_here = member in on_running
-            version = f"3.{self._running if is_broken_here else self._oldest}"
+            minor = self._running if is_broken_here else self._oldest
+            reach = paths[minor].reach(member)
             if reach is Reach.CERTAIN and (self._declared or is_broken_here):
                 hint = "Fix the file." if is_broken_here else ""
-                message = f"{member}, line {error.line}, does not compile on Python {version}: {error.text}"
+                message = f"{member}, line {error.line}, does not compile on Python 3.{minor}: {error.text}"
                 yield SYNTAX.at(member, message, hint=hint)
             elif is_broken_here and not member.endswith("__main__.py"):
                 continue  # the import of this module has reported it
             elif reach is not Reach.GUARDED and not _TEMPLATE_FOLDER.search(member):
-                uncertain[member] = f"{member}, line {error.line}, on Python {version}: {error.text}"
+                uncertain[member] = f"{member}, line {error.line}, on Python 3.{minor}: {error.text}"
         if uncertain:
             message = f"{count(len(uncertain), 'file')} cannot be compiled: {join_truncated(uncertain, 3)}"
             if not self._declared:
