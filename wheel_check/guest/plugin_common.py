@@ -32,7 +32,7 @@ class GpuMonitor:
         if in_test not in self._reported and runtime.has_context():
             self._reported.add(in_test)
             channel().send("GpuContext", in_test=in_test)
-        return runtime.poison()
+        return runtime.sticky_error()
 
 
 def summarize(report: Any) -> tuple[str, str]:

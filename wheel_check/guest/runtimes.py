@@ -76,7 +76,7 @@ class Runtime(ABC):
             return bool(self.devices_in_use())
         return False
 
-    def poison(self) -> str:
+    def sticky_error(self) -> str:
         """Return the error that every later call in this process will give, as after a device-side assert, or ""."""
         try:
             for device in self.devices_in_use():

@@ -1,9 +1,11 @@
 """Loads the wheel again, with the lowest and the newest versions of the dependencies that it was compiled against."""
 
+import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 
@@ -49,7 +51,7 @@ class BoundsResult:
 
 
 class BoundsCheck:
-    """Compares other environments with `main`, in which the wheel has already passed."""
+    """Tries the wheel in other environments than `main`. The result matters only if the wheel passes in `main`."""
 
     def __init__(
         self, wheel: Wheel, environments: Environments, main: Environment, request: Request, settings: ImportSettings
@@ -58,7 +60,15 @@ class BoundsCheck:
         self._settings = replace(settings, only_binaries=True)
         self._result = BoundsResult()
 
-    def run(self, packages: Sequence[InstalledPackage], show_progress: Callable[[str], None]) -> BoundsResult:
+    @property
+    def can_run_beside_main(self) -> bool:
+        """Whether to start before the result in `main` is known.
+
+        An environment with torch is too large to make in vain, and a script or a GPU may not allow two runs at once.
+        """
+        return not (self._main.version_of("torch") or self._settings.script or self._settings.needs_gpu)
+
+    def run(self, packages: Sequence[InstalledPackage]) -> BoundsResult:
         """Check both bounds. `packages` are those of the main environment."""
         with_range = _names_with_range(self._request.requirements)
         dependencies = [package for package in packages if package.name in with_range]
@@ -70,7 +80,6 @@ class BoundsCheck:
                 hint = "Run smoke once without this host package."
                 self._result.findings.append(BOUND_UNCHECKED.at(package.name, message, hint=hint))
         if names:
-            show_progress(f"trying the lowest and the newest {' and '.join(names)}")
             self._check(LOWEST, names)
             self._check(NEWEST, names)
         return self._result
@@ -112,11 +121,11 @@ class BoundsCheck:
 
     def _load(self, purpose: str, changed: list[str], environment: Environment) -> None:
         names = list(map(name_of, changed))
-        versions = " and ".join(pin.replace("==", " ") for pin in changed)
+        versions = " + ".join(pin.replace("==", " ") for pin in changed)
         settings = self._settings
         if "torch" in names and settings.needs_gpu:  # this torch may not suit the runner's GPU
             settings = replace(settings, script=None)
-        _copy_bytecode(self._wheel, self._main, environment)
+        _share_bytecode(self._wheel, self._main, environment)
         findings = check_imports(self._wheel, environment, settings).findings
         errors = [finding for finding in findings if has_errors([finding], settings.waivers)]
         if not errors:
@@ -169,11 +178,14 @@ def _names_with_range(requirements: Iterable[str]) -> set[str]:
     return names - exact
 
 
-def _copy_bytecode(wheel: Wheel, source: Environment, target: Environment) -> None:
-    """Copy the bytecode of the wheel's modules, since compiling them again is most of an import's time."""
-    for module in map(installed_path, wheel.names):
-        bytecode = source.python.bytecode_of(module)
-        if module.endswith(".py") and (source.site_packages / bytecode).exists():
-            (target.site_packages / bytecode).parent.mkdir(exist_ok=True)
-            shutil.copyfile(source.site_packages / bytecode, target.site_packages / bytecode)
-            shutil.copystat(source.site_packages / module, target.site_packages / module)  # bytecode holds this time
+def _share_bytecode(wheel: Wheel, main: Environment, other: Environment) -> None:
+    """Let the wheel's packages in `other` use the bytecode in `main`. Compiling is most of an import's time."""
+    modules = [Path(installed_path(name)) for name in wheel.names if name.endswith(".py") and module_name(name)]
+    packages = {module.parent for module in modules if module.name == "__init__.py"}
+    for package in packages:
+        source, link = (each.site_packages / package / "__pycache__" for each in (main, other))
+        if not os.path.lexists(link):
+            source.mkdir(exist_ok=True)
+            link.symlink_to(source)
+    for module in modules:
+        shutil.copystat(main.site_packages / module, other.site_packages / module)  # bytecode holds its source's time

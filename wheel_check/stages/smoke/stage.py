@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from wheel_check.formats.archs import Vendor
 from wheel_check.formats.wheel import Wheel
-from wheel_check.host.installed_files import InstalledPackage, installed_packages
+from wheel_check.host.installed_files import installed_packages
 from wheel_check.host.runner import Runner
 from wheel_check.host.venv import Environment
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, has_errors, with_wheel
 from wheel_check.stages.common.install import copy_project, installed, request_for
 from wheel_check.stages.smoke import device_code
-from wheel_check.stages.smoke.bounds import LOWEST, NEWEST, BoundsCheck
+from wheel_check.stages.smoke.bounds import LOWEST, NEWEST, BoundsCheck, BoundsResult
 from wheel_check.stages.smoke.file_conflicts import check_file_conflicts
 from wheel_check.stages.smoke.imports import ImportSettings, check_imports
 from wheel_check.stages.smoke.programs import ProgramCheck, programs_of
@@ -50,12 +50,17 @@ class _WheelSmoke:
         packages = list(installed_packages(self._environment))
         yield from check_file_conflicts(wheel.metadata, packages)
         yield from check_scripts(wheel)
-        findings = self._load_code()
+        bounds = self._bounds_check()
+        with pool(1) as thread:
+            started = thread.submit(bounds.run, packages) if bounds and bounds.can_run_beside_main else None
+            findings = self._load_code()
         yield from findings
         if vendor := run.gpu_to_use(wheel):
             yield from self._load_device_code(vendor)
-        if run.config.smoke.check_bounds and not has_errors(findings, run.config.allow):
-            yield from self._check_bounds(packages)
+        if bounds and not has_errors(findings, run.config.allow):
+            if not started and self._environment.version_of("torch"):
+                run.progress.doing("checking the ranges of its dependencies")  # another torch may take minutes
+            yield from self._record_bounds(started.result() if started else bounds.run(packages))
 
     def _load_code(self) -> list[Finding]:
         """Import the wheel. Meanwhile, compile it for its oldest Python and give its programs to the loader."""
@@ -81,13 +86,16 @@ class _WheelSmoke:
         self._run.progress.doing("loading the device code")
         return device_code.load_on_gpus(fatbins, self._runner.gpus, self._environment.site_packages)
 
-    def _check_bounds(self, packages: list[InstalledPackage]) -> list[Finding]:
-        record, python = self._run.record, self._environment.python
-        request = request_for("smoke", python, self._wheel.metadata, record)
-        check = BoundsCheck(self._wheel, self._runner.environments, self._environment, request, self._settings)
-        result = check.run(packages, self._run.progress.doing)
+    def _bounds_check(self) -> BoundsCheck | None:
+        if not self._run.config.smoke.check_bounds:
+            return None
+        request = request_for("smoke", self._environment.python, self._wheel.metadata, self._run.record)
+        return BoundsCheck(self._wheel, self._runner.environments, self._environment, request, self._settings)
+
+    def _record_bounds(self, result: BoundsResult) -> list[Finding]:
+        version = self._environment.python.version
         for purpose, pins in result.environments.items():
-            record.add_environment(purpose, pins, python.version, torch="")  # the run keeps its own torch
+            self._run.record.add_environment(purpose, pins, version, torch="")  # the run keeps its own torch
         self.summary += result.summary
         return result.findings
 
