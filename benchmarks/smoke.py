@@ -37,7 +37,7 @@ def plain(*, has_bytecode):
         for root in plan.roots:
             for file in (site / root).rglob("*.pyc"):
                 file.unlink()
-    return seconds([python, "-c", IMPORT_ALL, *sorted(plan.modules)])
+    return seconds([python, "-E", "-c", IMPORT_ALL, *sorted(plan.modules)])  # -E, so that it writes bytecode
 
 
 wheel = Path(sys.argv[1]).resolve()
@@ -45,7 +45,7 @@ with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
     python = environment("env", wheel)
     site = next(Path("env").absolute().glob("lib/*/site-packages"))
-    plan = Plan(read_wheel(wheel), Smoke(), site, has_torch=False, only_binaries=False)
+    plan = Plan(read_wheel(wheel), Smoke(), site, "everything", has_torch=False)
     row("modules", "check-bounds", "smoke (s)", "plain, fresh (s)", "ratio", "plain, with bytecode (s)", "ratio")
     for check_bounds in ("false", "true"):  # with it, smoke also runs with other versions of NumPy
         Path("wheel-check.toml").write_text(f"smoke.check-bounds = {check_bounds}")

@@ -27,6 +27,7 @@ class Attempt(NamedTuple):
     number: int
     in_new_process: bool = False
     crashes: tuple[Facts, ...] = ()  # for each earlier try, module -> its crash; "" is the step itself
+    cycle_partner: str = ""  # a module to import first
 
 
 class Probe:
@@ -98,6 +99,8 @@ class Probe:
             first = ["torch"] if "torch" in sys.modules else []
             os.execv(sys.executable, [sys.executable, "-m", __spec__.name, self.folder, str(attempt.number), *first])
         if pid == 0:
+            if attempt.cycle_partner:
+                self.steps[attempt.number]["before"].append(attempt.cycle_partner)
             self.run(attempt.number)
         return pid
 
@@ -107,7 +110,11 @@ class Probe:
         report.write(status=status, earlier_crashes=attempt.crashes)
         if attempt.in_new_process:
             return []
-        facts = report.read()
+        step, facts = self.steps[attempt.number], report.read()
+        is_inner_extension = step["kind"] == "import" and step["is_inner"] and step["member"]
+        if is_inner_extension and facts.get("cycle_partner") and not attempt.cycle_partner:
+            # An extension module in an import cycle may work only if the other module is imported first.
+            return [attempt._replace(cycle_partner=facts["cycle_partner"])]
         outcomes = {"": {**facts, "stacks": report.read_stacks()[:8000]}, **facts.get("modules", {})}
         may_be_the_fork = any(map(fork_risk.may_explain, outcomes.values()))
         crashed = {
@@ -119,8 +126,8 @@ class Probe:
         if crashed:
             crashes += (crashed,)
             # Before a different kind of try can excuse a crash, the same try shows whether it is a random one.
-            if len(crashes) == 1 and (may_be_the_fork or self.steps[attempt.number]["kind"] == "load"):
-                return [Attempt(attempt.number, False, crashes)]
+            if len(crashes) == 1 and (may_be_the_fork or step["kind"] == "load"):
+                return [attempt._replace(crashes=crashes)]
         return [Attempt(attempt.number, True, crashes)] if may_be_the_fork else []
 
 

@@ -98,5 +98,32 @@ def test_subpackages_share_only_what_they_import_anyway(tmp_path):
         "demo/forgetful/__init__.py": "import demo; demo.READY",
     }
     files |= {name.replace("__init__.py", f"_c{SUFFIX}"): extension() for name in files}
-    assert wheres(smoke(files)) == {"demo.forgetful": "smoke-import"}
+    files["demo/other.py"] = "1 / 0"
+    result = smoke(files)
+    assert wheres(result) == {"demo.forgetful": "smoke-import"}
     assert (tmp_path / "count").read_text() == "x"
+    assert "demo.other" in result.says("smoke-other-modules")
+    assert "demo.other" in smoke(files | {"demo/heavy/__init__.py": "import six"}).says("smoke-other-modules")
+
+
+@pytest.mark.parametrize(("marker", "status"), [("demo/vendor/README", 0), ("demo/vendor/__init__.py", 1)])
+def test_a_vendored_extension_may_be_meant_for_another_search_path(marker, status):
+    data = extension(init='if (!PyImport_ImportModule("theirs")) return NULL')
+    assert (
+        smoke({marker: "", "demo/vendor/theirs/__init__.py": "", f"demo/vendor/theirs/_c{SUFFIX}": data}).status
+        == status
+    )
+
+
+def test_a_large_wheel_at_another_version_of_a_dependency(local_wheels):
+    """There its extension modules share a process. That must neither hide a failure nor cause one."""
+    for version in ("1.0", "2.0", "3.0"):
+        package = f"_ARRAY_API = None\nVERSION = {version}"
+        make_wheel({"numpy/__init__.py": package}, name="numpy", version=version, folder=local_wheels)
+    data = extension(init='Py_XDECREF(PyObject_GetAttrString(PyImport_ImportModule("numpy"), "_ARRAY_API"))')
+    exclusive = "import demo\nassert not hasattr(demo, 'backend')\ndemo.backend = 1\n"
+    files = {f"demo/p{n}/__init__.py": exclusive + "from . import _c" for n in range(9)}
+    files |= {f"demo/p{n}/_c{SUFFIX}": data for n in range(9)}
+    files["demo/p5/__init__.py"] += "\nimport numpy; assert numpy.VERSION >= 2"
+    assert "also with numpy 2.0" in smoke(files, metadata="Requires-Dist: numpy>=2\n").text
+    assert "demo.p5" in smoke(files, metadata="Requires-Dist: numpy\n").says("smoke-dependency-bound")

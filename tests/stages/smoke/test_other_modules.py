@@ -70,6 +70,8 @@ def test_modules_that_are_not_meant_to_import_here(tmp_path):
         "demo/registry.py": "import winreg",
         "demo/plot.py": "try:\n    import yaml\nexcept ImportError:\n    raise ImportError('install demo[plot]')",
         "demo/old.py": "import tomli",
+        "demo/compat.py": "import sys\nif sys.version_info >= (3, 99):\n    from . import _future",
+        "demo/_future.py": "new syntax here",
         "demo/forks.py": "import os; os.fork()",
     }
     metadata = "Requires-Dist: PyYAML; extra == 'plot'\nRequires-Dist: tomli; python_version < '3'\n"

@@ -34,7 +34,6 @@ class Outcome(msgspec.Struct):
     traceback: str = ""
     is_exit: bool = False  # the error is a SystemExit
     missing_module: str = ""
-    cycle_partner: str = ""  # the module that failed because this one was only partly imported
     stacks: str = ""
 
     @property

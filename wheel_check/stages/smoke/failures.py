@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheel_check.formats.libraries import family_of
-from wheel_check.formats.modules import module_name
+from wheel_check.formats.modules import module_name, module_path, with_packages
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host.symbols import demangle
 from wheel_check.run.findings import Finding
@@ -131,6 +131,16 @@ class Explainer:
     def _is_module(self, reference: str) -> bool:
         return ":" in reference and reference.replace(":", ".") in map(module_name, self.wheel.names)
 
+    def _is_vendored_root(self, package: str, module: str) -> bool:
+        """Return whether the package is in the wheel, in a folder above the module that is not a package itself."""
+        paths = set(map(module_path, self.wheel.names))
+        folders = [name.replace(".", "/") for name in with_packages(module)[1:-1]]
+        return any(
+            f"{folder}/__init__" not in paths
+            and not paths.isdisjoint([f"{folder}/{package}", f"{folder}/{package}/__init__"])
+            for folder in folders
+        )
+
     def _is_own(self, package: str) -> bool:
         return any(name.startswith(f"{package}/") for name in self.wheel.names)
 
@@ -138,7 +148,12 @@ class Explainer:
         """Lower the severity where users can be expected to have the missing package."""
         extra = project_for(package, self.wheel.metadata.optional) if step.may_need_extra else ""
         is_for_another_program = step.kind == "plugin" and not self._is_own(re.split(r"[._]", step.group)[0])
-        if is_for_another_program and (extra or package.strip("_").lower() in step.group.lower()):
+        if step.kind == "import" and self._is_vendored_root(package, step.target):
+            finding.severity = "warning"
+            finding.hint = (
+                f"It seems to be imported as part of '{package}', through sys.path, so it was not checked further."
+            )
+        elif is_for_another_program and (extra or package.strip("_").lower() in step.group.lower()):
             finding.severity = "note"
             finding.hint = f"The program that loads this plugin brings {package}, so it was not checked further."
         elif extra:

@@ -14,7 +14,7 @@ from wheel_check.stages.smoke.failures import Explainer
 from wheel_check.stages.smoke.host_libraries import HostLibrary, host_libraries
 from wheel_check.stages.smoke.library_finder import LibraryFinder
 from wheel_check.stages.smoke.other_modules import check_other_modules
-from wheel_check.stages.smoke.plan import Plan
+from wheel_check.stages.smoke.plan import Plan, Scope
 from wheel_check.stages.smoke.pth_files import check_pth_files, pth_files
 from wheel_check.stages.smoke.second_tries import SecondTries
 from wheel_check.stages.smoke.side_effects import check_side_effects
@@ -55,15 +55,11 @@ class ImportResult:
 
 def check_imports(wheel: Wheel, environment: Environment, settings: ImportSettings) -> ImportResult:
     """Import the wheel's modules and load its libraries, in the environment where it is installed."""
-    has_torch = bool(environment.version_of("torch"))
-    plan = Plan(
-        wheel, settings.smoke, environment.site_packages, has_torch=has_torch, only_binaries=settings.only_binaries
-    )
-    if settings.script:
-        plan.add_script(settings.script, settings.smoke.script)
-    if settings.needs_gpu and not settings.no_gpu and not settings.only_binaries:
-        plan.add_imports_without_gpu()
+    plan = _plan(wheel, environment, settings, "binaries together" if settings.only_binaries else "everything")
     findings, from_host = _probe(plan, environment, settings)
+    if settings.only_binaries and plan.is_large and has_errors(findings, settings.waivers):
+        plan = _plan(wheel, environment, settings, "binaries")
+        findings, from_host = _probe(plan, environment, settings)
     opened = [library for library in from_host if _may_be_needed_by_import(library)]
     can_do_without = False
     if opened and not has_errors(findings, settings.waivers):
@@ -76,6 +72,16 @@ def check_imports(wheel: Wheel, environment: Environment, settings: ImportSettin
     if all(name.startswith(wheel.dist_info) for name in wheel.names) and not wheel.metadata.requirements:
         findings.append(rules.EMPTY.at(wheel.path.name, "it has nothing but its metadata"))
     return ImportResult(findings, _summary(plan))
+
+
+def _plan(wheel: Wheel, environment: Environment, settings: ImportSettings, scope: Scope) -> Plan:
+    has_torch = bool(environment.version_of("torch"))
+    plan = Plan(wheel, settings.smoke, environment.site_packages, scope, has_torch=has_torch)
+    if settings.script:
+        plan.add_script(settings.script, settings.smoke.script)
+    if settings.needs_gpu and not settings.no_gpu and scope == "everything":
+        plan.add_imports_without_gpu()
+    return plan
 
 
 def _probe(plan: Plan, environment: Environment, settings: ImportSettings) -> tuple[list[Finding], list[HostLibrary]]:
@@ -96,7 +102,7 @@ def _probe(plan: Plan, environment: Environment, settings: ImportSettings) -> tu
     second = prober.run(second_tries) if len(second_tries.steps) > 1 else Probed([], [], {})
 
     findings += Verdicts(plan, first, second, symbols, explainer).findings()
-    findings += check_other_modules(wheel, first, findings)
+    findings += check_other_modules(wheel, environment, [*first, *second], findings)
     findings += check_side_effects(wheel, first)
     return findings, host_libraries(wheel, [first, second], environment)
 

@@ -4,13 +4,16 @@ import re
 
 from packaging.utils import canonicalize_name
 
-from wheel_check.formats.modules import with_packages
+from wheel_check.formats.modules import module_name, with_packages
 from wheel_check.formats.wheel import Wheel
+from wheel_check.host.venv import Environment
 from wheel_check.run.findings import Finding
 from wheel_check.stages.smoke import rules
-from wheel_check.stages.smoke.execution import Outcome, Probed
+from wheel_check.stages.smoke.execution import Outcome, Report
 from wheel_check.stages.smoke.extras import project_for
 from wheel_check.stages.smoke.failures import without_site_paths
+from wheel_check.stages.smoke.import_paths import ImportPaths, Reach
+from wheel_check.stages.smoke.steps import Step
 from wheel_check.util.text import count, describe_exit, join_truncated
 
 _OTHER_SYSTEM = re.compile(
@@ -28,20 +31,24 @@ _TEST_HELPER = re.compile(r"(^|[._])(py)?test(ing|s)?($|[._])|testutils?")
 _MOST_LISTED = 40
 
 
-def check_other_modules(wheel: Wheel, probed: Probed, reported: list[Finding]) -> list[Finding]:
+def check_other_modules(
+    wheel: Wheel, environment: Environment, results: list[tuple[Step, Report]], reported: list[Finding]
+) -> list[Finding]:
     """Return the warning for the modules of all batches. `reported` are the findings that exist already."""
     failed: dict[str, Outcome] = {}
-    for report in probed.reports:
+    for _, report in results:
         failed |= report.modules
     known_errors = {
         finding.detail.strip().rpartition("\n")[2] for finding in reported if finding.severity == "error"
     } - {""}
-    entry_modules = {step.target.partition(":")[0].strip() for step, report in probed if report.error}
+    entry_modules = {step.target.partition(":")[0].strip() for step, report in results if report.error}
+    for_newer_python = _only_for_newer_pythons(wheel, environment, failed)
     causes = {}
     for module, outcome in sorted(failed.items()):
         is_in_failed_package = any(package in failed for package in with_packages(module)[:-1])
-        is_reported = module in entry_modules or outcome.error in known_errors
-        if not (is_in_failed_package or is_reported or _is_expected(wheel, module, outcome)):
+        if is_in_failed_package or module in entry_modules or outcome.error in known_errors:
+            continue
+        if module not in for_newer_python and not _is_expected(wheel, module, outcome):
             causes[module] = _cause(outcome)
     if not causes:
         return []
@@ -53,6 +60,16 @@ def check_other_modules(wheel: Wheel, probed: Probed, reported: list[Finding]) -
         lines[_MOST_LISTED:] = ["The log has the rest."]
     message = f"{count(len(causes), 'module')} cannot be imported: {join_truncated(causes)}"
     return [rules.OTHER_MODULES.at(wheel.metadata.name, message, detail="\n".join(lines))]
+
+
+def _only_for_newer_pythons(wheel: Wheel, environment: Environment, failed: dict[str, Outcome]) -> set[str]:
+    """Return the modules with a syntax error that the wheel imports only after checking Python's version."""
+    invalid = {module for module, outcome in failed.items() if outcome.error.startswith("SyntaxError")}
+    if not invalid:
+        return set()
+    paths = ImportPaths(wheel, environment.site_packages, [], int(environment.python.version.split(".")[1]))
+    members = [member for member in wheel.names if module_name(member) in invalid]
+    return {module_name(member) for member in members if paths.reach(member) is Reach.GUARDED}
 
 
 def _is_expected(wheel: Wheel, module: str, outcome: Outcome) -> bool:

@@ -1,57 +1,61 @@
 """Decides what is imported and loaded, and arranges it in a tree so that forks share their parents' work."""
 
-import re
 from collections.abc import Iterable
 from importlib.metadata import PathDistribution
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
+from typing import Literal
 
 from wheel_check.config.schema import Smoke
-from wheel_check.formats.elf import Elf
 from wheel_check.formats.libraries import family_of
-from wheel_check.formats.modules import import_roots, module_name, module_path, with_packages
-from wheel_check.formats.platforms import native_binaries
+from wheel_check.formats.modules import module_path, with_packages
 from wheel_check.formats.wheel import Wheel, installed_path
-from wheel_check.guest.code_kinds import is_test_code
-from wheel_check.stages.smoke.sources import Sources, is_by_product
+from wheel_check.stages.smoke import selection
+from wheel_check.stages.smoke.sources import Sources
 from wheel_check.stages.smoke.steps import Step, StepTree
 from wheel_check.util.errors import FormatError
-from wheel_check.util.text import matches
 
+Scope = Literal[
+    "everything",
+    "binaries",  # top-level packages, extension modules, libraries and operators
+    "binaries together",  # the same, but much faster for a large wheel; a failure may be due to another module
+]
 _FROM_TORCH = {"torch", "cuda", "rocm", "openmp"}
-_TEMPLATE_FOLDER = re.compile(r"(.*_)?templates?_*|cookiecutter.*|skeleton")
-_EXAMPLE_FOLDER = re.compile(r"_*(examples?|demos|benchmarks|docs|Tests)")
-_MOST_SEPARATE_PACKAGES = 8  # with more subpackages than this, importing each one from the start is too slow
+# With more subpackages that have extension modules, importing each one from the start is too slow.
+_MOST_SEPARATE_PACKAGES = 8
 
 
 class Plan(StepTree):
     """The first try at everything in a wheel."""
 
-    def __init__(self, wheel: Wheel, settings: Smoke, site: Path, *, has_torch: bool, only_binaries: bool) -> None:
+    def __init__(self, wheel: Wheel, settings: Smoke, site: Path, scope: Scope, *, has_torch: bool) -> None:
         super().__init__()
         self.wheel, self.site, self._has_torch = wheel, site, has_torch
         self.sources = Sources(wheel, site)
-        self.binaries = _binaries_for_this_python(wheel, site)
+        self.binaries = selection.binaries_for_this_python(wheel, site)
         self.modules: set[str] = set()  # all of the wheel's that get imported
         self._import_steps: dict[str, int] = {}
         self._module_paths = {module_path(name) for name in wheel.names}
         self._linking_torch = {
             name for name, elf in self.binaries.items() if _FROM_TORCH & set(map(family_of, elf.needed))
         }
-        self.extensions = {
-            module_name(name): name
-            for name in wheel.extensions
-            # One among the tests is only loaded, because its package may need the tests' dependencies.
-            if name in self.binaries and module_name(name) and not is_test_code(name)
-        }
-        self.roots = self._ordered_roots()
+        self.extensions = selection.extension_modules(wheel, self.binaries)
+        self.roots = selection.ordered_roots(wheel, self.extensions)
         self.configured_imports = settings.imports
-        self._reach_of_packages = self._packages_that_share()
+        self._reach_of_packages: dict[str, set[str]] = {}
+        self._after_all_extensions = 0
 
+        packages = {name for module in self.extensions for name in with_packages(module)} - set(self.roots)
+        subpackages = sorted(filter(self.sources.is_package, packages))
+        self.is_large = bool(self.roots) and len(subpackages) > _MOST_SEPARATE_PACKAGES
+        if self.is_large and scope == "binaries together":
+            # Below this step, only the modules that it failed to import need a process.
+            step = Step("packages", label=self.roots[0], names=list(self.extensions))
+            self._after_all_extensions = self.add(self._import(self.roots[0]), step)
+        elif self.is_large:
+            self._reach_of_packages = {package: self.sources.always_imported_by(package) for package in subpackages}
         self._add_imports(settings.imports)
         self._add_loads()
-        if not only_binaries:
+        if scope == "everything":
             self._add_batches(settings.skip_imports)
             self._add_entry_points()
             self._add_shipped_scripts()
@@ -71,22 +75,6 @@ class Plan(StepTree):
     def path_of(self, member: str) -> Path:
         """Return where a file of the wheel is installed."""
         return (self.site / installed_path(member)).resolve()
-
-    def _ordered_roots(self) -> list[str]:
-        """Return the top-level packages and modules. The one that is named like the project comes first."""
-        project = canonicalize_name(self.wheel.metadata.name)
-        roots = [root.replace("/", ".") for root in import_roots(self.wheel)]
-        own = {root for root in roots if project.startswith(canonicalize_name(root))}
-        kept = [root for root in roots if root in own or not is_by_product(root)]
-        return sorted(kept, key=lambda root: (root in self.extensions, root not in own))
-
-    def _packages_that_share(self) -> dict[str, set[str]]:
-        """Return what each subpackage with extension modules imports, if there are so many that it matters."""
-        packages = {name for module in self.extensions for name in with_packages(module)} - set(self.roots)
-        packages = set(filter(self.sources.is_package, packages))
-        if len(packages) <= _MOST_SEPARATE_PACKAGES:
-            return {}
-        return {package: self.sources.always_imported_by(package) for package in sorted(packages)}
 
     def _add_imports(self, configured: Iterable[str]) -> None:
         """Give a step of its own to each module whose failure is an error."""
@@ -110,6 +98,8 @@ class Plan(StepTree):
     def _parent_of(self, module: str, member: str) -> int:
         if module not in self.roots:
             package = module.rpartition(".")[0]
+            if self._after_all_extensions and package == self.roots[0]:
+                return self._after_all_extensions
             if other := self._largest_import_of(module):
                 return self._import(other)
             if f"{package.replace('.', '/')}/__init__" in self._module_paths:
@@ -147,11 +137,17 @@ class Plan(StepTree):
 
     def _add_batches(self, skipped: Iterable[str]) -> None:
         """Import all other Python modules, many in one process."""
+        modules = selection.python_modules(self.sources, self.roots, skipped)
+        modules = [module for module in modules if module not in self._import_steps]
+        self.modules.update(modules)
+        if reach := self._reach_of_packages:
+            # A batch for each subpackage would import most of the others again.
+            largest = max(reach, key=lambda package: len(reach[package]))
+            self.add(self._nearest_step(largest), Step("batch", label=self.roots[0], names=modules))
+            return
         batches: dict[int, list[str]] = {}
-        for module in sorted(self.sources.files.keys() - self._import_steps.keys()):
-            if self._is_meant_for_import(module) and not any(matches(pattern, module) for pattern in skipped):
-                batches.setdefault(self._nearest_step(module), []).append(module)
-                self.modules.add(module)
+        for module in modules:
+            batches.setdefault(self._nearest_step(module), []).append(module)
         for parent, modules in batches.items():
             label = self.steps[parent].label
             self.add(parent, Step("batch", label=label, names=modules))
@@ -160,20 +156,6 @@ class Plan(StepTree):
             other_order = [name for name in backwards if name in self.modules and name not in self._import_steps]
             if other_order != modules:
                 self.add(parent, Step("batch", label=label, names=other_order))
-
-    def _is_meant_for_import(self, module: str) -> bool:
-        """Return whether a module is in one of the wheel's packages, and is not a template, an example or a test."""
-        names = with_packages(module)
-        if not set(names) & set(self.roots) or module.rpartition(".")[2] in ("setup", "__main__"):
-            return False
-        for name in names[1:]:
-            is_package, last_part = self.sources.is_package(name), name.rpartition(".")[2]
-            is_folder = is_package or name != module
-            if is_folder and _EXAMPLE_FOLDER.fullmatch(last_part):
-                return False
-            if is_folder and not is_package and _TEMPLATE_FOLDER.fullmatch(last_part):
-                return False  # with an __init__.py it is rather a template engine
-        return True
 
     def _add_loads(self) -> None:
         parent = self._base() if self._linking_torch else 0
@@ -196,25 +178,6 @@ class Plan(StepTree):
 
     def _add_shipped_scripts(self) -> None:
         for member in self.wheel.names:
-            if installed_path(member).startswith("../../../bin/") and _is_python_script(self.path_of(member)):
+            if installed_path(member).startswith("../../../bin/") and selection.is_python_script(self.path_of(member)):
                 step = Step("shipped_script", str(self.path_of(member)), member, may_need_extra=True)
                 self.add(self._base(), step)
-
-
-def _binaries_for_this_python(wheel: Wheel, site: Path) -> dict[str, Elf]:
-    """Return the binaries for this machine, without the builds of an extension module for other Pythons."""
-    version = site.parent.name.removeprefix("python").replace(".", "")  # such as 313t
-    tags = {member: tag for member, tag in wheel.extensions.items() if tag.startswith("cpython-")}
-    own = {member for member, tag in tags.items() if tag.startswith(f"cpython-{version}-")}
-    have_own_build = set(map(module_name, own))
-    others = {member for member in tags.keys() - own if module_name(member) in have_own_build}
-    return {member: elf for member, elf in native_binaries(wheel).items() if member not in others}
-
-
-def _is_python_script(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        first, second = file.readline(1000), file.readline(1000)
-    # Installers write "#!/bin/sh" and an `exec` line where the path of Python is too long for a shebang.
-    return path.suffix == ".py" or bool(re.match(rb"#!.*python", first)) or second.startswith(b"'''exec' ")

@@ -38,14 +38,12 @@ class SecondTries(StepTree):
             if step.kind == "operator":
                 # Another top-level package may register it, even if the main one is broken.
                 self.add(self._after_packages(), replace(again, before=[]))
-            elif number not in reached:
-                continue
-            elif step.kind == "load" and not is_loaded_by_its_user(plan, first, step.member):
+            elif step.kind == "batch" and plan.is_large and number not in reached:
+                self.add(0, again)  # the subpackage that it was to start from has failed
+            elif step.kind == "load" and number in reached and not is_loaded_by_its_user(plan, first, step.member):
                 self.add(self._after_packages(), again)
                 if libraries := self._loaded_first_on_demand(step.member):
                     self.add(self._after_packages(), replace(again, names=[str(path) for path in libraries]))
-            elif step.kind == "import" and step.member and step.is_inner and report.cycle_partner:
-                self.add(0, replace(again, before=[*step.before, report.cycle_partner]))
 
     def add_symbol_lookups(self, open_symbols: list[OpenSymbols]) -> None:
         """Ask who supplies these symbols, first in a new Python and then after the package's imports."""
