@@ -38,7 +38,7 @@ def test_a_missing_compiler_is_the_runners_fault():
     assert "compiler is missing" in result.text
 
 
-def test_a_project_that_swallows_a_failed_compile():
+def test_a_project_that_ignores_a_failed_compile():
     optional = C_PROJECT | {"setup.py": C_PROJECT["setup.py"].replace('["c.c"]', '["c.c"], optional=True')}
     project(optional)
     assert check("build", env={"CC": "/no/such/gcc"}).status == 3
@@ -63,7 +63,7 @@ def test_build_command_and_before():
 
 
 @pytest.mark.parametrize("is_static", [True, False])
-def test_a_nightly_identity_agrees_everywhere_and_can_be_baked_in(is_static):
+def test_a_nightly_identity_agrees_everywhere_and_is_given_to_the_build(is_static):
     setup = """
         import os, setuptools
         open("demo/version.py", "w").write(f"VERSION = {os.environ.get('BAKED')!r}")
@@ -82,7 +82,7 @@ def test_a_nightly_identity_agrees_everywhere_and_can_be_baked_in(is_static):
     assert check("build", "--channel", "stable").wheel().name == "demo-1.2rc1-py3-none-any.whl"
 
 
-def test_identities_that_cannot_be():
+def test_invalid_identities():
     project(config=NIGHTLY, committed=False)
     assert (result := check("build")).status == 2
     assert "not in a git commit" in result.text

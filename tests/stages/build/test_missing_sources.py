@@ -16,9 +16,18 @@ def pointer(digit):
 def test_uninitialised_submodules_that_the_package_or_the_build_would_use():
     library = project({"vendored.py": ""}, folder="library")
     script = 'if [ -f "third_party/named/vendored.py" ]; then true; fi  # not third_party/unused'
-    files = PURE_PROJECT | {"CMakeLists.txt": script}
-    project(files, 'build.before = "cc -O2 -Ithird_party/headers/include -c -xc /dev/null"', "p")
-    used = ["demo/vendor/inside", "third_party/linked", "third_party/headers", "third_party/named"]
+    settings = '    [tool.setuptools]\n        package-dir.more = "mapped"\n        exclude = ["third_party/unused"]'
+    files = PURE_PROJECT | {"CMakeLists.txt": script, "csrc/a.c": ""}
+    files["pyproject.toml"] += settings
+    project(files, 'build.before = "cc -O2 -Ithird_party/headers/include -c csrc/a.c"', "p")
+    used = [
+        "demo/vendor/inside",
+        "third_party/linked",
+        "third_party/headers",
+        "third_party/named",
+        "csrc/more",
+        "mapped",
+    ]
     for path in (*used, "third_party/unused", "demo/tests/data"):
         git("submodule", "add", str(library), path, folder="p")
     Path("p/demo/include").symlink_to("../third_party/linked")
@@ -28,7 +37,7 @@ def test_uninitialised_submodules_that_the_package_or_the_build_would_use():
     findings = check("build", "-C", "clone").report["findings"]
     assert {finding["rule"] for finding in findings} == {"build-empty-submodule"}
     severities = {finding["where"]: finding["severity"] for finding in findings}
-    assert severities == dict(zip(used, ["error", "error", "warning", "warning"], strict=True))
+    assert severities == dict(zip(used, ["error"] * 2 + ["warning"] * 4, strict=True))
 
 
 def test_a_pointer_in_a_binary_is_an_error_and_one_in_the_sdist_a_warning():

@@ -8,7 +8,9 @@ from support import C_PROJECT, check, git, needs_nvcc, project
 from support.binaries import KERNEL, extension_source
 
 pytestmark = pytest.mark.usefixtures("offline")
-TELLING = C_PROJECT | {"c.c": extension_source(extra="const char* made = __DATE__ __TIME__ __TIMESTAMP__ __FILE__;")}
+WITH_TIME_AND_PATH = C_PROJECT | {
+    "c.c": extension_source(extra="const char* made = __DATE__ __TIME__ __TIMESTAMP__ __FILE__;")
+}
 CUDA = C_PROJECT | {
     "setup.py": C_PROJECT["setup.py"].replace("packages=", 'package_data={"demo": ["*.so"]}, packages='),
     "k.cu": "namespace {\n" + KERNEL.replace("static ", "").replace("%d", "").replace("\n", "\n}\n", 1),
@@ -17,7 +19,7 @@ NVCC = 'gpu = "none"\nbuild.before = \'nvcc -shared -Xcompiler=-fPIC "$PWD/k.cu"
 
 
 @pytest.mark.parametrize(
-    ("files", "config"), [(TELLING, "build.sdist = true"), pytest.param(CUDA, NVCC, marks=needs_nvcc)]
+    ("files", "config"), [(WITH_TIME_AND_PATH, "build.sdist = true"), pytest.param(CUDA, NVCC, marks=needs_nvcc)]
 )
 def test_another_checkout_cache_umask_and_zone_give_the_same_bytes(tmp_path, files, config):
     project(files, config, "one")

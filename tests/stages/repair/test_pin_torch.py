@@ -1,10 +1,12 @@
 """The torch requirement, with a stand-in torch."""
 
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
 import pytest
-from support import C_PROJECT, CPU, PYTHON, SUFFIX, check, extension, make_wheel, project
+from support import C_PROJECT, CPU, PYTHON, SUFFIX, check, compile_c, extension, make_wheel, project
 from support.binaries import extension_source
 
 from wheel_check.formats.metadata import Metadata
@@ -24,6 +26,26 @@ def requirements(wheel):
 
 def torch_wheel(abi, metadata="Requires-Dist: torch>=2.0\n", **options):
     return make_wheel({f"demo/_c{SUFFIX}": extension(**abi)}, metadata=metadata, **options)
+
+
+def pin_for(*wheels):
+    pin = TorchPin("2.7.1")
+    for wheel in wheels:
+        pin.add(wheel.metadata, wheel.binaries)
+    return pin
+
+
+def test_a_host_torch_from_source_is_pinned_exactly_also_for_a_grafted_library(offline, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "host"], check=True)
+    site = next(Path("host").glob("lib/*/site-packages"))
+    zipfile.ZipFile(make_wheel(name="torch", version="2.11.0a0+git1a2b")).extractall(site)
+    library = compile_c(f"{UNSTABLE['extra']} void f(void) {{ {UNSTABLE['init']}; }}", soname="libops.so")
+    wheel = make_wheel({f"demo/_c{SUFFIX}": extension(against=[library])}, metadata="Requires-Dist: torch>=2\n")
+    config = f'environment.host-packages = ["torch"]\nbuild.command = "cp {wheel} {{out}}"\nbuild.requires = ["torch"]'
+    project(C_PROJECT | {"libops.so": library}, config, "p")
+    options = ["-C", "p", "--out", "run", "--python", tmp_path / "host/bin/python"]
+    assert check("build", *options).status == 0
+    assert requirements(check("repair", *options).wheel("run")) == ["torch==2.11.0a0+git1a2b"]
 
 
 def test_the_wheel_gets_the_minor_release_and_the_sdist_allows_that(local_wheels):
@@ -46,7 +68,9 @@ def test_the_wheel_gets_the_minor_release_and_the_sdist_allows_that(local_wheels
     again = check("repair")
     assert again.report["wheels"] == pinned.report["wheels"]
     assert again.report["sdists"] == pinned.report["sdists"]
-    assert not {rule for rule in check("audit").rules("warning") | check("audit").errors if "metadata" in rule}
+    audited = check("audit")
+    assert audited.errors == set()
+    assert "metadata-loose-torch" not in audited.rules("warning")
 
 
 def test_a_wheel_that_was_built_elsewhere_keeps_its_bytes():
@@ -59,7 +83,7 @@ def test_a_wheel_that_was_built_elsewhere_keeps_its_bytes():
 @pytest.mark.parametrize(("abi", "metadata"), [(STABLE, "Requires-Dist: torch\n"), (UNSTABLE, "Requires-Dist: six\n")])
 def test_the_stable_abi_and_an_undeclared_torch_are_left_alone(abi, metadata):
     wheel = read_wheel(torch_wheel(abi, metadata))
-    assert TorchPin([wheel], "2.7.1").for_wheel(wheel) is None
+    assert pin_for(wheel).for_wheel(wheel) is None
 
 
 def test_every_line_that_can_apply_is_narrowed_in_every_wheel_of_the_release():
@@ -75,7 +99,7 @@ def test_every_line_that_can_apply_is_narrowed_in_every_wheel_of_the_release():
     metadata = f"{head}\nRequires-Dist: torch>=2.2\n"
     files = [torch_wheel(UNSTABLE, metadata), make_wheel(metadata=metadata), make_wheel(name="more", metadata=metadata)]
     compiled, pure, unrelated = wheels = list(map(read_wheel, files))
-    pin = TorchPin(wheels, "2.7.1")
+    pin = pin_for(*wheels)
     for wheel in (compiled, pure):
         result = Metadata(pin.for_wheel(wheel).metadata).raw
         assert result["requires_dist"] == list(lines.values())
@@ -93,6 +117,6 @@ def test_every_line_that_can_apply_is_narrowed_in_every_wheel_of_the_release():
 )
 def test_the_sdist_follows_the_rules_of_its_metadata_version(version, tail):
     head = f"Metadata-Version: {version}\nName: demo\nVersion: 1.0\n"
-    pin = TorchPin([read_wheel(torch_wheel(UNSTABLE))], "2.7.1")
+    pin = pin_for(read_wheel(torch_wheel(UNSTABLE)))
     pinned = pin.for_sdist("demo-1.0.tar.gz", f"{head}Requires-Dist: torch>=2.0\n".encode())
     assert (pinned and pinned.metadata.decode()) == (tail and head + tail)

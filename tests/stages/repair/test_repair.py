@@ -75,13 +75,13 @@ def test_a_library_that_is_nowhere():
 
 
 @pytest.mark.parametrize("tag", ["py3-none-any", f"{PYTHON}-{PYTHON}-manylinux_2_28_{CPU}"])
-def test_a_pure_or_already_true_wheel_keeps_its_bytes(tag):
+def test_a_pure_or_correctly_tagged_wheel_keeps_its_bytes(tag):
     wheel = make_wheel(None if tag.endswith("any") else {C: extension()}, tag=tag)
     assert check("repair", wheel).wheel().read_bytes() == wheel.read_bytes()
 
 
 @pytest.mark.parametrize("strategy", ["auditwheel", "retag"])
-def test_the_tag_is_the_one_that_the_binaries_earn(strategy):
+def test_the_tag_is_the_oldest_that_the_binaries_allow(strategy):
     wheel = make_wheel({C: extension(**GETRANDOM)}, tag=f"{PYTHON}-{PYTHON}-manylinux_2_17_{CPU}")
     result = check("repair", wheel, config=f'repair.strategy = "{strategy}"')
     assert result.wheel().name == f"demo-1.0-{PYTHON}-{PYTHON}-manylinux_2_26_{CPU}.whl"
@@ -105,7 +105,7 @@ def test_retag_grafts_nothing_and_none_changes_nothing(on_this_machine):
 
 
 @pytest.mark.parametrize("member", ["demo/__init__.py", C])
-def test_repair_does_not_launder_a_tampered_wheel(on_this_machine, member):
+def test_repair_does_not_hide_a_changed_member(on_this_machine, member):
     files = {"demo/__init__.py": b"", C: extension(against=[on_this_machine("libfoo.so.1")])}
     result = check("run", make_wheel(files, after={member: files[member] + b"#"}))
     assert member in result.says("archive-record")
@@ -130,7 +130,7 @@ def test_a_library_made_during_the_build_is_grafted_even_by_a_later_command(offl
     assert check("smoke").status == 0
 
 
-def test_a_namesake_in_the_source_is_not_grafted_and_a_dependencys_name_stops_nothing(offline, tmp_path):
+def test_the_linked_library_is_grafted_despite_a_mock_and_a_dependency_of_its_name(offline, tmp_path):
     real = compile_c("int foo(void) { return 1; }", soname="libfoo.so")
     write({"system/libfoo.so": real})
     link = f'libraries=["foo"], library_dirs=["{tmp_path}/system"], runtime_library_dirs=["{tmp_path}/system"]'

@@ -2,44 +2,62 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from wheel_check.config.project import Project
 from wheel_check.formats.compile_command import Command
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
+from wheel_check.host.snapshot import Snapshot
 from wheel_check.run.findings import Finding
 from wheel_check.stages.build import rules
 from wheel_check.stages.build.shipped import ShippedFiles
 from wheel_check.util.text import join_truncated
 
-_BUILD_FILES = ("setup.py", "setup.cfg", "MANIFEST.in", "CMakeLists.txt", "meson.build", "Cargo.toml", "build.rs")
+_BUILD_SCRIPTS = ("setup.py", "MANIFEST.in", "CMakeLists.txt", "cmake/*.cmake", "meson.build", "Cargo.toml", "build.rs")
+_BACKEND_TABLES = ("setuptools", "scikit-build", "hatch", "meson-python", "maturin", "flit", "poetry")
+_LEAVES_OUT = re.compile("prune|exclude")
 _POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:ext-.*\n)*(oid sha256:[0-9a-f]{64})")
 _POINTER_SIZES = range(120, 1024)
 
 
-def check_submodules(
-    submodules: Sequence[Path], tree: Path, wheels: Sequence[Wheel], commands: Sequence[Command]
-) -> Iterator[Finding]:
-    """Report the uninitialised submodules that the package or its build would have used. `tree` is the project."""
-    empty = [folder for folder in submodules if not folder.is_dir() or not any(folder.iterdir())]
+class CompilerFolders(NamedTuple):
+    """The folders in which the compiler looked for headers, and those that had the files that it compiled."""
+
+    include: Collection[Path] = ()
+    source: Collection[Path] = ()
+
+
+def compiler_folders(commands: Sequence[Command], built_in: Path, project: Path) -> CompilerFolders:
+    """Return the folders that the commands used, as paths in `project`. `built_in` can be its unpacked sdist."""
+
+    def in_project(path: Path) -> Path:
+        return project / path.relative_to(built_in) if path.is_relative_to(built_in) else path
+
+    include = {folder for command in commands for folder in command.include_folders}
+    source = {file.parent for command in commands for file in command.sources}
+    return CompilerFolders(set(map(in_project, include)), set(map(in_project, source)))
+
+
+def check_submodules(copy: Snapshot, wheels: Sequence[Wheel], used: CompilerFolders) -> Iterator[Finding]:
+    """Report the uninitialised submodules that the package or its build would have used."""
+    # A build can initialise them itself.
+    empty = [folder for folder in copy.empty_submodules if not folder.is_dir() or not any(folder.iterdir())]
     if not empty:
-        return  # a build can initialise them itself
+        return
+    tree = copy.project
     installed = {installed_path(name) for wheel in wheels for name in wheel.names}
     links = [file for file in _files_in(tree) if file.is_symlink()]
-    include_folders = {folder for command in commands for folder in command.include_folders}
     for folder in empty:
         name = os.path.relpath(folder, tree)
         places = [folder, *(link for link in links if Path(os.path.realpath(link)).is_relative_to(folder))]
         if package := next(filter(None, (_shipped_package_of(place, tree, installed) for place in places)), ""):
             yield rules.EMPTY_SUBMODULE.at(name, f"it is not initialised, so {package} is shipped without it")
-        elif any(each.is_relative_to(folder) for each in include_folders):
-            message = "it is not initialised, but the compiler was told to look for headers there"
-            yield rules.EMPTY_SUBMODULE.at(name, message, severity="warning")
-        elif file := _build_file_that_names(folder, tree):
-            message = f"it is not initialised, but {file.relative_to(tree)} uses it"
-            yield rules.EMPTY_SUBMODULE.at(name, message, severity="warning")
+        elif sign := _sign_of_use(folder, tree, used):
+            yield rules.EMPTY_SUBMODULE.at(name, f"it is not initialised, but {sign}", severity="warning")
 
 
 def find_lfs_pointers(tree: Path) -> dict[str, bytes]:
@@ -97,14 +115,35 @@ def _shipped_package_of(place: Path, tree: Path, installed: set[str]) -> str:
     return ""
 
 
-def _build_file_that_names(folder: Path, tree: Path) -> Path | None:
-    """Return a build script that names the folder: as one path, or in parts, as in `"third_party", "cutlass"`."""
-    for parent in (*(each for each in folder.parents if each.is_relative_to(tree)), tree):
+def _sign_of_use(folder: Path, tree: Path, used: CompilerFolders) -> str:
+    """Return why the build would probably have used a submodule, or "" if nothing suggests that."""
+    if any(each.is_relative_to(folder) for each in used.include):
+        return "the compiler was told to look for headers there"
+    parents = [parent for parent in folder.parents if parent.is_relative_to(tree) and parent != tree]
+    for parent in parents:
+        if parent in used.source and not is_test_code(f"{folder.relative_to(parent)}/"):
+            return f"it is among the sources in {parent.relative_to(tree)}"
+    for parent in (*parents, tree):
+        # A script can name it as one path, or in parts: "third_party", "cutlass".
         parts = [part for part in Path(os.path.relpath(folder, parent)).parts if part != ".."]
         pattern = re.compile(r"(?<![\w-])" + r"""["'\s,/]+""".join(map(re.escape, parts)) + r"(?![\w-])")
-        for file in filter(Path.is_file, (parent / name for name in _BUILD_FILES)):
+        for file in (file for name in _BUILD_SCRIPTS for file in sorted(parent.glob(name)) if file.is_file()):
             for line in file.read_text(errors="replace").splitlines():
                 code = line.partition("#")[0]
-                if pattern.search(code) and not re.search(r"prune|exclude", code):
-                    return file
-    return None
+                if pattern.search(code) and not _LEAVES_OUT.search(code):
+                    return f"{file.relative_to(tree)} names it"
+        if parent == tree and any(map(pattern.search, _backend_settings(Project(tree)))):
+            return "pyproject.toml names it"
+    return ""
+
+
+def _backend_settings(project: Project) -> Iterator[str]:
+    """Yield the texts in the build backends' tables of pyproject.toml, apart from lists of files to leave out."""
+    values = [project.setting("tool", name) for name in _BACKEND_TABLES]  # grows during the loop
+    for value in values:
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, list):
+            values += value
+        elif isinstance(value, dict):
+            values += (item for pair in value.items() if not _LEAVES_OUT.search(pair[0]) for item in pair)

@@ -45,7 +45,7 @@ EMPTY_SUBMODULE = Rule(
     "build-empty-submodule",
     "error",
     "A git submodule inside a shipped package is not initialised, so the wheel lacks its files. It is a warning if the "
-    "submodule is elsewhere, and a build script or an include path names it.",
+    "submodule is elsewhere, and the build seems to use it.",
     "Run `git submodule update --init --recursive`, or set `submodules: recursive` for actions/checkout.",
 )
 LFS_POINTER = Rule(

@@ -10,7 +10,6 @@ from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.needs import Needs
 from wheel_check.formats.platforms import linux_platforms
 from wheel_check.formats.sdist import read_sdist
-from wheel_check.formats.torch_abi import unstable_symbol
 from wheel_check.formats.wheel import Wheel, read_wheel
 from wheel_check.host import outside_links, snapshot
 from wheel_check.host.build_dir import lock_build_dir, project_label
@@ -98,7 +97,7 @@ class _BuildStage:
                 built = self._build()
             except BuildFailed as failure:
                 yield self._read_log().explain_failure(failure)
-                yield from missing_sources.check_submodules(self._copy.empty_submodules, self._copy.project, [], [])
+                yield from missing_sources.check_submodules(self._copy, [], missing_sources.CompilerFolders())
                 return
             seconds = time.monotonic() - started
             if not built.wheels:
@@ -166,7 +165,7 @@ class _BuildStage:
         _, wanted = self._identities(wheel.metadata)
         run.record.wheels.append(run.folder.register(self._normalizer.write_wheel(wheel, wanted)))
         self._wheels.append(wheel)
-        if any(map(unstable_symbol, wheel.binaries.values())) and (torch := self._environment.torch_version()):
+        if wheel.binaries and (torch := self._environment.torch_version()):
             run.record.tools["torch"] = torch  # the repair stage pins the requirement to it
         if linux_platforms(wheel) and wheel.binaries:
             needs = Needs(wheel, run.config.environment.provided_names, run.config.repair.exclude)
@@ -180,7 +179,8 @@ class _BuildStage:
         commands = collect_commands(builder.launcher, log.output, builder.tree, builder.build_dir / "build")
         shipped = ShippedFiles(self._wheels, sorted(run.folder.graft.glob("*")), builder.build_dir / "tmp")
         yield from compile_flags.check(commands, shipped, builder.tree)
-        yield from missing_sources.check_submodules(copy.empty_submodules, copy.project, self._wheels, commands)
+        used_folders = missing_sources.compiler_folders(commands, builder.tree, copy.project)
+        yield from missing_sources.check_submodules(copy, self._wheels, used_folders)
         yield from missing_sources.check_embedded_pointers(lfs_pointers, shipped)
 
     def _store_sdists(self, built: Built, lfs_pointers: dict[str, bytes]) -> Iterator[Finding]:

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheel_check.formats.elf import read_elf_file
+from wheel_check.formats.elf import Elf, read_elf_file
 from wheel_check.formats.loader import is_relative
 from wheel_check.formats.policy import Platform, parse_platform
-from wheel_check.formats.repack import Content, extract, name_with_platforms
+from wheel_check.formats.repack import extract, name_with_platforms
 from wheel_check.formats.wheel import Wheel
 from wheel_check.formats.wheel_file import WheelFile
 from wheel_check.formats.zip import Archive
@@ -44,8 +44,8 @@ class Grafted:
     """The result of auditwheel."""
 
     platform: Platform
-    changes: dict[str, Content]  # the members that are new or changed
-    libraries: list[str]  # the members that were grafted
+    changes: dict[str, Path]  # the members that are new or changed
+    libraries: dict[str, Elf]  # the members that were grafted
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,10 @@ class Graft:
         tags = repaired.stem.rpartition("-")[2].split(".")
         platforms = [request.platform, *filter(None, map(parse_platform, tags))]
         changes = self._changes(repaired)
-        grafted = [name for name in changes if ".libs/" in name and name not in self.wheel.binaries]
+        grafted = {}
+        for name, file in changes.items():
+            if ".libs/" in name and name not in self.wheel.binaries and (elf := read_elf_file(file)):
+                grafted[name] = elf
         return Grafted(max(platforms, key=lambda platform: platform.version), changes, grafted)
 
     def _write_input(self) -> Path:
@@ -119,10 +122,10 @@ class Graft:
                     return binary_rules.MISSING_LIBRARY.at(member, message, hint=rules.FAILED.remedy)
         return rules.FAILED.at(self.wheel.path.name, cause, detail=output)
 
-    def _changes(self, repaired: Path) -> dict[str, Content]:
+    def _changes(self, repaired: Path) -> dict[str, Path]:
         before = {member.name: (member.size, member.crc) for member in self.wheel.members}
         ours = {f"{self.wheel.dist_info}/{name}" for name in ("WHEEL", "METADATA", "RECORD")}
-        changes: dict[str, Content] = {}
+        changes = {}
         with Archive(repaired) as source:
             for number, member in enumerate(source.members):
                 is_unchanged = before.get(member.name) == (member.size, member.crc)

@@ -1,6 +1,6 @@
 """Narrows the torch requirement of wheels to the versions that their binaries can load."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheel_check.formats import torch_abi
+from wheel_check.formats.elf import Elf
 from wheel_check.formats.metadata import Metadata, with_dynamic, with_requirements
 from wheel_check.formats.policy import numbers
 from wheel_check.formats.wheel import Wheel
@@ -31,19 +32,24 @@ class TorchPin:
     the pin, all its wheels get it, whatever their Python.
     """
 
-    def __init__(self, wheels: Iterable[Wheel], built_with: str) -> None:
+    def __init__(self, built_with: str) -> None:
         try:
             self._version: Version | None = Version(built_with)
         except InvalidVersion:
             self._version = None
         self._unstable: dict[tuple[str, str], str] = {}  # for each release, a binary that uses the unstable ABI
-        for wheel in wheels:
-            if not _torch_requirements(wheel.metadata):
-                continue
-            for member, elf in wheel.binaries.items():
+
+    def add(self, metadata: Metadata, binaries: Mapping[str, Elf]) -> None:
+        """Take one wheel of the set into account. Add all of them before asking for changes."""
+        if _torch_requirements(metadata):
+            for member, elf in binaries.items():
                 if torch_abi.unstable_symbol(elf):
-                    self._unstable.setdefault(wheel.metadata.release, member)
-                    break
+                    self._unstable.setdefault(metadata.release, member)
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether some wheel uses the unstable ABI of a known torch."""
+        return bool(self._unstable and self._version)
 
     def for_wheel(self, wheel: Wheel) -> Pinned | None:
         """Return the change to a wheel's METADATA, or None if its requirements are right."""

@@ -1,12 +1,15 @@
 """The repair stage: grafts the libraries that users will not have, sets the platform tag, and pins torch."""
 
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
 from wheel_check.config.schema import env_as_text
 from wheel_check.formats import libraries
+from wheel_check.formats.elf import Elf
 from wheel_check.formats.repack import Content, name_with_platforms, repack
 from wheel_check.formats.sdist import read_sdist, repack_sdist
 from wheel_check.formats.wheel import Wheel, read_wheel
@@ -25,30 +28,39 @@ from wheel_check.util.files import remove, replace
 from wheel_check.util.text import join_truncated
 
 
+@dataclass
+class _Repair:
+    """The changes to one wheel, before they are written."""
+
+    wheel: Wheel
+    name: str  # the file name that it will have
+    binaries: dict[str, Elf]  # with the grafted libraries
+    changes: dict[str, Content] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    summary: list[str] = field(default_factory=list)
+
+
 def execute(run: Run) -> Iterator[Finding]:
     """Repair the wheels in the run folder."""
     config, record = run.config, run.record
-    if config.repair.strategy == "none" and not config.repair.pin_torch:
-        run.stage.summary = "left as built"
-        return
-    wheels = [read_wheel(run.path(artifact), hashed=False) for artifact in record.wheels]
     planner = Planner(config.repair, config.environment.provided_names, config.allow, _library_path(run))
-    # `record.torch` can come from an earlier smoke stage, and says nothing about the build.
-    pin = TorchPin(wheels if config.repair.pin_torch else [], record.tools.get("torch", ""))
-    summaries = []
-    for number, wheel in enumerate(wheels):
+    repairs: dict[int, _Repair] = {}  # by the wheel's place in the record
+    for number, artifact in enumerate(record.wheels):
         try:
-            summary = yield from _repair_wheel(run, number, wheel, planner, pin)
-            summaries.append(summary)
+            repairs[number] = _prepare(run, read_wheel(run.path(artifact), hashed=False), planner)
         except RepairFailed as failure:
             findings = failure.findings
             if not has_errors(findings, config.allow):  # a waiver must not let an unrepaired wheel pass
-                findings.append(rules.FAILED.at(wheel.path.name, f"it was not repaired: {findings[0].message}"))
-            yield from with_wheel(wheel.path.name, findings)
-    if record.stage("build").status == "passed":
-        for number in range(len(record.sdists)):
-            yield from _update_sdist(run, number, pin)
-    run.stage.summary = "; ".join(dict.fromkeys(summaries))
+                findings.append(rules.FAILED.at(artifact.name, f"it was not repaired: {findings[0].message}"))
+            yield from with_wheel(artifact.name, findings)
+    if config.repair.pin_torch:
+        yield from _pin_torch(run, list(repairs.values()))
+    for number, repair in repairs.items():
+        yield from with_wheel(repair.wheel.path.name, repair.findings)
+        if repair.changes:
+            write = partial(repack, repair.wheel.path, epoch=_epoch(run), changes=repair.changes)
+            record.wheels[number] = _replace_file(run, repair.wheel.path, repair.name, write)
+    run.stage.summary = "; ".join(dict.fromkeys(", ".join(repair.summary) for repair in repairs.values()))
 
 
 def _library_path(run: Run) -> list[str]:
@@ -59,55 +71,56 @@ def _library_path(run: Run) -> list[str]:
     return folders
 
 
-def _repair_wheel(
-    run: Run, number: int, wheel: Wheel, planner: Planner, pin: TorchPin
-) -> Generator[Finding, None, str]:
-    """Repair the record's wheel with this number, and return a summary of what was done."""
+def _prepare(run: Run, wheel: Wheel, planner: Planner) -> _Repair:
+    """Graft a wheel's libraries and choose its tag. Raise `RepairFailed` if that is not possible."""
     faults = list(archive.check_integrity(wheel))
     if has_errors(faults, run.config.allow):
         raise RepairFailed(*faults)  # writing the wheel again would hide them from the audit
     plan = planner.plan(wheel)
-    findings = [*faults, *plan.waived]
-    platform, name = plan.platform, wheel.path.name
-    changes: dict[str, Content] = {}
-    done = []
+    repair = _Repair(wheel, wheel.path.name, dict(wheel.binaries), findings=[*faults, *plan.waived])
+    platform = plan.platform
+    if not platform:
+        repair.summary.append(plan.reason)
+        return repair
     if plan.graft:
-        run.progress.doing(f"running auditwheel on {name}")
+        run.progress.doing(f"running auditwheel on {wheel.path.name}")
         folder = Path(mkdtemp(dir=run.scratch))
         grafted = Graft(wheel, plan.graft, _epoch(run), folder, run.folder.log("repair")).run()
-        changes |= grafted.changes
+        repair.changes |= grafted.changes
+        repair.binaries |= grafted.libraries
         if not run.config.repair.platform:
             platform = grafted.platform
         for member in grafted.libraries:
-            findings.append(rules.GRAFTED.at(member, f"{libraries.stem(member)} was grafted into the wheel"))
+            repair.findings.append(rules.GRAFTED.at(member, f"{libraries.stem(member)} was grafted into the wheel"))
         if grafted.libraries:
-            done.append(f"grafted {join_truncated(map(libraries.stem, grafted.libraries))}")
-    if platform:
-        changes[f"{wheel.dist_info}/WHEEL"] = WheelFile(wheel.texts["WHEEL"]).with_platforms(platform.tags)
-        name = name_with_platforms(name, platform.tags)
-        done.insert(0, f"tagged {platform}")
-    if pinned := pin.for_wheel(wheel):
-        findings.append(pinned.finding)
-        if pinned.metadata:
-            changes[f"{wheel.dist_info}/METADATA"] = pinned.metadata
-            done.append("pinned torch")
-    yield from with_wheel(wheel.path.name, findings)
-    if changes:
-        run.record.wheels[number] = _replace_file(
-            run, wheel.path, name, lambda draft: repack(wheel.path, draft, epoch=_epoch(run), changes=changes)
-        )
-    return ", ".join(done) or plan.reason
+            repair.summary.append(f"grafted {join_truncated(map(libraries.stem, grafted.libraries))}")
+    repair.changes[f"{wheel.dist_info}/WHEEL"] = WheelFile(wheel.texts["WHEEL"]).with_platforms(platform.tags)
+    repair.name = name_with_platforms(repair.name, platform.tags)
+    repair.summary.insert(0, f"tagged {platform}")
+    return repair
 
 
-def _update_sdist(run: Run, number: int, pin: TorchPin) -> Iterator[Finding]:
-    path = run.path(run.record.sdists[number])
-    pinned = pin.for_sdist(path.name, read_sdist(path).pkg_info)
-    if pinned and pinned.metadata:
-        changes = {"PKG-INFO": pinned.metadata}
-        run.record.sdists[number] = _replace_file(
-            run, path, path.name, lambda draft: repack_sdist(path, draft, epoch=_epoch(run), changes=changes)
-        )
-        yield pinned.finding
+def _pin_torch(run: Run, repairs: list[_Repair]) -> Iterator[Finding]:
+    """Add the narrower torch requirement to the wheels' changes, and let the sdists allow it."""
+    # `record.torch` can come from an earlier smoke stage, and says nothing about the build.
+    pin = TorchPin(run.record.tools.get("torch", ""))
+    for repair in repairs:
+        pin.add(repair.wheel.metadata, repair.binaries)
+    for repair in repairs:
+        if pinned := pin.for_wheel(repair.wheel):
+            repair.findings.append(pinned.finding)
+            if pinned.metadata:
+                repair.changes[f"{repair.wheel.dist_info}/METADATA"] = pinned.metadata
+                repair.summary.append("pinned torch")
+    if not pin.is_needed:
+        return
+    for number, artifact in enumerate(run.record.sdists):
+        path = run.path(artifact)
+        pinned = pin.for_sdist(path.name, read_sdist(path).pkg_info)
+        if pinned and pinned.metadata:
+            write = partial(repack_sdist, path, epoch=_epoch(run), changes={"PKG-INFO": pinned.metadata})
+            run.record.sdists[number] = _replace_file(run, path, path.name, write)
+            yield pinned.finding
 
 
 def _replace_file(run: Run, old: Path, name: str, write: Callable[[Path], None]) -> Artifact:
