@@ -74,6 +74,9 @@ def _features_of(node: "Any", lines: "list[bytes]") -> "Iterator[Feature]":
         if value:
             first = value[0] if isinstance(value, list) else value
             yield (first.lineno, *_NEW_FIELDS[field])
+    for decorator in getattr(node, "decorator_list", ()):
+        if not _is_dotted_name(decorator.func if isinstance(decorator, ast.Call) else decorator):
+            yield decorator.lineno, 9, "an expression as a decorator"
     if kind == "ImportFrom" and node.module == "__future__" and "annotations" in [each.name for each in node.names]:
         yield node.lineno, 7, "from __future__ import annotations"
     elif kind in ("With", "AsyncWith") and _has_parenthesised_items(node, lines):
@@ -85,6 +88,12 @@ def _features_of(node: "Any", lines: "list[bytes]") -> "Iterator[Feature]":
         yield node.lineno, 11, "* in an annotation"
     elif kind == "ExceptHandler" and _is_bare_tuple(node.type, lines):
         yield node.lineno, 14, "except without parentheses"
+
+
+def _is_dotted_name(node: "Any") -> bool:
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return isinstance(node, ast.Name)
 
 
 def _is_bare_tuple(node: "Any", lines: "list[bytes]") -> bool:

@@ -39,7 +39,7 @@ class LoaderVariables:
     def __init__(self, variables: Mapping[str, str]) -> None:
         entries = re.split("[:;]", variables.get("LD_LIBRARY_PATH", ""))
         # An empty entry means the working folder, which has the project's source during the tests.
-        folders = dict.fromkeys(Path(entry).resolve() for entry in entries if entry)
+        folders = dict.fromkeys(Path(os.path.realpath(entry)) for entry in entries if entry)
         self._listings = {folder: _entries_of(folder) for folder in folders}
         preloads = filter(None, re.split("[: ]", variables.get("LD_PRELOAD", "")))
         self._preloads = [RunnerLibrary(self._locate(entry), "LD_PRELOAD") for entry in preloads]
@@ -108,7 +108,7 @@ class LoaderVariables:
             paths = [folder / name for name in names if is_library_name(name)]
             found_anyway = {copy.resolve() for path in paths for copy in system_copies(path.name)}
             for path in paths:
-                if path.resolve() not in found_anyway and _is_elf(path):
+                if _is_elf(path) and path.resolve() not in found_anyway:
                     libraries.append(RunnerLibrary(path, "LD_LIBRARY_PATH"))
         return libraries
 

@@ -48,6 +48,9 @@ def test_a_true_range_passes_and_is_recorded(numpys):
         "smoke-lowest": ["numpy==2.0", "other==1.0"],
     }
     assert "also with numpy 2.0" in result.text
+    make_wheel(name="numpy", version="3.5", folder=numpys)
+    replay = check("smoke", next(Path().glob("demo-*.whl")), "--replay", ".wheel-check/default", "--out", "again")
+    assert replay.report["environments"] == result.report["environments"]
 
 
 @pytest.mark.parametrize(("code", "severity"), [("from . import _c", "error"), ("if NEW: from . import _c", "warning")])

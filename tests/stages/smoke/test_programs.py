@@ -56,6 +56,8 @@ def program(*flags, libraries=()):
         (TOOL, b"from demo import main\nmain()\n", ("error", "without a #! line")),
         (TOOL, b"#!/usr/bin/python3\nimport demo.cli\n", ("error", "not by the Python")),
         (TOOL, b"#!/usr/bin/python3\nimport os\n", ("warning", "not by the Python")),
+        (TOOL, b"#!/usr/bin/env python2\nimport demo\n", ("error", "not by the Python")),
+        (TOOL, b"#!/usr/bin/env no-such-shell\n", ("warning", "this machine does not have")),
         (TOOL, b"echo\n", ("warning", "only a shell")),
         ("demo-1.0.data/data/bin/tool", b"#!python\n", ("error", "users do not have")),  # it is not replaced there
         ("demo/helper.sh", b"#!/bin/sh\r\n", ("warning", "CRLF")),

@@ -23,7 +23,8 @@ def runner_folder(tmp_path_factory, monkeypatch):
     """A folder on LD_LIBRARY_PATH that has libhelp.so.1."""
     folder = tmp_path_factory.mktemp("prefix") / "lib"
     write({folder / "libhelp.so.1": compile_c(soname="libhelp.so.1")})
-    monkeypatch.setenv("LD_LIBRARY_PATH", f"/absent::{folder}")
+    (folder / "libloop.so").symlink_to("libloop.so")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"/absent::{folder}/libloop.so:{folder}")
     return folder
 
 
@@ -148,5 +149,5 @@ def test_a_library_that_the_wheel_names_is_reported_whether_or_not_it_is_allowed
 
 def test_a_library_that_the_environment_has_too_is_not_reported(runner_folder):
     installed = Installed({"demo/__init__.py": LAZY, "demo/libhelp.so.1": compile_c()}, excluded=["libhelp*"])
-    assert installed.variables["LD_LIBRARY_PATH"] == ""
+    assert not installed.can_load("libhelp.so.1")
     assert installed.findings() == []

@@ -68,8 +68,8 @@ class BoundsCheck:
         """
         return not (self._main.version_of("torch") or self._settings.script or self._settings.needs_gpu)
 
-    def run(self, packages: Sequence[InstalledPackage]) -> BoundsResult:
-        """Check both bounds. `packages` are those of the main environment."""
+    def run(self, packages: Sequence[InstalledPackage], purposes: Sequence[str]) -> BoundsResult:
+        """Check the bounds in `purposes`. `packages` are those of the main environment."""
         with_range = _names_with_range(self._request.requirements)
         dependencies = [package for package in packages if package.name in with_range]
         names = compiled_against(self._wheel, self._main.site_packages, dependencies)
@@ -80,8 +80,8 @@ class BoundsCheck:
                 hint = "Run smoke once without this host package."
                 self._result.findings.append(BOUND_UNCHECKED.at(package.name, message, hint=hint))
         if names:
-            self._check(LOWEST, names)
-            self._check(NEWEST, names)
+            for purpose in purposes:
+                self._check(purpose, names)
         return self._result
 
     def _check(self, purpose: str, names: list[str]) -> None:

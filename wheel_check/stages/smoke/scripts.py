@@ -3,6 +3,7 @@
 import codecs
 import posixpath
 import re
+import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from wheel_check.formats.modules import import_roots
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.formats.zip import Archive, Member
 from wheel_check.guest.code_kinds import is_test_code
+from wheel_check.host.pythons import tagged_minor_versions
 from wheel_check.run.findings import Finding, Rule
 
 SHEBANG = Rule(
@@ -105,10 +107,32 @@ def _check_command(wheel: Wheel, member: Member, text: bytes) -> Iterator[Findin
         return  # the installer replaces this line
     if fault := shebang_fault(text):
         yield SHEBANG.at(name, f"{name} cannot be started: {fault}")
-    elif system_python := re.match(rb"#!\s*(\S*/python[\d.]*)\s", text):
-        message = f"{name} is run by {system_python[1].decode()}, not by the Python that the wheel is installed for"
+        return
+    interpreter = _interpreter(text)
+    if interpreter in _names_of_own_python(wheel):
+        return
+    if re.fullmatch(r"python[\d.]*", posixpath.basename(interpreter)):
+        message = f"{name} is run by {interpreter}, not by the Python that the wheel is installed for"
         packages = {root.partition("/")[0].encode() for root in import_roots(wheel)}
         yield SHEBANG.at(name, message, severity="error" if imported & packages else "warning")
+    elif not shutil.which(interpreter):
+        yield SHEBANG.at(name, f"{name} is run by {interpreter}, which this machine does not have", severity="warning")
+
+
+def _interpreter(text: bytes) -> str:
+    """Return the program that a valid #! line starts, directly or through `env`."""
+    words = text.partition(b"\n")[0].decode(errors="replace").removeprefix("#!").split()
+    if posixpath.basename(words[0]) != "env":
+        return words[0]
+    return next((word for word in words[1:] if not word.startswith("-") and "=" not in word), words[0])
+
+
+def _names_of_own_python(wheel: Wheel) -> list[str]:
+    """Return the names that the environment's Python has on the PATH, wherever the wheel is installed."""
+    names = ["python", "python3"]
+    if wheel.abis[0].startswith("cp"):  # it is for one version only
+        names += [f"python3.{minor}" for minor in tagged_minor_versions(wheel)]
+    return names
 
 
 def _read(wheel: Wheel, members: list[Member]) -> Iterator[tuple[Member, bytes]]:

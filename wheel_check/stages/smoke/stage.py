@@ -9,6 +9,7 @@ from wheel_check.host.runner import Runner
 from wheel_check.host.venv import Environment
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, has_errors, with_wheel
+from wheel_check.run.record import Record
 from wheel_check.stages.common.install import copy_project, installed, request_for
 from wheel_check.stages.smoke import device_code
 from wheel_check.stages.smoke.bounds import LOWEST, NEWEST, BoundsCheck, BoundsResult
@@ -50,9 +51,9 @@ class _WheelSmoke:
         packages = list(installed_packages(self._environment))
         yield from check_file_conflicts(wheel.metadata, packages)
         yield from check_scripts(wheel)
-        bounds = self._bounds_check()
+        bounds, purposes = self._bounds_check(), _bounds_to_check(run.replay)
         with pool(1) as thread:
-            started = thread.submit(bounds.run, packages) if bounds and bounds.can_run_beside_main else None
+            started = thread.submit(bounds.run, packages, purposes) if bounds and bounds.can_run_beside_main else None
             findings = self._load_code()
         yield from findings
         if vendor := run.gpu_to_use(wheel):
@@ -60,7 +61,7 @@ class _WheelSmoke:
         if bounds and not has_errors(findings, run.config.allow):
             if not started and self._environment.version_of("torch"):
                 run.progress.doing("checking the ranges of its dependencies")  # another torch may take minutes
-            yield from self._record_bounds(started.result() if started else bounds.run(packages))
+            yield from self._record_bounds(started.result() if started else bounds.run(packages, purposes))
 
     def _load_code(self) -> list[Finding]:
         """Import the wheel. Meanwhile, compile it for its oldest Python and give its programs to the loader."""
@@ -98,6 +99,13 @@ class _WheelSmoke:
             self._run.record.add_environment(purpose, pins, version, torch="")  # the run keeps its own torch
         self.summary += result.summary
         return result.findings
+
+
+def _bounds_to_check(replay: Record | None) -> list[str]:
+    """Return the environments to try. A replay leaves out releases that are newer than the run that it repeats."""
+    if replay and replay.stage("smoke").status == "passed" and NEWEST not in replay.environments:
+        return [LOWEST]
+    return [LOWEST, NEWEST]
 
 
 def _import_settings(run: Run, wheel: Wheel) -> ImportSettings:
