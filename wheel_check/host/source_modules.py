@@ -69,15 +69,15 @@ class SourceModules:
     def missing_imports(self) -> list[MissingImport]:
         """Return the first unguarded import of each missing module. Tests count only if other code imports them."""
         found: dict[str, MissingImport] = {}
-        tests = {path for path in self._scripts if is_test_code(path)}
+        tests = {path for path in self._scripts if is_test_code(path.lower())}  # some projects write Tests/
         pending = sorted(self._scripts.keys() - tests, reverse=True)
         # Parsing every file would take longer than the rest of the audit.
-        words = {os.fsencode(word) for word in [*self._unshipped_names(), *map(_module_name, tests)]}
+        words = {os.fsencode(word) for word in [*self._unshipped_names(), *map(_test_like_part, tests)]}
         with Archive(self._wheel.path) as archive:
             while pending:
                 path = pending.pop()
                 source = archive.read(self._scripts[path])
-                if words.isdisjoint(python_imports.imported_words(source)):
+                if not is_test_code(path.lower()) and words.isdisjoint(python_imports.imported_words(source)):
                     continue
                 for each in python_imports.required_imports(python_imports.parse(source), path):
                     reached = tests & {f"{each.module}.py", f"{each.module}/__init__.py"}
@@ -104,8 +104,9 @@ class SourceModules:
     def _lacks_all_modules(self, folder: str) -> bool:
         """Return whether the source has modules with code in this folder, and the wheel has none of them."""
         files = {f"{folder}/{file.name}": file for place in self._places(folder) for file in place.glob("*.py")}
-        modules = [path for path, file in files.items() if not is_test_code(path) and _has_code(file)]
-        return bool(modules) and not any(module_path(path) in self._shipped for path in files)
+        if any(module_path(path) in self._shipped for path in files):
+            return False
+        return any(_has_code(file) for path, file in files.items() if not is_test_code(path))
 
     def _first_missing_file(self, module: str) -> str:
         """Return the first file that an import of this module runs in the source and misses in the wheel, or ""."""
@@ -165,8 +166,12 @@ def _parents(path: str) -> list[str]:
     return folders
 
 
-def _module_name(path: str) -> str:
-    return posixpath.basename(path.removesuffix(".py").removesuffix("/__init__"))
+def _test_like_part(path: str) -> str:
+    """Return the outermost name that makes this path test code. An import of it from other code has that name."""
+    for folder in _parents(path):
+        if is_test_code(f"{folder.lower()}/"):
+            return posixpath.basename(folder)
+    return posixpath.basename(path).removesuffix(".py")
 
 
 def _has_code(file: Path) -> bool:

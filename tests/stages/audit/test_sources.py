@@ -109,8 +109,10 @@ def test_an_init_file_is_missed_only_if_it_has_code():
 
 def test_shipped_tests_count_only_if_the_package_imports_them():
     left_out, test = {"demo/stats.py": ""}, {"demo/ab_test.py": "from . import stats"}
-    assert audit_without(left_out, INIT | test).status == 0
+    assert audit_without(left_out, INIT | test | {"demo/Tests/TestA.py": "import demo.stats"}).status == 0
     assert audit_without(left_out, {"demo/__init__.py": "from .ab_test import x"} | test).errors == {MISSING}
+    chain = {"demo/tests/a.py": "from . import b", "demo/tests/b.py": "from .. import stats"}
+    assert audit_without(left_out, {"demo/__init__.py": "from .tests import a"} | chain).errors == {MISSING}
 
 
 @pytest.mark.parametrize(
