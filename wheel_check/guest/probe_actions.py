@@ -15,7 +15,7 @@ from typing import Any
 from .import_monitor import ImportMonitor, global_provider
 from .probe_batch import Batch
 from .probe_reports import ReportFile, exit_now
-from .probe_scripts import ProgramGuard
+from .probe_scripts import ProgramGuard, check_definition
 
 Step = dict[str, Any]  # `Step` in stages/smoke/steps.py describes the fields
 _VISIBLE_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -43,8 +43,8 @@ class Actions:
             "packages": self._import_packages,
             "load": self._load,
             "symbols": self._look_up_symbols,
-            "command": self._resolve_command,
-            "plugin": self._resolve_plugin,
+            "command": self._resolve_entry_point,
+            "plugin": self._resolve_entry_point,
             "shipped_script": self._import_for_script,
             "operator": self._find_operator,
             "script": self._run_script,
@@ -99,13 +99,18 @@ class Actions:
     def _look_up_symbols(self, step: Step) -> None:
         self._report.write(providers={symbol: global_provider(symbol) for symbol in step["names"]})
 
-    def _resolve_plugin(self, step: Step) -> None:
+    def _resolve_entry_point(self, step: Step) -> None:
+        """Find the object of an entry such as `package.module:Class.method [extra]`."""
+        module, _, attributes = step["target"].partition("[")[0].replace(" ", "").partition(":")
+        is_command = step["kind"] == "command"
         with self._guard.active():
-            _resolve(step["target"])
-
-    def _resolve_command(self, step: Step) -> None:
-        with self._guard.active():
-            _check_callable_without_arguments(_resolve(step["target"]), step["target"])
+            found = import_module(module)
+            for attribute in filter(None, attributes.split(".")):
+                found = getattr(found, attribute)
+            if is_command:
+                _check_callable_without_arguments(found, step["target"])
+        if module in self._plan["programs"] and attributes:
+            check_definition(self._plan["programs"][module], attributes.partition(".")[0], is_command)
 
     def _import_for_script(self, step: Step) -> None:
         sys.path.insert(0, os.path.dirname(step["target"]))  # as Python does for a script
@@ -135,15 +140,6 @@ class Actions:
         except SystemExit as stop:
             if stop.code:
                 raise
-
-
-def _resolve(reference: str) -> Any:
-    """Return the object that an entry point names, such as `package.module:Class.method [extra]`."""
-    module, _, attributes = reference.partition("[")[0].replace(" ", "").partition(":")
-    found = import_module(module)
-    for attribute in filter(None, attributes.split(".")):
-        found = getattr(found, attribute)
-    return found
 
 
 def _check_callable_without_arguments(function: Any, name: str) -> None:

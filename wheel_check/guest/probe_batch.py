@@ -38,28 +38,37 @@ class Batch:
         while pending:
             self._report.write(importing=pending[0])
             if not (pid := fork()):
-                self._work(pending)
+                try:
+                    self._work(pending)
+                finally:
+                    exit_now(1)  # a module has broken something that the worker needs
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             pending = self._what_is_left(pending, status)
 
     def _what_is_left(self, pending: list[str], status: int) -> list[str]:
         """Return the modules for the next worker, after reporting the one that ended the last worker."""
         facts = self._report.read()
-        self._failed.update(facts.get("modules", ()))
+        outcomes = facts.get("modules", {})
+        self._failed.update(module for module, outcome in outcomes.items() if not outcome.get("after_others"))
         module = facts["importing"]
         if not module:
             return []
         position = pending.index(module)
+        if facts.get("try_alone") == module:
+            return pending[position:]
         stacks = self._report.read_stacks()[:4000]
-        has_died = facts.get("try_alone") != module
-        if has_died:
-            self._report.write(modules={module: {"status": status, "stacks": stacks}})
-            self._failed.add(module)
-        return pending[position + 1 :] if has_died else pending[position:]
+        # If an earlier module may be the cause, it gets a try alone. The crash is reported even if that passes.
+        after_others = position > 0 and not stacks.startswith("Timeout")
+        self._report.write(modules={module: {"status": status, "stacks": stacks, "after_others": after_others}})
+        if after_others:
+            return pending[position:]
+        self._failed.add(module)
+        return pending[position + 1 :]
 
     def _work(self, modules: list[str]) -> NoReturn:
         self._report.attach()
         self._report.write(try_alone="")
+        search_path = list(sys.path)
         for module in modules:
             if module in sys.modules or self._is_in_failed_package(module):
                 continue
@@ -70,7 +79,8 @@ class Batch:
                 self._load(module)
             except BaseException as error:
                 facts = describe_error(error)
-                if module != modules[0] and not facts["missing_module"] and not facts["is_exit"]:
+                is_not_installed = facts["missing_module"] and all(folder in sys.path for folder in search_path)
+                if module != modules[0] and not is_not_installed and not facts["is_exit"]:
                     # An earlier module may be the cause, so a new worker begins with this one.
                     self._report.write(try_alone=module, **self._monitor.conclude(module))
                     exit_now(0)

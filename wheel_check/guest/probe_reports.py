@@ -77,9 +77,13 @@ def describe_error(error: BaseException) -> Facts:
     """Return the facts about an exception."""
     lines = traceback.format_exception(type(error), error, error.__traceback__)
     *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
-    is_cycle = "partially initialized" in str(error)
+    try:
+        message = str(error)
+    except Exception:
+        message = "(it has no message)"
+    is_cycle = "partially initialized" in message
     return {
-        "error": f"{type(error).__name__}: {error}"[:2000],
+        "error": f"{type(error).__name__}: {message}"[:2000],
         "traceback": "".join(line for line in lines if not _OWN_FRAME.match(line))[-8000:],
         "is_exit": isinstance(error, SystemExit),
         "missing_module": _missing_module(error),

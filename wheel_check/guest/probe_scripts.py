@@ -15,6 +15,22 @@ class _WouldRunProgram(BaseException):
     """Stops an import that has reached a module which calls its `main` with no guard."""
 
 
+def check_definition(path: str, name: str, is_called: bool) -> None:
+    """Raise an error if the text of a program shows that it lacks a name, or that the function needs arguments."""
+    import ast
+
+    with open(path, "rb") as file:
+        tree = ast.parse(file.read(), path)
+    has_star_import = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
+    if name not in compile(tree, path, "exec", dont_inherit=True).co_names and not has_star_import:
+        raise AttributeError(f"{path} does not define '{name}'")
+    for node in tree.body:
+        if is_called and isinstance(node, ast.FunctionDef) and node.name == name and not node.decorator_list:
+            arguments = node.args
+            if len(arguments.posonlyargs + arguments.args) > len(arguments.defaults) or None in arguments.kw_defaults:
+                raise TypeError(f"{name} cannot be called without arguments")
+
+
 class ProgramGuard:
     """Keeps imports from running the wheel's programs. It checks only the imports of such a module."""
 

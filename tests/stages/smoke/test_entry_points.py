@@ -26,6 +26,13 @@ def test_console_scripts_can_be_called_without_arguments():
     assert wheres(result) == {f"{name} = demo.cli:{name}": "smoke-entry-point" for name in faulty}
 
 
+def test_a_module_that_starts_its_program_at_import_is_read_and_not_run():
+    program = "def main(): raise SystemExit('it ran')\ndef run(argv): pass\nmain()"
+    lines = "".join(f"{name} = demo.cli:{name}\n" for name in ("main", "run", "absent"))
+    result = smoke({"demo/cli.py": program, ENTRY_POINTS: f"[console_scripts]\n{lines}"})
+    assert set(wheres(result)) == {"run = demo.cli:run", "absent = demo.cli:absent"}
+
+
 def test_entry_points_of_other_groups_resolve():
     text = """
         [host.plugins]

@@ -47,10 +47,18 @@ def test_the_order_of_imports_neither_hides_nor_causes_a_failure():
     files = {
         "demo/a_provider.py": "import xml.dom.minidom",
         "demo/b_forgetful.py": "import xml; xml.dom.minidom",
+        "demo/m_breaks_path.py": "import sys; sys.path.clear()",
+        "demo/n_sound.py": "import csv",
         "demo/one.py": exclusive,
         "demo/other.py": exclusive,
     }
     assert list(listed(smoke(files))) == ["demo.b_forgetful"]
+
+
+def test_a_crash_that_another_module_causes_says_so():
+    exclusive = "import demo, os\nif hasattr(demo, 'backend'): os.abort()\ndemo.backend = 1"
+    message = "the process was killed by SIGABRT after other modules, but not when it was imported alone"
+    assert listed(smoke({"demo/a.py": exclusive, "demo/b.py": exclusive})) == {"demo.a": message, "demo.b": message}
 
 
 def test_modules_that_are_not_meant_to_import_here(tmp_path):

@@ -56,6 +56,7 @@ def test_the_imports_are_those_that_the_parser_finds_at_the_top_level(text):
         ("raise SystemExit(main(sys.argv))", True),
         ("arguments = parser.parse_args()", True),
         ("if __name__ == '__main__':\n    main()", False),
+        ("options = argparse.ArgumentParser().parse_args()", True),
         ("def main(): pass", False),
         ('"""Usage:\n\nmain()\n"""', False),
         ("x = domain()", False),

@@ -35,6 +35,7 @@ class Outcome(msgspec.Struct):
     is_exit: bool = False  # the error is a SystemExit
     missing_module: str = ""
     stacks: str = ""
+    after_others: bool = False  # the process died in this module of a batch, but not when the module came first
 
     @property
     def passed(self) -> bool:

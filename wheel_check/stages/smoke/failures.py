@@ -123,7 +123,7 @@ class Explainer:
             finding.severity = "warning"  # some programs import it, or know it without the entry point
             finding.hint = "It names a module as an attribute. Write a dot in place of the colon."
         package = report.missing_module.partition(".")[0]
-        target_package = re.split(r"[.:\s]", step.target)[0]
+        target_package = re.split(r"[.:[]", step.target.replace(" ", ""))[0]
         if package and package != target_package and not self._is_own(package):
             self._add_advice_on_package(finding, step, package)
         return finding

@@ -94,4 +94,5 @@ def _cause(outcome: Outcome) -> str:
         return without_site_paths(outcome.error).partition("\n")[0][:300]
     if outcome.hung:
         return "it hung"
-    return f"the process {describe_exit(outcome.status or 0)}"
+    when = " after other modules, but not when it was imported alone" if outcome.after_others else ""
+    return f"the process {describe_exit(outcome.status or 0)}{when}"

@@ -21,7 +21,8 @@ UNDEFINED_SYMBOL = Rule(
     "error",
     "A binary needs a symbol that is not in the libraries that it names, the C library, Python's C API, "
     "or a library that the package loads globally.",
-    "Compile and link the source that defines it, or link the library that has it.",
+    "Compile and link the source that defines it, or link the library that has it. "
+    "Waive it for a plugin that gets the symbol from another program.",
 )
 HIDDEN = Rule(
     "smoke-hidden-failure",

@@ -12,7 +12,7 @@ from wheel_check.guest.code_kinds import is_test_code
 # These match only lines with no indentation, which run whenever the module is imported.
 _IMPORT = re.compile(rb"\n(?:import ([\w.]+)|from (\.*)([\w.]*) import (\([^)]*|.*))")
 _CALL_OF_MAIN = re.compile(
-    rb"\n(?:\w+ = |raise )?(?:[\w.]+\()?(?:[\w.]*\.)?(?:_?main|cli|parse_args|mainloop|serve_forever)\("
+    rb"\n(?:\w+ = |raise )?(?:[\w.]+\()?(?:\w+(?:\(\))?\.)*(?:_?main|cli|parse_args|mainloop|serve_forever)\("
 )
 _COMMENT = re.compile(rb"#.*")
 _TRIPLE_QUOTED = re.compile(rb"(?s)\"\"\".*?\"\"\"|'''.*?'''")
