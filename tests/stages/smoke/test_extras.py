@@ -13,6 +13,9 @@ def test_an_inner_module_may_need_an_extra():
     files = {"demo/plot/__init__.py": "import six", f"demo/plot/_c{SUFFIX}": extension()}
     assert smoke(files).status == 1
     assert smoke(files, metadata="Provides-Extra: plot\nRequires-Dist: six; extra == 'plot'\n").status == 0
+    on_windows = "Requires-Dist: six; sys_platform == 'win32'\n"
+    assert smoke(files, metadata=on_windows).status == 1
+    assert smoke(files, metadata=on_windows + "Requires-Dist: six; extra == 'plot'\n").status == 0
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from packaging.utils import canonicalize_name
 
+from wheel_check.formats.metadata import Metadata
+
 # A project that is not installed cannot be asked for its modules. These names cannot be guessed from the project's.
 _PROJECT_OF = {
     "absl": "absl-py",
@@ -22,6 +24,18 @@ _PROJECT_OF = {
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
 }
+
+
+def optional_projects(metadata: Metadata) -> set[str]:
+    """Return the projects of the extras for users, also those that are required on some other system."""
+    in_extras = {canonicalize_name(each.name) for each in metadata.requirements if "extra" in str(each.marker)}
+    return metadata.optional | (in_extras & conditional_projects(metadata))
+
+
+def conditional_projects(metadata: Metadata) -> set[str]:
+    """Return the projects that are required only on some systems or Pythons."""
+    markers = [(canonicalize_name(each.name), each.marker) for each in metadata.requirements]
+    return {name for name, marker in markers if marker and "extra" not in str(marker)}
 
 
 def project_for(module: str, projects: Iterable[str]) -> str:

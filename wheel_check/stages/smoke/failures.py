@@ -12,7 +12,7 @@ from wheel_check.run.findings import Finding
 from wheel_check.stages.common import binary_rules
 from wheel_check.stages.smoke import rules
 from wheel_check.stages.smoke.execution import Probed, Report
-from wheel_check.stages.smoke.extras import project_for
+from wheel_check.stages.smoke.extras import optional_projects, project_for
 from wheel_check.stages.smoke.steps import Step
 from wheel_check.util.stacks import project_frames
 from wheel_check.util.text import describe_exit, join_truncated, last_lines
@@ -146,7 +146,7 @@ class Explainer:
 
     def _add_advice_on_package(self, finding: Finding, step: Step, package: str) -> None:
         """Lower the severity where users can be expected to have the missing package."""
-        extra = project_for(package, self.wheel.metadata.optional) if step.may_need_extra else ""
+        extra = project_for(package, optional_projects(self.wheel.metadata)) if step.may_need_extra else ""
         is_for_another_program = step.kind == "plugin" and not self._is_own(re.split(r"[._]", step.group)[0])
         if step.kind == "import" and self._is_vendored_root(package, step.target):
             finding.severity = "warning"

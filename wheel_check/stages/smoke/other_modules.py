@@ -2,19 +2,17 @@
 
 import re
 
-from packaging.utils import canonicalize_name
-
 from wheel_check.formats.modules import module_name, with_packages
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host.venv import Environment
 from wheel_check.run.findings import Finding
 from wheel_check.stages.smoke import rules
 from wheel_check.stages.smoke.execution import Outcome, Report
-from wheel_check.stages.smoke.extras import project_for
+from wheel_check.stages.smoke.extras import conditional_projects, project_for
 from wheel_check.stages.smoke.failures import without_site_paths
 from wheel_check.stages.smoke.import_paths import ImportPaths, Reach
 from wheel_check.stages.smoke.steps import Step
-from wheel_check.util.text import count, describe_exit, join_truncated
+from wheel_check.util.text import count, describe_exit, join_truncated, last_lines
 
 _OTHER_SYSTEM = re.compile(
     r"(^|[._])(ps)?(win|win32\w*|win64|windows|nt|darwin|mac|macos|macosx|osx|cocoa|fsevents\d?|ios|android|cygwin"
@@ -38,9 +36,8 @@ def check_other_modules(
     failed: dict[str, Outcome] = {}
     for _, report in results:
         failed |= report.modules
-    known_errors = {
-        finding.detail.strip().rpartition("\n")[2] for finding in reported if finding.severity == "error"
-    } - {""}
+    tracebacks = [finding.detail.strip() for finding in reported if finding.severity == "error" and finding.detail]
+    known_errors = {last_lines(traceback, 1) for traceback in tracebacks}
     entry_modules = {step.target.partition(":")[0].strip() for step, report in results if report.error}
     for_newer_python = _only_for_newer_pythons(wheel, environment, failed)
     causes = {}
@@ -82,11 +79,7 @@ def _is_expected(wheel: Wheel, module: str, outcome: Outcome) -> bool:
         return False
     if _NOT_EVERYWHERE.fullmatch(missing) or _TEST_HELPER.search(inner_name):
         return True
-    # A requirement with a marker is missing only where the marker says that it is not needed.
-    conditional = {
-        canonicalize_name(requirement.name) for requirement in wheel.metadata.requirements if requirement.marker
-    }
-    return bool(project_for(missing, wheel.metadata.optional | (conditional & wheel.metadata.required)))
+    return bool(project_for(missing, wheel.metadata.optional | conditional_projects(wheel.metadata)))
 
 
 def _cause(outcome: Outcome) -> str:
