@@ -14,11 +14,11 @@ ROOT = Path(__file__).parent.parent
 def generated_docs() -> dict[Path, str]:
     """Return the text of each page that is made from the code."""
     from wheel_check.cli.explain import rules_page
-    from wheel_check.config.loading import schema
+    from wheel_check.config.checking import json_schema
 
     return {
         ROOT / "docs/rules.md": rules_page(),
-        ROOT / "docs/wheel-check.schema.json": json.dumps(schema(), indent=1) + "\n",
+        ROOT / "docs/wheel-check.schema.json": json.dumps(json_schema(), indent=1) + "\n",
     }
 
 

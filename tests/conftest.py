@@ -1,11 +1,16 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import MACHINE, SUPPORT, compile_c
-from support.index import Index, serving
+from support import MACHINE, SUPPORT, compile_c, make_wheel, project
+from support.index import Index, download_index, serving
+from support.matrix import MATRIX_CONFIG, MATRIX_PROJECT, PYTHONS
+
+from wheel_check.host.pythons import find_python
+from wheel_check.util.errors import RunnerError
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -84,3 +89,21 @@ def index(tmp_path_factory):
     with serving(index) as index.url:
         yield index
         index.released.set()
+
+
+@pytest.fixture
+def matrix_project(local_wheels, index, tmp_path_factory):
+    """A project with two variants, two Pythons and two torch versions, and a torch index for each variant."""
+    try:
+        pythons = [find_python(version) for version in PYTHONS]
+    except RunnerError:
+        pytest.skip(f"needs Python {' and '.join(PYTHONS)}")
+    assert pythons[0].version != pythons[1].version
+    with ExitStack() as stack:
+        urls = {}
+        for variant in ("cpu", "cu130"):
+            folder = tmp_path_factory.mktemp(variant)
+            for version in (f"2.12.0+{variant}", f"2.13.0+{variant}"):
+                make_wheel({"torch.py": f"__version__ = '{version}'"}, name="torch", version=version, folder=folder)
+            urls[variant] = stack.enter_context(download_index(folder))
+        yield project(MATRIX_PROJECT, MATRIX_CONFIG % (urls | {"upload": index.url}), folder="project")

@@ -6,59 +6,49 @@ from pathlib import Path
 
 import pytest
 from support import command, make_wheel, project, write
+from support.front_ends import invoke, nox
+from support.matrix import FRONT_ENDS
 
 from wheel_check.cli.commands import COMMANDS
 
-DOORS = {
-    "noxfile.py": "from wheel_check.nox import register\nregister()\n",
-    "tasks.py": "from wheel_check.invoke import collection\nns = collection()\n",
-}
 SESSIONS = [each.session for each in COMMANDS.values() if each.session]
 
 
-def nox(*words, **options):
-    return command(*words, program=("-m", "nox"), **options)
-
-
-def invoke(*words, **options):
-    return command(*words, program=("-m", "invoke"), **options)
-
-
-def through(door, name, *flags, wheel=None):
+def through(front_end, name, *flags, wheel=None):
     session = COMMANDS[name].session
-    if door == "invoke":
+    if front_end == "invoke":
         return invoke(session.replace("_", "-"), *flags, *([f"--wheel={wheel}"] if wheel else []))
     words = [*flags, *([wheel] if wheel else [])]
-    return nox("-s", session, "--", *words) if door == "nox" else command(name, *words)
+    return nox("-s", session, "--", *words) if front_end == "nox" else command(name, *words)
 
 
 def test_every_session_and_task_is_listed():
-    write(DOORS)
+    write(FRONT_ENDS)
     sessions, tasks = nox("-l").text, invoke("--list").text
     assert all(name in sessions and name.replace("_", "-") in tasks for name in SESSIONS)
     assert "* test_wheel_nightly" in sessions
     assert "- release_nightly" in sessions
 
 
-@pytest.mark.parametrize("door", ["cli", "nox", "invoke"])
-def test_exit_statuses_and_options_pass_through(door):
-    write(DOORS | {"other/wheel-check.toml": "[variants.cpu]\n[variants.cuda]\ngpu = 'cuda'"})
-    sound = through(door, "audit", "-C", "other", "--variant", "cpu", "--out", "a b", "--json", wheel=make_wheel())
+@pytest.mark.parametrize("front_end", ["cli", "nox", "invoke"])
+def test_exit_statuses_and_options_pass_through(front_end):
+    write(FRONT_ENDS | {"other/wheel-check.toml": "[variants.cpu]\n[variants.cuda]\ngpu = 'cuda'"})
+    sound = through(front_end, "audit", "-C", "other", "--variant", "cpu", "--out", "a b", "--json", wheel=make_wheel())
     assert sound.status == 0
     assert sound.report["variant"] == "cpu"
     assert Path("a b/report.json").exists()
-    assert through(door, "audit", wheel=make_wheel(after={"x": ""})).status == 1
-    unknown = through(door, "audit", "-C", "other", "--variant", "cuba", wheel=make_wheel())
+    assert through(front_end, "audit", wheel=make_wheel(after={"x": ""})).status == 1
+    unknown = through(front_end, "audit", "-C", "other", "--variant", "cuba", wheel=make_wheel())
     assert unknown.status == 2
     assert "did you mean 'cuda'" in unknown.text
-    assert through(door, "smoke", "--python", "/no/python", wheel=make_wheel()).status == 3
+    assert through(front_end, "smoke", "--python", "/no/python", wheel=make_wheel()).status == 3
 
 
-@pytest.mark.parametrize("door", ["nox", "invoke"])
-def test_the_main_job(door, offline):
+@pytest.mark.parametrize("front_end", ["nox", "invoke"])
+def test_the_main_job(front_end, offline):
     project()
-    write(DOORS | {"build.py": "raise SystemExit('this is not PyPA build')"})
-    result = through(door, "run", "--json", "--pytest-args=-k 'answer or other'")
+    write(FRONT_ENDS | {"build.py": "raise SystemExit('this is not PyPA build')"})
+    result = through(front_end, "run", "--json", "--pytest-args=-k 'answer or other'")
     assert result.status == 0
     assert result.tests == {"test_answer": "passed"}
     assert result.report["verdict"] == "incomplete"
@@ -75,8 +65,8 @@ def test_the_main_job(door, offline):
         (["-s", "all"], {}, "import nox\n@nox.session(python=False)\ndef all(s): s.notify('release_nightly')"),
     ],
 )
-def test_nox_uploads_only_when_named_outright(words, env, noxfile):
-    write({"noxfile.py": DOORS["noxfile.py"] + noxfile})
+def test_nox_uploads_only_when_named_with_s(words, env, noxfile):
+    write({"noxfile.py": FRONT_ENDS["noxfile.py"] + noxfile})
     result = nox(*words, env=env)
     assert result.status == 2
     assert "runs only as" in result.text
@@ -84,14 +74,28 @@ def test_nox_uploads_only_when_named_outright(words, env, noxfile):
 
 
 def test_listing_and_help_import_nothing_heavy():
-    code = "import sys, wheel_check.nox, wheel_check.cli; print(*sorted(m for m in sys.modules if 'wheel_check' in m))"
+    code = "import sys, nox; before = set(sys.modules); import wheel_check.nox, wheel_check.cli; print(*set(sys.modules) - before)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert loaded == ["wheel_check", "wheel_check.cli", "wheel_check.cli.commands", "wheel_check.nox"]
+    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"wheel_check"}
+    assert sorted(name.removeprefix("wheel_check.") for name in loaded if name.startswith("wheel_check.")) == [
+        *("cli", "cli.commands", "config", "config.files", "config.matrix", "config.variants"),
+        *("nox", "util", "util.errors", "util.text"),
+    ]
 
 
 def test_the_runners_own_do_nothing_flags_are_obeyed():
-    write({f"p/{name}": text for name, text in DOORS.items()})
+    write({f"p/{name}": text for name, text in FRONT_ENDS.items()})
     dry = invoke("--dry", "-r", "p", "release-nightly")
     assert dry.status == 0
     assert dry.text == f"wheel-check release --project={Path('p').absolute()}\n"
     assert "skipped" in nox("-f", "p/noxfile.py", "--install-only", "-s", "release_nightly").text
+
+
+def test_the_users_own_tasks_stay():
+    own = "from invoke import Collection, task\n@task\ndef %s(c): print('ran')\n"
+    inner = "ns.add_collection(Collection('docs', inner))\n"
+    write({"tasks.py": own % "above" + FRONT_ENDS["tasks.py"] + own % "below" + own % "inner" + inner})
+    listed = invoke("--list").text.split()
+    assert {"above", "below", "docs.inner", "wheel-build"} <= set(listed)
+    assert "inner" not in listed
+    assert invoke("below").text == "ran\n"

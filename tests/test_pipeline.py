@@ -9,7 +9,19 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import C_PROJECT, PURE_PROJECT, check, command, git, is_running, make_wheel, project, start, wait_for
+from support import (
+    C_PROJECT,
+    PURE_PROJECT,
+    check,
+    command,
+    git,
+    is_running,
+    make_wheel,
+    project,
+    start,
+    wait_for,
+    write,
+)
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -138,3 +150,22 @@ def test_naming_another_file_does_not_cost_the_build():
     built = check("build").wheel()
     assert check("audit", make_wheel(name="other")).status == 0
     assert built.exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_no_report_of_an_earlier_pass_survives_a_kill(tmp_path, number):
+    project(folder="p")
+    assert check("build", "-C", "p").status == 0
+    write({"p/wheel-check.toml": f'build.before = "touch {tmp_path}/started; sleep 60"'})
+    with start("build", "-C", "p") as process:
+        wait_for(Path("started").exists)
+        process.send_signal(number)
+        process.communicate()
+    junit, html = (Path("p/.wheel-check/default", name) for name in ("junit.xml", "report.html"))
+    if number == signal.SIGKILL:
+        assert not junit.exists()
+        assert not html.exists()
+    else:
+        assert "<error" in junit.read_text()
+        assert "interrupted by SIGTERM" in html.read_text()
+        assert "run-interrupted" in check("report", junit.parent).rules("warning")

@@ -15,7 +15,7 @@ from support import ROOT, check, write
 
 from wheel_check.cli.commands import COMMANDS, OPTIONS
 from wheel_check.config import schema as config
-from wheel_check.config.loading import load_variants
+from wheel_check.config.loading import Configuration
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
@@ -53,7 +53,7 @@ def test_examples_load_and_links_lead_somewhere(page):
     for example in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
         write({"wheel-check.toml": example})
         assert tomllib.loads(example)
-        assert load_variants(Path())
+        assert Configuration(Path()).cells
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists()
 

@@ -3,41 +3,125 @@
 import os
 import re
 import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
 
 import nox
 
 from wheel_check.cli.commands import COMMANDS, UPLOADING, Command
+from wheel_check.config import files, matrix, variants
+from wheel_check.util.errors import FIRST_SIGNAL_STATUS, UsageError
 
 __all__ = ["register"]
 
 
 def register(project: str | os.PathLike[str] = ".") -> None:
-    """Add the sessions. `project` is the folder to validate, relative to the noxfile."""
+    """Add the sessions, one for each cell of a matrix. `project` is the folder to validate, relative to the noxfile."""
+    sessions = _Sessions(os.fspath(project))
     for command in COMMANDS.values():
         if command.session:
-            _add(command, os.fspath(project))
+            sessions.add(command)
 
 
-def _add(command: Command, project: str) -> None:
-    def session_function(session: nox.Session) -> None:
-        from wheel_check.cli import main
+class _Sessions:
+    """Registers the sessions, and keeps what they share during one call of nox."""
 
-        if command.name in UPLOADING and not _was_named_with_s(session):
-            print(f"error: {session.name} uploads, so it runs only as `nox -s {session.name}`", file=sys.stderr)
-            raise SystemExit(2)
-        if session._runner.global_config.install_only:
+    def __init__(self, project: str) -> None:
+        self._project = project
+        self._cells = {cell.name: cell for cell in _matrix_cells(Path(project))}
+        self._started = ""
+        self._worst_status = 0
+        self._queued: dict[str, set[str]] = {}  # session name -> the cells that are selected for it
+
+    def add(self, command: Command) -> None:
+        def session_function(session: nox.Session, cell: str = "", **_python: Any) -> None:
+            self._run(command, session, cell)
+
+        session_function.__doc__ = command.help
+        function: Callable[..., None] = session_function
+        if self._cells and command.name != "upload":  # an upload needs all cells together
+            parameters = [nox.param(c.python, name, id=name, tags=_tags(c)) for name, c in self._cells.items()]
+            function = nox.parametrize(["python", "cell"], parameters)(function)
+        nox.session(name=command.session, venv_backend="none", default=command.name == "run")(function)
+
+    def _run(self, command: Command, session: nox.Session, cell: str) -> None:
+        from wheel_check import cli
+        from wheel_check.run.options import start_time
+
+        nox_options = session._runner.global_config
+        if command.name in UPLOADING and not _was_named_with_s(session, command.session):
+            print(f"error: {session.name} uploads, so it runs only as `nox -s {command.session}`", file=sys.stderr)
+            self._fail(session, UsageError.status)
+        if nox_options.install_only:
             session.skip("--install-only, and there is nothing to install")
-        # session.error would turn every status into 1.
-        if status := main([command.name, f"--project={project}", *session.posargs]):
+        words = [command.name, f"--project={self._project}", *session.posargs]
+        self._started = self._started or start_time()
+        if cell:
+            status = self._run_cell(words, session, command.session)
+        else:
+            forced = [session.python] if nox_options.force_pythons else []
+            status = cli.main(words, started=self._started, forced_pythons=forced)
+        if status:
+            self._fail(session, status)
+
+    def _run_cell(self, words: list[str], session: nox.Session, name: str) -> int:
+        from wheel_check import cli
+        from wheel_check.run.options import NoxSession
+
+        runner = session._runner
+        later = [other for other in runner.manifest._queue if other.name == name]
+        own = self._name_of(runner)
+        queued = self._queued.setdefault(name, {own, *map(self._name_of, later)})
+        forced = runner.global_config.force_pythons
+        status = cli.main(words, started=self._started, forced_pythons=forced, session=NoxSession(own, queued))
+        # Drop the sessions that the options do not select, and those that --force-python has made the same as this one.
+        for other in later:
+            if self._name_of(other) == own or self._name_of(other) not in queued:
+                runner.manifest._queue.remove(other)
+        if status < 0:
+            session.skip("the options select other cells")
+        return status
+
+    def _name_of(self, runner: Any) -> str:
+        """Return the name of a session's cell, which has another Python under --force-python."""
+        return self._cells[runner.func.call_spec["cell"]].with_python(runner.func.python).name
+
+    def _fail(self, session: nox.Session, status: int) -> NoReturn:
+        """Fail the session, and let nox go on to the others, its summary and its report."""
+        if status >= FIRST_SIGNAL_STATUS:
             raise SystemExit(status)
+        if not self._worst_status:
+            # nox ends with `sys.exit(1)` after any failure, and has no other way to set the status.
+            real_exit = sys.exit
+            vars(sys)["exit"] = lambda code=None: real_exit(self._worst_status if _is_nox_failure(code) else code)
+        self._worst_status = max(self._worst_status, status)
+        raise nox.command.CommandFailed(f"exit status {status}")
 
-    session_function.__doc__ = command.help
-    nox.session(name=command.session, python=False, default=command.name == "run")(session_function)
+
+def _matrix_cells(project: Path) -> list[matrix.Cell]:
+    """Return the cells, or [] if there is no matrix. A mistake in the configuration is reported when a session runs."""
+    words = sys.argv[sys.argv.index("--") :] if "--" in sys.argv else []
+    options = dict(re.findall(r"\0(--config|--project|-C)[=\0]([^\0]+)", "\0".join(words)))
+    project = Path(options.get("--project") or options.get("-C") or project)
+    try:
+        _, settings = files.find_settings(project, Path(options["--config"]) if "--config" in options else None)
+        tables = variants.variant_tables(settings)
+        return matrix.list_cells(tables) if matrix.has_matrix(tables) else []
+    except (UsageError, ValueError):
+        return []
 
 
-def _was_named_with_s(session: nox.Session) -> bool:
+def _tags(cell: matrix.Cell) -> list[str]:
+    return [cell.variant, *(axis + value for axis, value in cell.axes.items())]
+
+
+def _is_nox_failure(code: object) -> bool:
+    return code == 1 and sys._getframe(2).f_globals["__name__"].startswith("nox.")
+
+
+def _was_named_with_s(session: nox.Session, name: str) -> bool:
     """Return whether the user typed the session's name. Keywords, tags, NOXSESSION and `notify` select it too."""
     typed = sys.argv[1 : sys.argv.index("--") if "--" in sys.argv else None]
-    selected = session._runner.global_config.sessions or ()
-    spelling = re.compile(rf"(-[se]=?|--sessions?=)?{session.name}")
-    return session.name in selected and any(map(spelling.fullmatch, typed))
+    names = {name, *session._runner.signatures}.intersection(session._runner.global_config.sessions or ())
+    return any(re.sub(r"^(-[se]=?|--sessions?=)", "", word) in names for word in typed)

@@ -1,25 +1,25 @@
-"""The pipeline: the six stages in their order. A release is the same stages, followed by the upload."""
+"""The pipeline: the six stages in their order, for one cell. A release runs the same pipeline, and then uploads."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheel_check import reports
-from wheel_check.config.loading import Variants
+from wheel_check.config.settings import Settings
 from wheel_check.run import rules
+from wheel_check.run.cells import CellPlan
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
 from wheel_check.run.options import Options
-from wheel_check.run.record import STAGES, UPLOAD
+from wheel_check.run.record import Record
 from wheel_check.run.setup import open_run
 from wheel_check.stages.common import archive
-from wheel_check.util.errors import Error, FormatError, Interrupted, as_runner_error
+from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, FormatError, Interrupted, as_runner_error
 
 if TYPE_CHECKING:
     from wheel_check.host.runner import Runner
-
-_FIRST_SIGNAL_STATUS = 128
 
 
 class Pipeline:
@@ -28,8 +28,8 @@ class Pipeline:
     Each stage is imported only when it runs. Importing all six would take longer than a whole small audit.
     """
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, settings: Settings, same_builds: Sequence[Path]) -> None:
+        self._run, self._settings, self._same_builds = run, settings, same_builds
         self._stages: dict[str, Callable[[], Iterable[Finding]]] = {
             "build": self._build,
             "repair": self._repair,
@@ -50,19 +50,12 @@ class Pipeline:
                 break
         return status
 
-    def upload(self, variants: Variants) -> int:
-        """Upload the run's files, and return the exit status."""
-        from wheel_check.stages.publish import upload
-
-        def send() -> list[Finding]:
-            upload.send([upload.Job(self._run.folder, self._run.record)], variants, self._run.options)
-            return []
-
-        return self._record_findings(UPLOAD, send)
-
     def _build(self) -> Iterable[Finding]:
+        from wheel_check.stages.build import reuse
         from wheel_check.stages.build.stage import execute
 
+        if built := reuse.find_usable_build(self._same_builds, self._run.options):
+            return reuse.execute(self._run, built)
         return execute(self._run, self._runner)
 
     def _repair(self) -> Iterable[Finding]:
@@ -115,14 +108,14 @@ class Pipeline:
 
     def _run_stage(self, name: str) -> int:
         run = self._run
-        run.record.clear_from(name)
+        run.stage = stage = run.record.start_stage(name)
+        stage.settings = self._settings.stage_digest(name)
         run.folder.save(run.record)
-        run.stage = stage = run.record.stage(name)
         started = time.monotonic()
         with run.progress.step(name, "started"):
             status = self._record_findings(name, self._stages[name])
             stage.seconds = round(time.monotonic() - started, 3)
-            if status < _FIRST_SIGNAL_STATUS:
+            if status < FIRST_SIGNAL_STATUS:
                 stage.status = "failed" if status else "passed"
             run.progress.show_logs(run.folder.path.glob(f"logs/{name}*.log"))
         run.progress.say(f"{stage.status} in {stage.seconds:.1f} s")
@@ -134,29 +127,23 @@ class Pipeline:
         try:
             for finding in work():
                 record.add_finding(stage, finding, waivers)
-        except Interrupted as stop:
-            record.add_finding(stage, rules.INTERRUPTED.at(stage, str(stop)), waivers)
-            return stop.status
         except FormatError as fault:
             record.add_finding(stage, archive.unreadable(stage, fault), waivers)
-        except (Error, OSError) as problem:
+        except (Error, OSError, Interrupted) as problem:
             error = as_runner_error(problem) if isinstance(problem, OSError) else problem
             record.add_finding(stage, rules.from_error(stage, error), waivers)
             return error.status
         return Error.status if record.has_errors_in(stage) else 0
 
 
-def run_pipeline(options: Options, variants: Variants, only: str | None = None, *, upload: bool = False) -> int:
-    """Run all stages, or `only` one, and show the reports. Return the exit status."""
-    if only:
-        stages: tuple[str, ...] = (only,)
-    else:
-        stages = STAGES[1:] if options.arguments else STAGES  # a wheel that is given needs no build
-    with open_run(options, variants, stages) as run:
-        pipeline = Pipeline(run)
-        status = pipeline.run_stages()
-        if upload and not status:
-            status = pipeline.upload(variants)
+def run_pipeline(
+    options: Options, plan: CellPlan, stages: tuple[str, ...], same_builds: Sequence[Path]
+) -> tuple[int, Path, Record]:
+    """Run these stages for one cell and save the reports. Return the exit status, the run folder and the record.
+
+    `same_builds` are the folders of earlier cells whose wheel this one can use, if it suits this cell's Python.
+    """
+    with open_run(options, plan, stages) as run:
+        status = Pipeline(run, plan.settings, same_builds).run_stages()
         reports.save(run.record, run.folder)
-    reports.show(run.record, run.folder.path, as_json=options.json)
-    return status
+    return status, run.folder.path, run.record

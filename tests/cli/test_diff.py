@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 from support import C_PROJECT, CPU, SUFFIX, check, command, compile_cuda, extension, make_wheel, needs_nvcc, project
@@ -64,3 +65,12 @@ def test_diff_of_the_packing_alone():
     said = json.loads(command("diff", one, one.name, "--json").stdout)
     assert said["identical"] is False
     assert all(words in str(said) for words in ("ZIP timestamp", "another order"))
+
+
+def test_a_secret_in_the_difference_is_masked(offline):
+    write_token = "echo $UPLOAD_TOKEN $TZ$$ > demo/token.txt"
+    project(config=f"build.before = '{write_token}'")
+    result = check("reproduce", env={"UPLOAD_TOKEN": "very-secret-value"})
+    assert "****" in result.says("reproduce-differs")
+    for report in ("report.json", "report.html", "junit.xml"):
+        assert "very-secret-value" not in Path(".wheel-check/default-reproduce", report).read_text()

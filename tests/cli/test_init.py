@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from support import check, command, project, write
+from support import PURE_PROJECT, check, command, project, write
 
 
 def nox(*words, **options):
@@ -16,7 +16,7 @@ def test_init_writes_what_is_missing_and_overwrites_nothing(offline):
     assert result.status == 0
     assert Path("noxfile.py").read_text() == "# mine\n"
     assert "register()" in result.text
-    assert '["default"]' in Path(".github/workflows/wheels.yml").read_text()
+    assert "wheel-check matrix --json" in Path(".github/workflows/wheels.yml").read_text()
     assert "dev20240506070809" in check("build").wheel().name
 
 
@@ -24,5 +24,16 @@ def test_init_sees_torch_and_cuda():
     write({"setup.py": "import torch", "csrc/k.cu": ""})
     assert command("init").status == 0
     assert 'requires = ["torch"]' in Path("wheel-check.toml").read_text()
-    assert '["cpu", "cuda"]' in Path(".github/workflows/wheels.yml").read_text()
+    assert command("matrix").stdout.split() == ["cpu", "cuda"]
     assert "test_wheel_nightly" in nox("-l").text
+
+
+def test_init_leaves_another_wheels_workflow_alone_and_checks_out_lfs_files():
+    files = {".github/workflows/wheels.yml": "name: theirs", ".gitattributes": "*.bin filter=lfs", "weights.bin": "1"}
+    project(PURE_PROJECT | files)
+    for _ in range(2):
+        assert command("init").status == 0
+    workflows = {path.name: path.read_text() for path in Path(".github/workflows").iterdir()}
+    assert sorted(workflows) == ["wheel-check.yml", "wheels.yml"]
+    assert workflows["wheels.yml"] == "name: theirs"
+    assert "lfs: true" in workflows["wheel-check.yml"]

@@ -1,34 +1,30 @@
 """The workflow that `init` writes."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import yaml
 from support import PURE_PROJECT, ROOT, command, project
-from support.index import LOGIN
+from support.matrix import CELLS, FRONT_ENDS, WHEELS
+from support.workflow import play
 
 pytestmark = pytest.mark.usefixtures("offline")
-VERSION = "1.0.dev20240506070809"
-WHEEL = f"demo-{VERSION}-py3-none-any.whl"
 WORKFLOW = ROOT / "wheel_check/cli/workflow.yml"
+needs_jq = pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
 
 
-def releasable(url, more="", files=PURE_PROJECT, **options):
-    config = f'nightly.version = "{{base}}.dev{{commit_time}}"\npublish.repository-url = "{url}"\n{more}'
-    return project(files, config, **options)
-
-
-def test_only_the_scheduled_last_job_holds_credentials():
+def test_only_the_last_job_holds_credentials_and_no_pull_request_reaches_it():
     jobs = yaml.safe_load(WORKFLOW.read_text())["jobs"]
     assert [name for name, job in jobs.items() if re.search(r"secrets\.|id-token", str(job))] == ["upload"]
-    assert jobs["upload"]["if"] == "github.event_name == 'schedule'"
+    assert jobs["upload"]["if"] == "github.event_name == 'schedule' || github.event_name == 'push' || inputs.upload"
     assert "merge" in jobs["upload"]["needs"]
+
+
+def test_it_uses_no_repository_variable_since_forks_get_none():
+    assert "vars." not in WORKFLOW.read_text()
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
@@ -38,39 +34,40 @@ def test_actionlint_accepts_the_workflow_that_init_writes():
     assert subprocess.run(["actionlint", ".github/workflows/wheels.yml"], check=False).returncode == 0
 
 
-def test_the_workflows_jobs_from_separate_folders(index, tmp_path):
-    """Plays the shipped workflow: each job in a fresh checkout, with artifacts as all that travels."""
-    origin = releasable(
-        index.url, files=PURE_PROJECT | {"tests/test_more.py": "import demo\ndef test_more(): pass"}, folder="origin"
-    )
-    artifacts = tmp_path / "artifacts"
-    for name, job in yaml.safe_load(WORKFLOW.read_text())["jobs"].items():
-        for shard in job.get("strategy", {}).get("matrix", {}).get("shard", [0]):
-            machine = tmp_path / f"{name}-{shard}"
-            subprocess.run(["git", "clone", "-q", origin, machine / "checkout"], check=True)
-            context = {"matrix.variant": "default", "matrix.shard": shard, "runner.temp": machine}
-            context |= {f"secrets.{key}": value for key, value in LOGIN.items()}
-            assert index.uploads == 0
-            for step in job["steps"]:
-                play(filled(step, context), filled(job.get("env", {}), context), machine, artifacts)
-    assert index.files == {WHEEL: (artifacts / "built-default/dist" / WHEEL).read_bytes()}
-    merged = json.loads((artifacts / "report/report.json").read_text())
-    assert merged["verdict"] == "passed"
-    assert len(merged["tests"]) == 2
+@needs_jq
+def test_a_nightly_of_a_whole_matrix(matrix_project, index, tmp_path):
+    played = play(WORKFLOW, matrix_project, tmp_path)
+    assert played.results == dict.fromkeys(["plan", "build", "test", "merge", "upload"], "success")
+    assert played.runners["build"] == ["ubuntu-latest"] * 4
+    assert played.runners["test"] == ["ubuntu-latest"] * 4 + ["gpu"] * 4
+    assert sorted(index.files) == WHEELS
+    merged = json.loads((played.artifacts / "report/report.json").read_text())
+    assert [(cell["name"], cell["verdict"]) for cell in merged["cells"]] == [(name, "passed") for name in CELLS]
+    assert index.files == {name: (played.artifacts / "report/dist" / name).read_bytes() for name in WHEELS}
 
 
-def filled(part, context):
-    return json.loads(re.sub(r"\$\{\{ (\S+) \}\}", lambda found: str(context.get(found[1], "")), json.dumps(part)))
+@needs_jq
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_project_with_no_matrix(index, tmp_path, shards):
+    """With one shard there is one artifact, which GitHub unpacks without a folder of its own."""
+    config = f'nightly.version = "{{base}}.dev1"\npublish.repository-url = "{index.url}"\nci.shards = {shards}'
+    files = PURE_PROJECT | FRONT_ENDS | {"tests/test_more.py": "import demo\ndef test_more(): pass"}
+    played = play(WORKFLOW, project(files, config, folder="origin"), tmp_path)
+    assert played.results["upload"] == "success"
+    assert list(index.files) == ["demo-1.0.dev1-py3-none-any.whl"]
+    assert len(json.loads((played.artifacts / "report/report.json").read_text())["tests"]) == 2
 
 
-def play(step, variables, machine, artifacts):
-    action, given = step.get("uses", ""), step.get("with", {})
-    if "upload-artifact" in action:
-        shutil.copytree(given["path"], artifacts / given["name"])
-    elif "download-artifact" in action:
-        for artifact in artifacts.glob(given.get("pattern") or given["name"]):
-            shutil.copytree(artifact, Path(given["path"], artifact.name if "pattern" in given else ""))
-    elif "run" in step and step["name"] != "Install":
-        own = {"RUNNER_TEMP": str(machine), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-        env = os.environ | own | variables | step.get("env", {})
-        subprocess.run(["bash", "-ec", step["run"]], cwd=machine / "checkout", env=env, check=True)
+@needs_jq
+def test_one_failed_build_stops_the_upload_but_not_the_other_tests(index, tmp_path):
+    config = f"""
+        nightly = {{ name = "demo-{{part}}", version = "{{base}}.dev1" }}
+        publish.repository-url = "{index.url}"
+        matrix.part = ["bad", "good"]
+        build.before = "test {{part}} = good"
+    """
+    played = play(WORKFLOW, project(PURE_PROJECT | FRONT_ENDS, config, folder="origin"), tmp_path)
+    assert played.results["upload"] == "skipped"
+    assert index.uploads == 0
+    merged = json.loads((played.artifacts / "report/report.json").read_text())
+    assert [cell["verdict"] for cell in merged["cells"]] == ["failed", "passed"]

@@ -7,7 +7,8 @@ import pytest
 from support import ROOT, write
 
 from wheel_check.cli.handlers import load_configuration
-from wheel_check.config.loading import load_variants, schema
+from wheel_check.config.checking import json_schema as schema
+from wheel_check.config.loading import Configuration
 from wheel_check.run.options import Options
 from wheel_check.util.errors import UsageError
 
@@ -39,11 +40,16 @@ reason = "small"
 
 def load(text):
     Path("wheel-check.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return load_configuration(Options.parse({}))
+    return load_variants()
+
+
+def load_variants():
+    configuration = load_configuration(Options.parse({}))
+    return {cell.name: configuration.settings(cell).config for cell in configuration.cells}
 
 
 def test_a_project_needs_no_configuration():
-    assert list(load_variants(Path())) == ["default"]
+    assert list(load_variants()) == ["default"]
 
 
 def test_variants_override_keys_and_add_to_lists_of_tables():
@@ -52,7 +58,7 @@ def test_variants_override_keys_and_add_to_lists_of_tables():
     assert variants["cuda"].build.env == {"MAX_JOBS": 4, "A": "c"}
     assert [allow.rule for allow in variants["cuda"].allow] == ["link-missing-library", "gpu-ptx-only"]
     assert variants["cpu"].audit.targets == [("sm_80", False), ("sm_90", True)]
-    assert variants["cpu"].digest != variants["cuda"].digest
+    assert len({Configuration(Path()).settings(cell).digest for cell in Configuration(Path()).cells}) == 2
 
 
 @pytest.mark.parametrize("saved", [FULL.replace("\n", "\r\n").encode(), FULL.encode("utf-8-sig")])
@@ -71,7 +77,7 @@ def test_files_from_windows_mean_the_same(saved):
         (FULL.encode("utf-16"), "not UTF-8"),
         ('repair.strategy = "auditweel"', "choose from auditwheel, retag, none"),
         ('audit.max-size = "100 Mbit"', "not a size"),
-        ('audit.gpu-archs = "H100"', "no GPU architecture"),
+        ('audit.gpu-archs = "H100"', "not a GPU architecture"),
         ("test.timeout = 0", "test.timeout"),
         ('test.paths = "tests"', "test.paths: Expected `array`"),
         ('environment.constraints = ["torch=2"]', "not a requirement"),
@@ -93,12 +99,12 @@ def test_each_fault_is_named(text, message):
 
 def test_pyproject_and_its_near_misses():
     write({"pyproject.toml": "[tool.wheel-check.smoke]\ntimeout = 5"})
-    assert load_variants(Path())["default"].smoke.timeout == 5
+    assert load_variants()["default"].smoke.timeout == 5
     with pytest.raises(UsageError, match="both"):
         load("")
     write({"pyproject.toml": "[tool.wheel_check.smoke]\ntimeout = 5"})
     with pytest.raises(UsageError, match=r"\[tool.wheel-check\]"):
-        load_variants(Path())
+        load_variants()
 
 
 def test_the_schema_agrees_with_the_reader():

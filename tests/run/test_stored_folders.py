@@ -12,6 +12,7 @@ from support import MACHINE, SUPPORT, check, command, make_wheel, project, write
 from support.index import LOGIN
 
 from wheel_check.config.schema import Config, Table
+from wheel_check.config.settings import Settings
 from wheel_check.run.record import load_record
 
 FORMAT_1 = SUPPORT / "format-1"  # written by commit 93a3236, from PURE_PROJECT and the configuration beside it
@@ -60,9 +61,12 @@ def test_a_new_key_or_table_does_not_change_the_digest():
         new_table: NewTable = msgspec.field(default_factory=NewTable)
         new_key: str = "default"
 
-    assert NewConfig().digest == Config().digest
-    assert NewConfig(new_table=NewTable(key=1)).digest != Config().digest
-    assert NewConfig(new_key="set").digest != Config().digest
+    def digest(config):
+        return Settings(config, config, {}, {}).digest
+
+    assert digest(NewConfig()) == digest(Config())
+    assert digest(NewConfig(new_table=NewTable(key=1))) != digest(Config())
+    assert digest(NewConfig(new_key="set")) != digest(Config())
 
 
 def known_to(stored, opened):

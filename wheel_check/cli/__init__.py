@@ -8,8 +8,8 @@ from wheel_check import __version__
 from wheel_check.cli.commands import COMMANDS, OPTIONS
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status."""
+def main(arguments: Sequence[str] | None = None, **from_nox: object) -> int:
+    """Run one command and return its exit status. `from_nox` has fields of `Options` that no flag sets."""
     if sys.platform != "linux":
         print(f"wheel-check runs on Linux only, and this is {sys.platform}.", file=sys.stderr)
         return 3
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     from wheel_check.cli.dispatch import dispatch
 
-    return dispatch(words[0], vars(parsed))
+    return dispatch(words[0], vars(parsed) | from_nox)
 
 
 def _overview() -> argparse.ArgumentParser:
@@ -51,7 +51,9 @@ def _parser(name: str) -> argparse.ArgumentParser:
     for option in (OPTIONS[name] for name in command.options):
         flags = ["-C", "--project"] if option.name == "project" else [f"--{option.name}"]
         if option.value:
-            parser.add_argument(*flags, metavar=option.value, help=option.help)
+            parser.add_argument(
+                *flags, action="append" if option.is_repeatable else "store", metavar=option.value, help=option.help
+            )
         else:
             parser.add_argument(*flags, action="store_true", help=option.help)
     return parser

@@ -20,9 +20,8 @@ from wheel_check.util.errors import Error, Interrupted, as_runner_error
 
 def dispatch(name: str, given: dict[str, Any]) -> int:
     """Run the command with this name and return its exit status. `given` has the parsed options."""
-    secrets.learn_variables(os.environ)
     try:
-        with _interruptible(), _libraries_silenced(), _pypa_build_first(), _tuned_for_threads():
+        with command_context():
             return HANDLERS[name](Options.parse(given))
     except Interrupted as stop:
         console.print_error(str(stop))
@@ -31,6 +30,14 @@ def dispatch(name: str, given: dict[str, Any]) -> int:
         error = as_runner_error(problem) if isinstance(problem, OSError) else problem
         console.print_error(str(error), error.hint)
         return error.status
+
+
+@contextmanager
+def command_context() -> Iterator[None]:
+    """Set the process up for a command, and put everything back at the end of the block."""
+    secrets.learn_variables(os.environ)
+    with _interruptible(), _libraries_silenced(), _pypa_build_first(), _tuned_for_threads():
+        yield
 
 
 @contextmanager

@@ -3,24 +3,30 @@
 from collections.abc import Callable
 from functools import partial
 
-from wheel_check.config.loading import Variants, load_variants
+from wheel_check.config.loading import Configuration
 from wheel_check.run.options import Options
 
 
-def load_configuration(options: Options) -> Variants:
+def load_configuration(options: Options) -> Configuration:
     """Load and check the configuration. A command calls this once, and passes the result on."""
-    variants = load_variants(options.project, options.config)
-    if waivers := [waiver for config in variants.values() for waiver in config.allow]:
+    configuration = Configuration(options.project, options.config, options.forced_pythons)
+    if waivers := [waiver for cell in configuration.cells for waiver in configuration.settings(cell).config.allow]:
         from wheel_check.stages.catalog import check_waivers
 
         check_waivers(waivers)
-    return variants
+    return configuration
 
 
 def _run(options: Options, only: str | None = None) -> int:
-    from wheel_check.pipeline import run_pipeline
+    from wheel_check.cli.run_cells import run
 
-    return run_pipeline(options, load_configuration(options), only)
+    return run(options, load_configuration(options), only)
+
+
+def _matrix(options: Options) -> int:
+    from wheel_check.cli.matrix import matrix
+
+    return matrix(options, load_configuration(options))
 
 
 def _release(options: Options) -> int:
@@ -76,6 +82,7 @@ HANDLERS: dict[str, Callable[[Options], int]] = {
     "publish": partial(_run, only="publish"),
     "upload": _upload,
     "reproduce": _reproduce,
+    "matrix": _matrix,
     "diff": _diff,
     "report": _report,
     "init": _init,

@@ -1,5 +1,6 @@
 """The `init` command."""
 
+import itertools
 import json
 import os
 import re
@@ -8,13 +9,12 @@ from collections.abc import Iterator
 from importlib.metadata import distributions
 from pathlib import Path
 
-from wheel_check.config.loading import load_variants
 from wheel_check.config.project import Project
 from wheel_check.host import host_packages
 from wheel_check.host.pythons import find_python
 from wheel_check.host.snapshot import enclosing_repository
 from wheel_check.run.options import Options
-from wheel_check.util import console
+from wheel_check.util import console, process
 from wheel_check.util.secrets import redact
 
 _NOXFILE = "from wheel_check.nox import register\n\nregister()\n"
@@ -41,11 +41,7 @@ def init(options: Options) -> int:
     if project.setting("tool", "wheel-check") is None:
         clock = "{commit_time}" if top else "{today}"
         _write(project.path / "wheel-check.toml", _NIGHTLY.format(clock=clock) + "".join(_torch_tables(project)))
-    top = top or project.path
-    _write(
-        top / ".github/workflows/wheels.yml",
-        _workflow(project.path.relative_to(top), list(load_variants(project.path))),
-    )
+    _write_workflow(project.path, top or project.path)
     console.write([("", "Next: nox -s test_wheel_nightly")], sys.stdout)
     return 0
 
@@ -79,6 +75,7 @@ def _torch_tables(project: Project) -> Iterator[str]:
     if _has_cuda_sources(project.path):
         yield '\n[variants.cpu]\ngpu = "none"\nnightly.name = "{name}-cpu"  # two files cannot have one name\n'
         yield '\n[variants.cuda]\ngpu = "cuda"\naudit.gpu-archs = "8.0;9.0+PTX"\n'
+        yield '# ci.runner = "gpu"  # the label of your GPU runners\n'
         yield 'build.env = { TORCH_CUDA_ARCH_LIST = "8.0;9.0+PTX", FORCE_CUDA = "1" }\n'
 
 
@@ -90,12 +87,26 @@ def _has_cuda_sources(project: Path) -> bool:
     return False
 
 
-def _workflow(folder: Path, variants: list[str]) -> str:
-    text = _WORKFLOW.read_text(encoding="utf-8").replace("[default]", json.dumps(variants))
-    text = text.replace("working-directory: .", f"working-directory: {_literal(str(folder))}")
-    if source := _own_git_url():
-        text = text.replace("${{ vars.WHEEL_CHECK_SOURCE }}", _literal(source))
-    return text
+def _write_workflow(project: Path, top: Path) -> None:
+    source = _own_git_url()
+    folder = _literal(str(project.relative_to(top)))
+    text = _WORKFLOW.read_text(encoding="utf-8").replace('WHEEL_CHECK: ""', f"WHEEL_CHECK: {_literal(source)}")
+    for key in ("PROJECT", "working-directory"):
+        text = text.replace(f'{key}: "."', f"{key}: {folder}")
+    if process.query(["git", "-C", top, "ls-files", ":(attr:filter=lfs)"]):
+        text = text.replace("lfs: false", "lfs: true")
+    path = _workflow_path(top / ".github/workflows")
+    is_new = not path.exists()
+    _write(path, text)
+    if is_new and not source:
+        console.write([("", "       Set WHEEL_CHECK in it to a git URL of wheel-check.")], sys.stdout)
+
+
+def _workflow_path(folder: Path) -> Path:
+    """Return the first name that is free, or whose file already runs wheel-check."""
+    names = itertools.chain(["wheels.yml", "wheel-check.yml"], (f"wheel-check-{n}.yml" for n in itertools.count(2)))
+    paths = (folder / name for name in names)
+    return next(path for path in paths if not path.exists() or (path.is_file() and b"wheel-check" in path.read_bytes()))
 
 
 def _literal(text: str) -> str:

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheel_check import reports
-from wheel_check.config.loading import Variants, choose_variant
+from wheel_check.cli.run_cells import SKIPPED, CellRun, own_plans, prepare, show
+from wheel_check.config.loading import Configuration
 from wheel_check.formats.compare import Difference, differences
 from wheel_check.host import snapshot
-from wheel_check.run.folder import Folder, default_path, lock_folder
+from wheel_check.run.cells import CellPlan
+from wheel_check.run.folder import Folder, lock_folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import load_record
 from wheel_check.stages.build import rules
@@ -52,12 +54,20 @@ class _Build:
                 raise error_type(f"the {stage} stage failed:\n{result.output[-4000:]}")
 
 
-def reproduce(options: Options, variants: Variants) -> int:
-    """Build and repair twice under different circumstances, and compare the bytes."""
-    variant = choose_variant(variants, options.variant)
-    config = variants[variant]
-    out = options.out or default_path(options, f"{variant}-reproduce")
-    given = {"variant": variant, "channel": options.channel, "python": options.python, "config": options.config}
+def reproduce(options: Options, configuration: Configuration) -> int:
+    """Build and repair each selected cell twice under different circumstances, and compare the bytes."""
+    plans = own_plans(prepare(options, configuration, ("build", "repair")), options)
+    runs = [_reproduce_cell(plan, options) for plan in plans]
+    if len(runs) > 1:
+        for run in runs:
+            reports.show_cell(run.record, run.folder)
+    return show(runs, options) if runs else SKIPPED
+
+
+def _reproduce_cell(plan: CellPlan, options: Options) -> CellRun:
+    config, cell = plan.settings.config, plan.choice.cell
+    out = plan.folder if options.out else plan.folder.with_name(f"{plan.folder.name}-reproduce")
+    given = {"cell": cell.name, "channel": options.channel, "python": plan.choice.python, "config": options.config}
     flags = [f"--{name}={value}" for name, value in given.items() if value]
     with scratch_folder() as scratch, Progress() as progress:
         with progress.step("reproduce", "first build"):
@@ -89,8 +99,7 @@ def reproduce(options: Options, variants: Variants) -> int:
         repair.status = "failed" if found else "passed"
         repair.summary = "a second build differs" if found else "reproducible: a second build gave identical bytes"
         reports.save(record, folder)
-    reports.show(record, out, as_json=options.json)
-    return int(bool(found))
+    return CellRun(int(bool(found)), out, record)
 
 
 def _compare(first: Folder, second: Folder) -> Iterator[Difference]:

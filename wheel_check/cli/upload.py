@@ -1,44 +1,110 @@
 """The two commands that upload: `release` and `upload`."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 
 from wheel_check import reports
-from wheel_check.config.loading import Variants, choose_variant
-from wheel_check.pipeline import run_pipeline
-from wheel_check.run import merge
-from wheel_check.run.folder import default_path, lock_folder
+from wheel_check.cli import run_cells
+from wheel_check.config.loading import Configuration
+from wheel_check.run import merge, rules
+from wheel_check.run.cells import plan_cells, select_cells
+from wheel_check.run.folder import Folder, find_run_folders, lock_folder
 from wheel_check.run.options import Options
-from wheel_check.run.record import load_record
+from wheel_check.run.record import STAGES, UPLOAD, Record, load_record
 from wheel_check.stages.publish.destination import destination_of
-from wheel_check.stages.publish.upload import Job, send
-from wheel_check.util.errors import Error
+from wheel_check.stages.publish.gate import Approval, Job, approve
+from wheel_check.stages.publish.upload import send
+from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, as_runner_error
 
 
-def release(options: Options, variants: Variants) -> int:
-    """Run all stages, then upload. What can be refused before the first stage is refused there."""
-    destination_of(variants[choose_variant(variants, options.variant)].publish)
+@dataclass
+class _Outcome:
+    records: list[Record]
+    approval: Approval | None = None
+    problem: Error | Interrupted | None = None
+
+
+def release(options: Options, configuration: Configuration) -> int:
+    """Run all stages for the selected cells, then upload. Refuse at the start whatever can be known then."""
+    plans = run_cells.prepare(options, configuration, STAGES)
+    for plan in plans:
+        destination_of(plan.settings.config.publish)
     _refuse_partial_run(options)
     if options.arguments:
         raise Error("a wheel that was built elsewhere cannot be uploaded", "Build it through `build.command` instead.")
-    return run_pipeline(options, variants, upload=True)
+    runs = run_cells.run_cells(plans, options, STAGES)
+    if not runs:
+        return run_cells.SKIPPED
+    status = max(run.status for run in runs)
+    is_last = not options.session or options.session.cell == plans[-1].choice.cell.name
+    if not is_last or status >= FIRST_SIGNAL_STATUS or (status and not options.partial):
+        return run_cells.show(runs, options)
+    # Under nox, the other cells ran in earlier sessions. A folder from an earlier command does not count.
+    folders = [run.folder for run in runs] if not options.session else [plan.folder for plan in plans]
+    fresh = [path for path in folders if Folder(path).has_record and load_record(path).started == options.started]
+    expected = [plan.choice.cell.name for plan in plans]
+    outcome = _upload_folders(fresh, expected if configuration.has_matrix else [], options, configuration)
+    _show(outcome, fresh[0] if len(plans) == 1 else None, options)
+    return max(status, outcome.problem.status if outcome.problem else 0)
 
 
-def upload(options: Options, variants: Variants) -> int:
-    """Upload the files of run folders that passed all stages."""
+def upload(options: Options, configuration: Configuration) -> int:
+    """Upload the files of run folders that passed all stages. With a matrix, every selected cell must be among them."""
     _refuse_partial_run(options)
-    own_folder = options.out or default_path(options, choose_variant(variants, options.variant))
-    paths = dict.fromkeys(path.resolve() for path in options.arguments or [own_folder])
+    if options.arguments:
+        paths = find_run_folders(options.arguments)
+    else:
+        paths = [plan.folder for plan in plan_cells(configuration, options, continues=True)]
+        if configuration.has_matrix:
+            paths = [path for path in paths if Folder(path).has_record]
+    expected = []
+    if configuration.has_matrix:
+        expected = [choice.cell.name for choice in select_cells(configuration, options, all_by_default=True)]
+    outcome = _upload_folders(paths, expected, options, configuration, note_refusal=False)
+    if outcome.problem:
+        raise outcome.problem
+    _show(outcome, None, options)
+    return 0
+
+
+def _upload_folders(
+    paths: Sequence[Path],
+    expected: list[str],
+    options: Options,
+    configuration: Configuration,
+    *,
+    note_refusal: bool = True,
+) -> _Outcome:
+    """Check and upload these run folders. A failure, and with `note_refusal` a refusal too, goes into their records."""
     for path in paths:
         load_record(path)  # fails for a folder that does not exist, before locking would create it
     with ExitStack() as stack:
         jobs = [Job(stack.enter_context(lock_folder(path)), load_record(path)) for path in paths]
+        outcome = _Outcome([job.record for job in jobs])
+        for record in outcome.records:  # the failure of an earlier upload says nothing about the wheel
+            record.findings = [finding for finding in record.findings if finding.stage != UPLOAD]
         try:
-            send(jobs, variants, options)
-        finally:
-            for job in jobs:
-                reports.save(job.record, job.folder)
-    reports.show(merge.merge_all([job.record for job in jobs]), None, as_json=options.json)
-    return 0
+            outcome.approval = approve(jobs, expected, configuration, options)
+            send(outcome.approval.upload_sets)
+        except (Error, OSError, Interrupted) as problem:
+            if not outcome.approval and not (note_refusal and jobs):
+                raise
+            outcome.problem = as_runner_error(problem) if isinstance(problem, OSError) else problem
+            for record in outcome.records:
+                record.add_finding(UPLOAD, rules.from_error(UPLOAD, outcome.problem), waivers=())
+        for job in jobs:
+            reports.save(job.record, job.folder)
+    return outcome
+
+
+def _show(outcome: _Outcome, only_folder: Path | None, options: Options) -> None:
+    record = outcome.records[0] if only_folder else merge.merge_all(outcome.records, allow_missing_shards=True)
+    if outcome.approval:
+        for name, reason in outcome.approval.left_out.items():
+            record.add_finding(UPLOAD, rules.LEFT_OUT.at(name, f"{name} was not uploaded: {reason}"), waivers=())
+    reports.show(record, only_folder, as_json=options.json)
 
 
 def _refuse_partial_run(options: Options) -> None:

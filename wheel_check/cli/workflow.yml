@@ -1,98 +1,148 @@
-# Pull requests and the nightly run the same jobs. Only `upload` differs, and only it holds credentials.
-name: wheels
+# Pull requests, nightlies and releases run the same jobs. Only `upload` differs, and only it holds credentials.
+# The cells and their runners come from the configuration of wheel-check: see [matrix] and [ci].
+name: wheel-check
 
 on:
   pull_request:
-    types: [opened, synchronize, reopened, labeled]
   schedule:
     - cron: "17 3 * * *"
+  push:
+    tags: ["v*"]
+  workflow_dispatch:
+    inputs:
+      upload: { description: Upload the wheels, type: boolean, default: false }
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }} # an upload is never cancelled
 
 permissions:
   contents: read
 
 env:
-  # What `pip install` takes: a git URL or a path.
-  WHEEL_CHECK: ${{ vars.WHEEL_CHECK_SOURCE }}
+  # What `pip install` takes for wheel-check. It stands here because pull requests from forks get no variables.
+  WHEEL_CHECK: ""
+  PROJECT: "."
+  CHANNEL: ${{ github.ref_type == 'tag' && 'stable' || 'nightly' }}
+  # Shorter than the jobs' own limit, so that a run that hangs still writes its reports.
+  TIME_LIMIT: 330m
 
 defaults:
   run:
-    working-directory: .
+    shell: bash
+    working-directory: "."
 
 jobs:
-  build:
-    # Set the variable WHEEL_CHECK_LABELLED_ONLY to skip pull requests without the label.
-    if: >-
-      github.event_name == 'schedule' || !vars.WHEEL_CHECK_LABELLED_ONLY ||
-      contains(github.event.pull_request.labels.*.name, 'test_wheel_nightly')
+  plan:
     runs-on: ubuntu-latest
+    timeout-minutes: 10
+    outputs:
+      builds: ${{ steps.cells.outputs.builds }}
+      tests: ${{ steps.cells.outputs.tests }}
+    steps:
+      - uses: actions/checkout@v5
+        with: { persist-credentials: false }
+      - uses: actions/setup-python@v6
+        with: { python-version: "3.12" }
+      - name: Install
+        run: python -m pip install "${WHEEL_CHECK:?set WHEEL_CHECK in this workflow to a git URL of wheel-check}"
+      - name: List the cells
+        id: cells
+        # Cells that differ only in their Python are built in one job, so that an abi3 or pure wheel is built once.
+        run: |
+          cells=$(wheel-check matrix --json --channel "$CHANNEL")
+          builds=$(jq -c 'group_by(.build) | map({
+            name: .[0].build,
+            runner: .[0]["build-runner"],
+            cells: map("--cell=" + .name) | join(" "),
+            pythons: (map(.python // empty) + ["3.12"]) | join("\n")
+          })' <<< "$cells")
+          tests=$(jq -c 'map({name, build, runner, shards, python: (.python // "3.12"), shard: range(1; .shards + 1)})' <<< "$cells")
+          printf 'builds=%s\ntests=%s\n' "$builds" "$tests" >> "$GITHUB_OUTPUT"
+
+  build:
+    name: build ${{ matrix.name }}
+    needs: plan
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
     strategy:
       fail-fast: false
       matrix:
-        variant: [default]
+        include: ${{ fromJSON(needs.plan.outputs.builds) }}
     env:
-      VARIANT: ${{ matrix.variant }}
+      CELLS: ${{ matrix.cells }}
+      CCACHE_MAXSIZE: 500M
     steps:
       - uses: actions/checkout@v5
-        with: { fetch-depth: 0, submodules: recursive, persist-credentials: false }
+        with: { fetch-depth: 0, submodules: recursive, lfs: false, persist-credentials: false }
       - uses: actions/setup-python@v6
-        with: { python-version: "3.12" }
-      - uses: actions/cache@v4
+        with: { python-version: "${{ matrix.pythons }}" }
+      - uses: actions/cache/restore@v4
         with:
-          path: ~/.cache/wheel-check
-          key: wheel-check-build-${{ matrix.variant }}-${{ github.run_id }}
-          restore-keys: wheel-check-build-${{ matrix.variant }}-
+          path: ~/.cache/wheel-check/ccache
+          key: ccache-${{ matrix.name }}-${{ github.run_id }}
+          restore-keys: ccache-${{ matrix.name }}-
       - name: Install
         run: |
-          python -m pip install "${WHEEL_CHECK:?set the variable WHEEL_CHECK_SOURCE to a git URL of wheel-check}"
+          python -m pip install "$WHEEL_CHECK"
           command -v ccache || { sudo apt-get update && sudo apt-get install -y ccache; }
       - name: Build, repair and audit
         run: |
-          for stage in build repair audit; do
-            wheel-check "$stage" --variant "$VARIANT" --out "$RUNNER_TEMP/run"
-          done
+          read -ra cells <<< "$CELLS"
+          timeout "$TIME_LIMIT" nox -s wheel_build wheel_repair wheel_audit -- "${cells[@]}" --channel "$CHANNEL"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
-          name: built-${{ matrix.variant }}
-          path: ${{ runner.temp }}/run
+          name: built-${{ matrix.name }}
+          path: ${{ env.PROJECT }}/.wheel-check
+          include-hidden-files: true
+      - uses: actions/cache/save@v4
+        if: github.event_name == 'schedule'
+        with:
+          path: ~/.cache/wheel-check/ccache
+          key: ccache-${{ matrix.name }}-${{ github.run_id }}
 
   test:
-    needs: build
-    # Set the variable WHEEL_CHECK_TEST_RUNNER to the label of your GPU runners.
-    runs-on: ${{ vars.WHEEL_CHECK_TEST_RUNNER || 'ubuntu-latest' }}
+    name: test ${{ matrix.name }} ${{ matrix.shard }}/${{ matrix.shards }}
+    needs: [plan, build]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }} # one failed build does not stop the other cells
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
     strategy:
       fail-fast: false
       matrix:
-        variant: [default]
-        shard: [1, 2]
+        include: ${{ fromJSON(needs.plan.outputs.tests) }}
     env:
-      SHARD: ${{ matrix.shard }}/2
+      CELL: ${{ matrix.name }}
+      SHARD: ${{ matrix.shard }}/${{ matrix.shards }}
     steps:
       - uses: actions/checkout@v5
-        with: { submodules: recursive, persist-credentials: false }
+        with: { submodules: recursive, lfs: false, persist-credentials: false }
       - uses: actions/setup-python@v6
-        with: { python-version: "3.12" }
+        with:
+          python-version: |
+            ${{ matrix.python }}
+            3.12
       - uses: actions/download-artifact@v5
         with:
-          name: built-${{ matrix.variant }}
-          path: ${{ runner.temp }}/run
+          name: built-${{ matrix.build }}
+          path: ${{ env.PROJECT }}/.wheel-check
       - name: Install
         run: python -m pip install "$WHEEL_CHECK"
       - name: Smoke, test and rehearse the upload
-        run: |
-          wheel-check smoke --out "$RUNNER_TEMP/run"
-          wheel-check test --out "$RUNNER_TEMP/run" --shard "$SHARD"
-          wheel-check publish --out "$RUNNER_TEMP/run"
+        run: timeout "$TIME_LIMIT" nox -x -s wheel_smoke wheel_test wheel_publish -- --cell "$CELL" --shard "$SHARD"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
-          name: tested-${{ matrix.variant }}-${{ matrix.shard }}
-          path: ${{ runner.temp }}/run
+          name: tested-${{ matrix.name }}-${{ matrix.shard }}
+          path: ${{ env.PROJECT }}/.wheel-check/${{ matrix.name }}
+          include-hidden-files: true
 
   merge:
-    needs: test
-    if: ${{ !cancelled() && needs.test.result != 'skipped' }}
+    needs: [plan, test]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
         with: { persist-credentials: false }
@@ -105,7 +155,7 @@ jobs:
       - name: Install
         run: python -m pip install "$WHEEL_CHECK"
       - name: Merge
-        run: wheel-check report "$RUNNER_TEMP"/runs/* --out "$RUNNER_TEMP/merged"
+        run: wheel-check report "$RUNNER_TEMP/runs" --out "$RUNNER_TEMP/merged"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
@@ -113,10 +163,11 @@ jobs:
           path: ${{ runner.temp }}/merged
 
   upload:
-    needs: [test, merge]
-    if: github.event_name == 'schedule'
+    needs: [build, test, merge]
+    if: github.event_name == 'schedule' || github.event_name == 'push' || inputs.upload
     runs-on: ubuntu-latest
-    environment: nightly
+    timeout-minutes: 120
+    environment: ${{ github.ref_type == 'tag' && 'stable' || 'nightly' }}
     permissions:
       contents: read
       id-token: write # for trusted publishing, which twine uses when there is no password
@@ -135,4 +186,4 @@ jobs:
         env:
           TWINE_USERNAME: ${{ secrets.TWINE_USERNAME }}
           TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD }}
-        run: wheel-check upload "$RUNNER_TEMP"/runs/*
+        run: nox -s wheel_upload -- "$RUNNER_TEMP/runs" --channel "$CHANNEL"

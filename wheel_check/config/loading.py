@@ -1,163 +1,96 @@
-"""Finds the configuration, checks all of it, and gives each variant its settings."""
+"""Loads the configuration, checks all of it, and gives each cell its settings."""
 
-import re
-import tomllib
-from collections.abc import Iterator
+import os
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, get_args
 
-import msgspec
-
-from wheel_check.config.schema import Config, Table, env_as_text
+from wheel_check.config import checking, matrix
+from wheel_check.config.files import find_settings
+from wheel_check.config.matrix import Cell
+from wheel_check.config.placeholders import Placeholders
+from wheel_check.config.schema import Config, env_as_text
+from wheel_check.config.settings import Settings
+from wheel_check.config.variants import variant_tables
 from wheel_check.util import secrets
 from wheel_check.util.errors import UsageError
 from wheel_check.util.text import suggestion
 
-Variants = dict[str, Config]  # by name, the default first
-DEFAULT_VARIANT = "default"
-LARGEST = 4 << 20
+_OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > LARGEST:
-            raise ValueError("it is larger than 4 MiB")
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
-    except (OSError, ValueError, RecursionError) as error:
-        raise UsageError(f"cannot read {path} as TOML: {error}") from None
+class Configuration:
+    """A project's configuration. A mistake in any cell is an error, whichever cells are going to run.
 
+    `file` replaces the project's own file. `forced_pythons` replace the `python` axis of a matrix.
+    """
 
-def load_variants(project: Path, file: Path | None = None) -> Variants:
-    """Every variant's settings, the default first. A fault in any of them is an error."""
-    path, table = _find(project, file)
-    variants = table.pop("variants", None) or {DEFAULT_VARIANT: {}}
-    if not isinstance(variants, dict) or not all(isinstance(own, dict) for own in variants.values()):
-        raise UsageError(f"{path}: write each variant as a table, such as [variants.cuda]")
-    faults = list(_unknown_keys(table, Config, ""))
-    for name, own in variants.items():
-        faults += _unknown_keys(own, Config, f"variants.{name}.")
-        if not re.fullmatch(r"[A-Za-z0-9][\w.+-]{0,63}", name):
-            faults.append(f"the variant name '{name}' may hold only letters, digits and . _ + -")
-    configs = {}
-    for name, own in variants.items() if not faults else ():
+    def __init__(self, project: Path, file: Path | None = None, forced_pythons: Sequence[str] = ()) -> None:
+        self.path, written = find_settings(project, file)
         try:
-            _convert(table)
-            configs[name] = _convert(_merge(table, own), f"in variant {name}: ")
-            faults += _unknown_names(configs[name], list(variants))
+            self._tables = variant_tables(written)
+            self.cells = matrix.list_cells(self._tables)
         except ValueError as error:
-            faults.append(str(error))
-    if faults:
-        raise UsageError(f"{path}: " + "\n".join(dict.fromkeys(faults)))
-    for config in configs.values():
-        secrets.learn_urls(
-            f"{config.publish.repository_url} {config.publish.index_url} {config.environment.torch_index}"
-        )
-        for variables in (config.build.env, *(override.env for override in config.test.override)):
-            secrets.learn_variables(env_as_text(variables))
-    return configs
+            raise UsageError(f"{self.path}: {error}") from None
+        self.has_matrix = matrix.has_matrix(self._tables)
+        if self.has_matrix and forced_pythons:
+            self.cells = matrix.force_pythons(self.cells, forced_pythons)
+        self._axes = list(dict.fromkeys(axis for cell in self.cells for axis in cell.axes))
+        self._variables = {f"env:{name}": value for name, value in os.environ.items()}
+        self._settings: dict[tuple[str, str, str], Settings] = {}
+        faults = list(checking.unknown_keys(written)) or list(self._faults())
+        if faults:
+            raise UsageError(f"{self.path}: " + "\n".join(dict.fromkeys(faults)))
+
+    @property
+    def variants(self) -> list[str]:
+        """The names of the variants, the default first."""
+        return list(self._tables)
+
+    def cell(self, name: str) -> Cell | None:
+        """Return the cell with this name, if there is one."""
+        return next((cell for cell in self.cells if cell.name == name), None)
+
+    def settings(self, cell: Cell, channel: str = "nightly", python: str = "") -> Settings:
+        """Return a cell's settings. `python` is the version for `{python}` where the cell has no such axis."""
+        try:
+            return self._fill_in(cell, channel, python or _OWN_PYTHON)
+        except ValueError as error:
+            raise UsageError(f"{self.path}: in {cell.name}: {error}") from None
+
+    def _fill_in(self, cell: Cell, channel: str, python: str) -> Settings:
+        key = cell.name, channel, python
+        if key not in self._settings:
+            fixed = {"variant": cell.variant, "channel": channel, **cell.axes}
+            placeholders = Placeholders(fixed, self._variables | {"python": python}, self._axes)
+            table = {name: value for name, value in self._tables[cell.variant].items() if name != "matrix"}
+            filled, constant = placeholders.fill(table)
+            config = checking.convert(filled)
+            constant_config = checking.convert(constant) if placeholders.templates else config
+            self._settings[key] = Settings(config, constant_config, placeholders.templates, placeholders.unset)
+            _learn_secrets(config)
+        return self._settings[key]
+
+    def _faults(self) -> Iterator[str]:
+        cells_by_fault: dict[str, list[Cell]] = {}
+        for cell in self.cells:
+            try:
+                faults = list(self._unknown_variants(self._fill_in(cell, "nightly", _OWN_PYTHON).config))
+            except ValueError as error:
+                faults = [str(error)]
+            for fault in faults:
+                cells_by_fault.setdefault(fault, []).append(cell)
+        for fault, cells in cells_by_fault.items():
+            yield fault if len(cells) == len(self.cells) else f"in variant {cells[0].variant}: {fault}"
+
+    def _unknown_variants(self, config: Config) -> Iterator[str]:
+        for override in config.test.override:
+            for name in override.variants:
+                if name not in self._tables:
+                    yield f"test.override: unknown variant '{name}'{suggestion(name, self._tables)}"
 
 
-def choose_variant(variants: Variants, name: str | None) -> str:
-    if name is not None and name not in variants:
-        raise UsageError(
-            f"unknown variant '{name}'{suggestion(name, variants)}", f"The variants are: {', '.join(variants)}."
-        )
-    return name or next(iter(variants))
-
-
-def schema() -> dict[str, Any]:
-    """The JSON Schema of wheel-check.toml, and so of the table in pyproject.toml."""
-    definitions = msgspec.json.schema(Config)["$defs"]
-    variants = {"type": "object", "additionalProperties": {"$ref": "#/$defs/Config"}}
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "wheel-check",
-        "type": "object",
-        "properties": definitions["Config"]["properties"] | {"variants": variants},
-        "additionalProperties": False,
-        "$defs": definitions,
-    }
-
-
-def _find(project: Path, file: Path | None) -> tuple[Path, dict[str, Any]]:
-    candidates = [path for name in ("wheel-check.toml", "pyproject.toml") if (path := project / name).exists()]
-    found = {}
-    for path in [file] if file else candidates:
-        document = read_toml(path)
-        tools = document.get("tool", {})
-        for name in tools if isinstance(tools, dict) else ():
-            if re.fullmatch(r"wheel[-_ ]?checks?", name, re.IGNORECASE):
-                if name != "wheel-check" or not isinstance(tools[name], dict):
-                    raise UsageError(f"{path}: write the table 'tool.{name}' as [tool.wheel-check]")
-                found[path] = tools[name]
-        if path not in found and path.name != "pyproject.toml":
-            found[path] = document
-        elif path.name == "wheel-check.toml" and document.keys() != {"tool"}:
-            raise UsageError(f"{path}: some keys are inside [tool.wheel-check] and some are not")
-    if len(found) > 1:
-        raise UsageError("both wheel-check.toml and pyproject.toml configure wheel-check", "Keep one of them.")
-    return next(iter(found.items()), (project, {}))
-
-
-def _convert(table: dict[str, Any], context: str = "") -> Config:
-    try:
-        return msgspec.convert(table, Config)
-    except msgspec.ValidationError as error:
-        message, _, key = str(error).partition(" - at `$.")
-        key = key.rstrip("`")
-        if message.startswith("Invalid enum value"):
-            message += f"; choose from {', '.join(filter(None, _choices(key)))}"
-        raise ValueError(f"{context}{key + ': ' if key else ''}{message}") from None
-
-
-def _choices(key: str) -> list[str]:
-    kind: Any = Config
-    for part in key.split("."):
-        kind = next(field.type for field in msgspec.structs.fields(kind) if field.encode_name == part)
-    return re.findall(r"'(\w*)'", str(kind))
-
-
-def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in own.items():
-        if isinstance(value, dict) and isinstance(base.get(key), dict):
-            merged[key] = _merge(base[key], value)
-        elif key in ("allow", "override") and isinstance(value, list):
-            merged[key] = [*base.get(key, ()), *value]
-        else:
-            merged[key] = value
-    for named, other in (("repository", "repository-url"), ("repository-url", "repository")):
-        if named in own and other not in own:  # a variant's destination replaces the common one
-            merged.pop(other, None)
-    return merged
-
-
-def _unknown_keys(table: dict[str, Any], struct: type[Table], prefix: str) -> Iterator[str]:
-    fields = {field.encode_name: field.type for field in msgspec.structs.fields(struct)} if table else {}
-    for key, value in table.items():
-        if key not in fields:
-            known = [*fields, "variants"] if not prefix else fields
-            yield f"unknown key '{prefix}{key}'{_home_of(key) or suggestion(key, known)}"
-            continue
-        for inner in (fields[key], *get_args(fields[key])):
-            if isinstance(inner, type) and issubclass(inner, Table):
-                for entry in value if isinstance(value, list) else [value]:
-                    if isinstance(entry, dict):
-                        yield from _unknown_keys(entry, inner, f"{prefix}{key}.")
-
-
-def _home_of(key: str) -> str:
-    homes = [
-        f"[{field.encode_name}]"
-        for field in msgspec.structs.fields(Config)
-        if key in getattr(field.type, "__struct_encode_fields__", ())
-    ]
-    return f" (it belongs under {' or '.join(homes)})" if homes else ""
-
-
-def _unknown_names(config: Config, variants: list[str]) -> Iterator[str]:
-    for override in config.test.override:
-        for name in set(override.variants) - set(variants):
-            yield f"test.override: unknown variant '{name}'{suggestion(name, variants)}"
+def _learn_secrets(config: Config) -> None:
+    secrets.learn_urls(f"{config.publish.repository_url} {config.publish.index_url} {config.environment.torch_index}")
+    for variables in (config.build.env, config.test.env, *(override.env for override in config.test.override)):
+        secrets.learn_variables(env_as_text(variables))

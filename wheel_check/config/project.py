@@ -5,7 +5,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from wheel_check.config.loading import read_toml
+from wheel_check.config.files import read_toml
 from wheel_check.util.errors import UsageError
 
 

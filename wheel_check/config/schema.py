@@ -1,7 +1,6 @@
-"""What `[tool.wheel-check]` can say. `config_file` reads it; docs/configuration.md explains it."""
+"""The keys that the configuration can have. docs/configuration.md explains them."""
 
 import datetime
-import hashlib
 import re
 import string
 from typing import Annotated, Literal
@@ -19,15 +18,15 @@ Variables = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], str | int]
 Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*$|^$")]
 FILE_LINE = re.compile(r"\s*(?P<option>-r|-c|--requirement|--constraint)[\s=]*(?P<file>[^\s=].*?)\s*")
 PLACEHOLDERS = ("name", "base", "commit_time", "today", "sha", "variant")
-# The first run folders have digests with these tables in them, even where they are empty. Never add to this list.
-_TABLES_ALWAYS_HASHED = ("environment", "build", "repair", "audit", "smoke", "test", "nightly", "publish")
 
 
 class Table(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True, omit_defaults=True):
-    pass
+    """The base of all tables: keys have dashes, and unknown keys are errors."""
 
 
 class Environment(Table, frozen=True):
+    """`[environment]`: where the packages for build, smoke and test come from."""
+
     constraints: tuple[str, ...] = ()
     host_packages: tuple[str, ...] = ()
     torch_index: Annotated[str, Meta(pattern=r"^(https?|file)://\S+$|^$")] = ""
@@ -44,6 +43,8 @@ class Environment(Table, frozen=True):
 
 
 class Build(Table, frozen=True):
+    """`[build]`: how the wheel is built."""
+
     env: Variables = {}
     requires: tuple[str, ...] = ()
     isolation: bool = True
@@ -53,6 +54,7 @@ class Build(Table, frozen=True):
     include: tuple[str, ...] = ()
     sdist: bool = False
     root: Annotated[str, Meta(pattern="^/")] = "/tmp"
+    timeout: Seconds | None = None
 
     def __post_init__(self) -> None:
         _check_requirements(self.requires, allow_files=self.isolation)
@@ -64,6 +66,8 @@ class Build(Table, frozen=True):
 
 
 class Repair(Table, frozen=True):
+    """`[repair]`: what is grafted, and which platform tag the wheel gets."""
+
     strategy: Literal["auditwheel", "retag", "none"] = "auditwheel"
     platform: Annotated[str, Meta(pattern=r"^((many|musl)linux_\d+_\d+|manylinux(1|2010|2014))(_\w+)?$|^$")] = ""
     exclude: tuple[str, ...] = ()
@@ -71,6 +75,8 @@ class Repair(Table, frozen=True):
 
 
 class Audit(Table, frozen=True):
+    """`[audit]`: the project's own demands on the wheel's contents."""
+
     max_size: str | int = 0
     gpu_archs: str | tuple[str | int | float, ...] = ()
     require_files: tuple[str, ...] = ()
@@ -82,14 +88,18 @@ class Audit(Table, frozen=True):
 
     @property
     def max_bytes(self) -> int:
+        """`max-size` in bytes, or 0 for no limit."""
         return parse_size(self.max_size)
 
     @property
     def targets(self) -> list[Target]:
+        """The parsed `gpu-archs`."""
         return parse_targets([self.gpu_archs] if isinstance(self.gpu_archs, str) else map(str, self.gpu_archs))
 
 
 class Smoke(Table, frozen=True):
+    """`[smoke]`: what is imported and loaded."""
+
     timeout: Seconds = 120
     imports: tuple[str, ...] = ()
     ops: tuple[Annotated[str, Meta(pattern=r"^\w+(::|\.)\w+(\.\w+)?$")], ...] = ()
@@ -99,6 +109,8 @@ class Smoke(Table, frozen=True):
 
 
 class Override(Table, frozen=True):
+    """A `[[test.override]]`: special treatment for some tests, with its reason."""
+
     match: Words
     reason: Words
     retries: Annotated[int, Meta(ge=0, le=100)] = 0
@@ -110,6 +122,8 @@ class Override(Table, frozen=True):
 
 
 class Test(Table, frozen=True):
+    """`[test]`: how pytest runs, and what counts as a pass."""
+
     paths: tuple[str, ...] = ()
     args: str | tuple[str, ...] = ()
     requires: tuple[str, ...] | None = None
@@ -121,12 +135,25 @@ class Test(Table, frozen=True):
     require_run: tuple[str, ...] = ()
     protect_env: tuple[str, ...] = ()
     override: tuple[Override, ...] = ()
+    directory: str = ""
+    env: Variables = {}
+    before: str | tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         _check_requirements(self.requires or ())
 
 
+class Check(Table, frozen=True):
+    """A `[[check]]`: a command of the user's that must pass, with the wheel installed."""
+
+    name: Annotated[str, Meta(pattern=r"^\w[\w .+-]{0,63}$")]
+    command: Words
+    timeout: Seconds | None = None
+
+
 class Allow(Table, frozen=True):
+    """An `[[allow]]`: a waiver for the findings of one rule."""
+
     rule: str
     reason: Words
     where: str = "*"
@@ -134,6 +161,8 @@ class Allow(Table, frozen=True):
 
 
 class Nightly(Table, frozen=True):
+    """`[nightly]`: the templates for a nightly's name and version."""
+
     name: str = ""
     version: str = ""
 
@@ -141,10 +170,14 @@ class Nightly(Table, frozen=True):
         for _, key, spec, conversion in string.Formatter().parse(self.name + self.version):
             if key is not None and (key not in PLACEHOLDERS or spec or conversion):
                 hint = suggestion(key, PLACEHOLDERS)
-                raise ValueError(f"unknown placeholder {{{key}}}{hint}; there are {', '.join(PLACEHOLDERS)}")
+                raise ValueError(
+                    f"unknown placeholder {{{key}}}{hint}; there are {', '.join(PLACEHOLDERS)} and the axes"
+                )
 
 
 class Publish(Table, frozen=True):
+    """`[publish]`: where uploads go."""
+
     repository: Literal["pypi", "testpypi", ""] = ""
     repository_url: Url = ""
     index_url: Url = ""
@@ -164,11 +197,20 @@ class Publish(Table, frozen=True):
 
     @property
     def has_destination(self) -> bool:
+        """Whether any destination is set."""
         return bool(self.repository or self.repository_url)
 
 
+class Ci(Table, frozen=True):
+    """`[ci]`: what `matrix --json` tells a CI system about a cell."""
+
+    runner: Words | tuple[Words, ...] = "ubuntu-latest"
+    build_runner: Words | tuple[Words, ...] = "ubuntu-latest"
+    shards: Annotated[int, Meta(ge=1, le=256)] = 1
+
+
 class Config(Table, frozen=True):
-    """The settings of one variant."""
+    """The settings of one cell."""
 
     environment: Environment = field(default_factory=Environment)
     build: Build = field(default_factory=Build)
@@ -176,25 +218,22 @@ class Config(Table, frozen=True):
     audit: Audit = field(default_factory=Audit)
     smoke: Smoke = field(default_factory=Smoke)
     test: Test = field(default_factory=Test)
+    check: tuple[Check, ...] = ()
     allow: tuple[Allow, ...] = ()
     nightly: Nightly = field(default_factory=Nightly)
     publish: Publish = field(default_factory=Publish)
+    ci: Ci = field(default_factory=Ci)
     gpu: Literal["cuda", "rocm", "none"] | None = None
     min_gpus: Annotated[int, Meta(ge=1)] = 1
 
-    @property
-    def digest(self) -> str:
-        """A hash of the settings. Stored records are compared with it, so its value must never change.
-
-        Keys that are not set are left out, and so are tables with none that is set. Adding a key or a table to the
-        schema therefore changes no digest.
-        """
-        settings = msgspec.to_builtins(self)
-        kept = {key: value for key, value in settings.items() if value != {} or key in _TABLES_ALWAYS_HASHED}
-        return hashlib.sha256(msgspec.json.encode(kept, order="sorted")).hexdigest()
+    def __post_init__(self) -> None:
+        names = [check.name for check in self.check]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two checks are both named '{repeated[0]}'")
 
 
 def parse_size(value: str | int) -> int:
+    """Return the bytes in a size such as 100MB or 1.5 GiB."""
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmg])(i?))?b?", str(value).strip().lower())
     if not found:
         raise ValueError(f"'{value}' is not a size; write it as 100 MiB, 100MB or 1.5 GiB")
@@ -203,6 +242,7 @@ def parse_size(value: str | int) -> int:
 
 
 def env_as_text(variables: Variables) -> dict[str, str]:
+    """Return an `env` table with its numbers as text."""
     return {name: str(value) for name, value in variables.items()}
 
 

@@ -1,23 +1,24 @@
-"""GitHub Actions: annotations on the run, and a job summary in Markdown."""
+"""Reports to GitHub Actions: annotations on the run, and a job summary in Markdown."""
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from wheel_check.reports.terminal import by_urgency, closing, label
-from wheel_check.run.record import Record
+from wheel_check.reports.wording import GRID_HEAD, by_severity, conclusion, grid_rows, label, place, subject
+from wheel_check.run.record import Record, count_outcomes
 from wheel_check.util.text import printable, size
 
 _MOST_ROWS = 50
 
 
 def show(record: Record, stream: TextIO) -> None:
-    for finding in by_urgency(record.findings)[:_MOST_ROWS]:
+    """Print an annotation for each error and warning, and add the summary to the job's page."""
+    for finding in by_severity(record.findings)[:_MOST_ROWS]:
         if finding.severity != "note":
             title = _command_text(finding.rule).replace(":", "%3A").replace(",", "%2C")
-            text = _command_text(f"{finding.where}: {finding.message}\n{finding.hint}")
+            text = _command_text(f"{place(finding)}: {finding.message}\n{finding.hint}")
             print(f"::{finding.severity} title={title}::{text}", file=stream, flush=True)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("a", encoding="utf-8") as file:
@@ -25,20 +26,28 @@ def show(record: Record, stream: TextIO) -> None:
 
 
 def markdown(record: Record) -> str:
-    parts = [f"## wheel-check {_text(record.variant)}: {record.verdict}", _text(closing(record))]
+    """Return the job summary."""
+    parts = [f"## wheel-check {_text(subject(record))}: {record.verdict}", _text(conclusion(record))]
+    if record.cells:
+        parts.append(_table(GRID_HEAD, grid_rows(record)))
+        parts.append(f"Tests of all cells: {count_outcomes(record.tests) or 'none'}.")
     stages = [(stage.name, stage.status, f"{stage.seconds:.1f} s", stage.summary) for stage in record.stages]
-    findings = [(label(f), f.rule, f.where, f.message, f.waived or f.hint) for f in by_urgency(record.findings)]
+    findings = [(label(f), f.rule, place(f), f.message, f.waived or f.hint) for f in by_severity(record.findings)]
     files = [(file.name, size(file.size), file.sha256) for file in record.files]
     for head, rows in (
-        (("Stage", "Status", "Time", "Result"), stages),
+        (("Stage", "Status", "Time", "Result"), [] if record.cells else stages),
         (("Severity", "Rule", "Where", "What", "Remedy or waiver"), findings),
         (("File", "Size", "sha256"), files),
     ):
         if rows:
-            parts.append("\n".join([_row(head), "|---" * len(head) + "|", *map(_row, rows[:_MOST_ROWS])]))
+            parts.append(_table(head, rows[:_MOST_ROWS]))
         if len(rows) > _MOST_ROWS:
             parts.append(f"{len(rows) - _MOST_ROWS} more are in report.json.")
     return "\n\n".join(parts) + "\n\n"
+
+
+def _table(head: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join([_row(head), "|---" * len(head) + "|", *map(_row, rows)])
 
 
 def _row(cells: Iterable[str]) -> str:

@@ -1,14 +1,15 @@
-"""report.html: one file, with no scripts and no network."""
+"""Writes report.html: one file, with no scripts and no network."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from wheel_check.reports import wording
 from wheel_check.reports.markup import Markup, element
-from wheel_check.reports.terminal import by_urgency, closing, label
+from wheel_check.reports.wording import GRID_HEAD, by_severity, conclusion, grid_rows, label, place
 from wheel_check.run.findings import Finding
 from wheel_check.run.record import FAILURES, Artifact, Record, TestResult, count_outcomes
-from wheel_check.util.text import size
+from wheel_check.util.text import join_truncated, size
 
 _MOST_ROWS = 200
 _STYLE = Path(__file__).with_name("report.css")
@@ -20,21 +21,24 @@ _HEAD = (
 
 
 def render(record: Record) -> str:
-    subject = ", ".join(file.name for file in record.files) or record.project or "no wheel"
+    """Return the text of report.html."""
+    files = join_truncated((file.name for file in record.files), 3)
+    subject = (record.project if record.cells else files or record.project) or "no wheel"
     header = element(
         "header",
         element("h1", record.verdict.upper()),
-        element("p", element("strong", subject), f" ({record.variant})"),
-        element("p", closing(record)),
+        element("p", element("strong", subject), f" ({wording.subject(record)})"),
+        element("p", conclusion(record)),
         class_=record.verdict,
     )
-    findings = by_urgency(record.findings)
+    findings = by_severity(record.findings)
     errors = [finding for finding in findings if finding.severity == "error"]
     body = [
+        *_section("Cells", [_cells(record)] if record.cells else []),
         *_section("Fix first", _findings(errors)),
-        *_section("Stages", [_timeline(record)]),
+        *_section("Stages", [] if record.cells else [_timeline(record)]),
         *_section("Warnings, waivers and notes", _findings(findings[len(errors) :])),
-        *_section("GPU architectures", [_grid(file) for file in record.wheels if file.gpu_support]),
+        *_section("GPU architectures", [_gpu_grid(file) for file in record.wheels if file.gpu_support]),
         *_section("Tests", _tests(record.tests)),
         *_section("Where the bytes go", [_contents(file) for file in record.wheels if file.contents]),
         *_section("Provenance", [_provenance(record)]),
@@ -48,11 +52,13 @@ def _section(title: str, parts: Iterable[Markup]) -> list[Markup]:
     return [element("section", element("h2", title), *content)] if content else []
 
 
-def _table(rows: Iterable[Iterable[str]], caption: str = "", kind: str = "") -> Markup:
-    lines = [element("tr", *(element("td", cell) for cell in row)) for row in rows]
-    rest = [element("tr", element("td", f"{len(lines) - _MOST_ROWS} more are in report.json", colspan=9))]
-    title = [element("caption", caption)] if caption else []
-    return element("table", *title, *lines[:_MOST_ROWS], *(rest if len(lines) > _MOST_ROWS else []), class_=kind)
+def _table(rows: Iterable[Iterable[str]], caption: str = "", kind: str = "", most_rows: int = _MOST_ROWS) -> Markup:
+    all_rows = list(rows)
+    lines = [element("caption", caption)] if caption else []
+    lines += (element("tr", *(element("td", cell) for cell in row)) for row in all_rows[:most_rows])
+    if len(all_rows) > most_rows:
+        lines.append(element("tr", element("td", f"{len(all_rows) - most_rows} more are in report.json", colspan=9)))
+    return element("table", *lines, class_=kind)
 
 
 def _badge(word: str) -> Markup:
@@ -60,8 +66,8 @@ def _badge(word: str) -> Markup:
 
 
 def _bar(start: float, length: float, total: float, kind: str = "") -> Markup:
-    place = f"margin-left:{100 * start / (total or 1):.1f}%;width:{100 * length / (total or 1):.1f}%"
-    return element("div", element("div", class_=f"bar {kind}", style=place), class_="track")
+    style = f"margin-left:{100 * start / (total or 1):.1f}%;width:{100 * length / (total or 1):.1f}%"
+    return element("div", element("div", class_=f"bar {kind}", style=style), class_="track")
 
 
 def _folded(title: str, detail: str, *, is_open: bool = False) -> list[Markup]:
@@ -78,7 +84,7 @@ def _findings(findings: list[Finding]) -> Iterator[Markup]:
         rule = element("small", finding.rule)
         yield element(
             "article",
-            element("h3", _badge(label(finding)), " ", element("code", finding.where), " ", rule),
+            element("h3", _badge(label(finding)), " ", element("code", place(finding)), " ", rule),
             element("p", finding.message),
             *_folded("Output", finding.detail, is_open=number == 0 and finding.severity == "error"),
             element(
@@ -87,6 +93,11 @@ def _findings(findings: list[Finding]) -> Iterator[Markup]:
         )
     if len(findings) > _MOST_ROWS:
         yield element("p", f"{len(findings) - _MOST_ROWS} more are in report.json.")
+
+
+def _cells(record: Record) -> Markup:
+    rows = [[element("code", name), *map(_badge, states), summary] for name, *states, summary in grid_rows(record)]
+    return element("div", _table([GRID_HEAD, *rows], most_rows=len(rows) + 1), class_="scroll")
 
 
 def _timeline(record: Record) -> Markup:
@@ -98,7 +109,7 @@ def _timeline(record: Record) -> Markup:
     return _table(rows, kind="timeline")
 
 
-def _grid(file: Artifact) -> Markup:
+def _gpu_grid(file: Artifact) -> Markup:
     archs = list(dict.fromkeys(arch for row in file.gpu_support.values() for arch in row))
     rows = [
         [element("code", library), *(_badge(row[arch]) if arch in row else "" for arch in archs)]
@@ -122,7 +133,7 @@ def _tests(tests: list[TestResult]) -> Iterator[Markup]:
         ("Flaky", [test for test in tests if test.outcome == "flaky"]),
         ("Never run", [test for test in tests if not test.was_executed]),
     ):
-        rows = [[_badge(t.outcome), element("code", t.id), t.message] for t in chosen]
+        rows = [[_badge(t.outcome), _test_name(t), t.message] for t in chosen]
         if rows:
             yield _table(rows, f"{caption} ({len(chosen)})")
     if reasons := Counter(test.message for test in tests if test.outcome == "skipped"):
@@ -130,9 +141,11 @@ def _tests(tests: list[TestResult]) -> Iterator[Markup]:
     slowest = [test for test in sorted(tests, key=lambda test: -test.seconds)[:10] if test.seconds >= 0.01]
     if slowest:
         most = slowest[0].seconds
-        yield _table(
-            ([element("code", t.id), f"{t.seconds:.2f} s", _bar(0, t.seconds, most)] for t in slowest), "Slowest"
-        )
+        yield _table(([_test_name(t), f"{t.seconds:.2f} s", _bar(0, t.seconds, most)] for t in slowest), "Slowest")
+
+
+def _test_name(test: TestResult) -> Markup:
+    return element("code", f"{test.id} in {test.cell}" if test.cell else test.id)
 
 
 def _provenance(record: Record) -> Markup:

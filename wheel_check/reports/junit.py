@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from wheel_check.reports.markup import Markup, element
 from wheel_check.run import rules
 from wheel_check.run.findings import Finding
-from wheel_check.run.record import FAILURES, UPLOAD, Outcome, Record, TestResult
+from wheel_check.run.record import FAILURES, UPLOAD, Outcome, Record, Stage, TestResult
 
 _ELEMENTS = {
     "failed": "failure",
@@ -17,12 +17,33 @@ _ELEMENTS = {
 
 def render(record: Record) -> str:
     """Return the text of junit.xml."""
-    suites = []
-    if record.tests:
-        suites.append(_suite("tests", record.tests))
-    if stages := list(_stages_as_tests(record)):
-        suites.append(_suite("wheel-check", stages))
+    suites = _suites_of_cells(record) if record.cells else _suites(record, "")
     return f'<?xml version="1.0" encoding="utf-8"?>\n{element("testsuites", *suites)}\n'
+
+
+def _suites(record: Record, prefix: str) -> list[Markup]:
+    cases = {"tests": record.tests, "wheel-check": list(_stages_as_tests(record))}
+    return [_suite(prefix + name, tests, prefix) for name, tests in cases.items() if tests]
+
+
+def _suites_of_cells(record: Record) -> list[Markup]:
+    """Return the suites that each cell's own record would give, with the cell's name in front."""
+    tests: dict[str, list[TestResult]] = {}
+    for test in record.tests:
+        tests.setdefault(test.cell, []).append(test)
+    suites = []
+    for cell in record.cells:
+        if cell.verdict == "missing":
+            missing = TestResult("wheel-check::cell", "failed", message=f"there is no run folder for {cell.name}")
+            suites.append(_suite(f"{cell.name}.wheel-check", [missing], f"{cell.name}."))
+            continue
+        own = Record(
+            stages=[Stage(name, status) for name, status in cell.stages.items()],
+            findings=[finding for finding in record.findings if finding.cell == cell.name],
+            tests=tests.get(cell.name, []),
+        )
+        suites += _suites(own, f"{cell.name}.")
+    return suites
 
 
 def _stages_as_tests(record: Record) -> Iterator[TestResult]:
@@ -52,11 +73,11 @@ def _as_test(name: str, outcome: Outcome, seconds: float, problems: list[Finding
     return TestResult(f"wheel-check::{name}", outcome, seconds, detail.partition("\n")[0], detail)
 
 
-def _suite(name: str, tests: list[TestResult]) -> Markup:
+def _suite(name: str, tests: list[TestResult], prefix: str) -> Markup:
     kinds = [_ELEMENTS.get(test.outcome) for test in tests]
     return element(
         "testsuite",
-        *map(_case, tests),
+        *(_case(test, prefix) for test in tests),
         name=name,
         tests=len(tests),
         failures=kinds.count("failure"),
@@ -66,11 +87,11 @@ def _suite(name: str, tests: list[TestResult]) -> Markup:
     )
 
 
-def _case(test: TestResult) -> Markup:
+def _case(test: TestResult, prefix: str) -> Markup:
     address, bracket, parameters = test.id.partition("[")
     file, *scopes = address.split("::")
     name = (scopes.pop() if scopes else file) + bracket + parameters
-    owner = ".".join(filter(None, [test.wheel, file.removesuffix(".py").replace("/", "."), *scopes]))
+    owner = prefix + ".".join(filter(None, [test.wheel, file.removesuffix(".py").replace("/", "."), *scopes]))
     kind = _ELEMENTS.get(test.outcome)
     children = [element(kind, test.detail, type=test.outcome, message=test.message)] if kind else []
     return element("testcase", *children, classname=owner, name=name, time=f"{test.seconds:.3f}")

@@ -23,6 +23,7 @@ class Finding(msgspec.Struct, omit_defaults=True):
     hint: str
     detail: str = ""  # another tool's output, such as a compiler error or a stack
     wheel: str = ""
+    cell: str = ""  # set in a report of several cells
     waived: str = ""  # the reason that an [[allow]] gave
 
 

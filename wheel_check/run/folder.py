@@ -4,12 +4,11 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from wheel_check.host.facts import RUNS_FOLDER
-from wheel_check.run.options import Options
 from wheel_check.run.record import STAGES, Artifact, Record, load_record
 from wheel_check.util.errors import Error, UsageError
 from wheel_check.util.files import remove, sha256, try_lock, write_atomically
@@ -19,11 +18,13 @@ JUNIT, HTML = "junit.xml", "report.html"
 _OWN_NAMES = ("dist", "logs", "graft", JUNIT, HTML, "constraints.txt")
 
 
-def default_path(options: Options, name: str) -> Path:
-    """Return the run folder to use when there is no --out."""
-    if options.python:
-        name += "-" + re.sub(r"[^\w.]+", "-", options.python).strip("-")[-60:]
-    return options.project / RUNS_FOLDER / name
+def find_run_folders(paths: Iterable[Path]) -> list[Path]:
+    """Return the run folders that these paths name. A folder with no record stands for the run folders in it."""
+    found: list[Path] = []
+    for path in paths:
+        inner = [] if Folder(path).has_record else sorted(file.parent for file in path.glob("*/report.json"))
+        found += inner or [path]
+    return list(dict.fromkeys(path.resolve() for path in found))
 
 
 class Folder:

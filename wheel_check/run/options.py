@@ -1,5 +1,6 @@
 """The options that were given on the command line."""
 
+import datetime
 import re
 import shlex
 from dataclasses import dataclass
@@ -24,6 +25,16 @@ class Shard(NamedTuple):
         return f"{self.number}/{self.total}"
 
 
+class NoxSession(NamedTuple):
+    """The one cell that a nox session runs, and the cells of all sessions that nox has selected with it.
+
+    The command removes from `queued` the cells that its own options do not select.
+    """
+
+    cell: str
+    queued: set[str]
+
+
 @dataclass(frozen=True)
 class Options:
     """The options of one command. docs/commands.md describes them."""
@@ -33,7 +44,8 @@ class Options:
     config: Path | None
     variant: str | None
     channel: str | None
-    python: str | None
+    cells: tuple[str, ...]  # patterns
+    pythons: tuple[str, ...]
     out: Path | None
     shard: Shard | None
     pytest_args: tuple[str, ...]
@@ -42,6 +54,11 @@ class Options:
     replay: Path | None
     json: bool
     rule: str | None  # for `explain`
+    partial: bool
+    started: str  # tells the results of this command from those of earlier ones
+    session: NoxSession | None
+    forced_pythons: tuple[str, ...]  # from nox's --force-python
+    python: str | None = None  # the one for the cell that is running
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> Self:
@@ -61,7 +78,8 @@ class Options:
             config=path("config"),
             variant=given.get("variant"),
             channel=given.get("channel"),
-            python=given.get("python"),
+            cells=tuple(given.get("cell") or ()),
+            pythons=tuple(dict.fromkeys(given.get("python") or ())),
             out=path("out"),
             shard=None if given.get("shard") is None else _parse_shard(given["shard"]),
             pytest_args=split_words(given.get("pytest_args") or "", "--pytest-args"),
@@ -70,7 +88,16 @@ class Options:
             replay=path("replay"),
             json=given.get("json", False),
             rule=given.get("rule"),
+            partial=given.get("partial", False),
+            started=given.get("started") or start_time(),
+            session=given.get("session"),
+            forced_pythons=tuple(given.get("forced_pythons") or ()),
         )
+
+
+def start_time() -> str:
+    """Return the current UTC time, to the microsecond, for `Options.started`."""
+    return datetime.datetime.now(datetime.UTC).isoformat()
 
 
 def split_words(text: str, origin: str) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The record of a run, which is stored as `report.json`. Every other report is made from it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +21,7 @@ FORMAT = 1
 STAGES = ("build", "repair", "audit", "smoke", "test", "publish")
 UPLOAD = "upload"  # stands for the stage in findings of the upload, which follows the stages
 Verdict = Literal["passed", "failed", "incomplete"]
+Status = Literal["passed", "failed", "not-run"]
 Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "flaky", "crashed", "timeout", "not-run"]
 FAILURES: tuple[Outcome, ...] = ("failed", "error", "crashed", "timeout")
 
@@ -44,10 +45,11 @@ class Stage(Struct):
     """The result of one stage."""
 
     name: str
-    status: Literal["passed", "failed", "not-run"] = "not-run"
+    status: Status = "not-run"
     seconds: float = 0.0
     summary: str = ""
     gaps: list[str] = []  # why a pass is less than a full one
+    settings: str = ""  # digest of the settings that this result depends on
 
 
 class TestResult(Struct, omit_defaults=True):
@@ -59,6 +61,7 @@ class TestResult(Struct, omit_defaults=True):
     message: str = ""
     detail: str = ""
     wheel: str = ""  # set where a run tests several
+    cell: str = ""  # set in a report of several cells
 
     @property
     def was_executed(self) -> bool:
@@ -78,6 +81,15 @@ class Suite(Struct):
     min_passed: int = 0
     require_run: list[str] = []
     allow: list[Allow] = []
+
+
+class CellResult(Struct):
+    """One cell's row in a report of several. A cell with no results has the verdict "missing"."""
+
+    name: str
+    verdict: Verdict | Literal["missing"]
+    stages: dict[str, Status] = {}
+    summary: str = ""
 
 
 class Record(Struct):
@@ -105,6 +117,11 @@ class Record(Struct):
     environments: dict[str, list[str]] = {}
     gpus: list[Gpu] = []
     uploaded: list[str] = []
+    started: str = ""  # when the command that made this record began
+    cell: str = ""  # these three are set only where there is a [matrix]
+    axes: dict[str, str] = {}
+    matrix: list[str] = []  # the names of all its cells
+    cells: list[CellResult] = []  # set in a report of several cells
 
     def __post_init__(self) -> None:
         if self.shard:
@@ -114,6 +131,11 @@ class Record(Struct):
     def files(self) -> list[Artifact]:
         """The wheels, then the sdists."""
         return self.wheels + self.sdists
+
+    @property
+    def cell_name(self) -> str:
+        """The cell's name, which without a matrix is the variant's."""
+        return self.cell or self.variant
 
     def as_json(self) -> bytes:
         """Return the content of `report.json`."""
@@ -136,6 +158,7 @@ class Record(Struct):
                 hint=safe_text(finding.hint),
                 detail=safe_text(finding.detail),
                 wheel=safe_text(finding.wheel),
+                cell=finding.cell,
                 waived=safe_text(reason),
             )
         )
@@ -166,13 +189,21 @@ class Record(Struct):
             return "failed"
         return "incomplete" if self.gaps() or not self.wheels else "passed"
 
-    def clear_from(self, name: str) -> None:
-        """Forget the results of a stage and of all later ones, which depended on it."""
-        cleared = STAGES[STAGES.index(name) :]
-        self.stages = [Stage(stage.name) if stage.name in cleared else stage for stage in self.stages]
-        self.findings = [finding for finding in self.findings if finding.stage not in (*cleared, UPLOAD)]
+    def start_stage(self, name: str) -> Stage:
+        """Forget a stage's result, and return its empty entry. Running it again also voids the later stages.
+
+        A check that runs for the first time, or after its settings have changed, leaves their results alone.
+        """
+        voids_later = name in ("build", "repair") or self.stage(name).status != "not-run"
+        self.clear(STAGES[STAGES.index(name) :] if voids_later else [name])
+        return self.stage(name)
+
+    def clear(self, names: Sequence[str]) -> None:
+        """Forget the results of these stages, and of any upload."""
+        self.stages = [Stage(stage.name) if stage.name in names else stage for stage in self.stages]
+        self.findings = [finding for finding in self.findings if finding.stage not in (*names, UPLOAD)]
         self.uploaded = []
-        if "test" in cleared:
+        if "test" in names:
             self.tests, self.suites, self.shard = [], [], None
 
 

@@ -1,7 +1,7 @@
 """The rules for what can end a run in any stage."""
 
 from wheel_check.run.findings import Finding, Rule
-from wheel_check.util.errors import Error, RunnerError, UsageError
+from wheel_check.util.errors import Error, Interrupted, RunnerError, UsageError
 
 RUNNER = Rule(
     "run-runner-fault",
@@ -31,10 +31,26 @@ INTERRUPTED = Rule(
     "Run it again.",
     waivable=False,
 )
+CELL_MISSING = Rule(
+    "run-cell-missing",
+    "error",
+    "The merged run folders lack a cell of the matrix, or one of a cell's shards.",
+    "Run it, or fetch its folder. To report on a part of the matrix, select that part with --cell.",
+    waivable=False,
+)
+LEFT_OUT = Rule(
+    "run-cell-left-out",
+    "warning",
+    "`--partial` uploaded the other cells without this one, which is missing or did not pass.",
+    "Make it pass, and run `upload` again to finish the set.",
+    waivable=False,
+)
 
 
-def from_error(stage: str, error: Error) -> Finding:
-    """Return the finding for an error that ended a stage."""
+def from_error(stage: str, error: Error | Interrupted) -> Finding:
+    """Return the finding for the error or signal that ended a stage."""
+    if isinstance(error, Interrupted):
+        return INTERRUPTED.at(stage, str(error))
     message, _, detail = str(error).partition("\n")
     rule = {UsageError.status: USAGE, RunnerError.status: RUNNER}.get(error.status, STOPPED)
     return rule.at(stage, message.removesuffix(":"), hint=error.hint, detail=detail)

@@ -13,8 +13,8 @@ from wheel_check.util.text import printable
 Line = tuple[str, str]  # a word to highlight, and the rest of the line
 _STYLES = {
     **dict.fromkeys(("passed", "PASSED"), "bold green"),
-    **dict.fromkeys(("failed", "FAILED", "error", "error:"), "bold red"),
-    **dict.fromkeys(("warning", "INCOMPLETE", "waived"), "bold yellow"),
+    **dict.fromkeys(("failed", "FAILED", "missing", "error", "error:"), "bold red"),
+    **dict.fromkeys(("warning", "incomplete", "INCOMPLETE", "waived"), "bold yellow"),
     **dict.fromkeys(("note", "not-run"), "dim"),
 }
 

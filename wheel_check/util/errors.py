@@ -3,6 +3,8 @@
 import errno
 import signal
 
+FIRST_SIGNAL_STATUS = 128  # a signal's exit status is this plus its number
+
 
 class Error(Exception):
     """Ends the command with one message and a hint. This base class means that the wheel is at fault."""
@@ -31,7 +33,7 @@ class Interrupted(BaseException):
 
     def __init__(self, number: int) -> None:
         super().__init__(f"interrupted by {signal.Signals(number).name}")
-        self.status = 128 + number
+        self.status = FIRST_SIGNAL_STATUS + number
 
 
 class FormatError(Exception):

@@ -42,9 +42,9 @@ def last_lines(text: str, most: int = 20) -> str:
     return "\n".join(line[:400] for line in text.strip("\n").splitlines()[-most:])
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     """Return " (did you mean ...?)" with the nearest known word, or "" if none is near."""
-    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
     return f" (did you mean '{nearest[0]}'?)" if nearest else ""
 
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from support import PURE_PROJECT, check, command, commit, make_wheel, project, start, write
@@ -111,7 +112,7 @@ def dirty():
         (change_wheel, "has changed"),
         (forge_verdict, "not run: smoke, test, publish"),
         (change_config, "another configuration"),
-        (lambda: [change_config(), *map(check, ("audit", "smoke"))], "another configuration"),
+        (lambda: [change_config(), *map(check, ("audit", "smoke"))], "not run: test, publish"),
         (swap_tests, "the test stage ran with changed files"),
         (dirty, "demo/new.py"),
         (lambda: check("run", "--no-gpu"), "--no-gpu"),
@@ -222,8 +223,22 @@ def test_credentials_from_elsewhere(index, tmp_path, source):
 def test_a_wrong_password_is_the_runners_fault_and_the_pass_stays_usable(index):
     releasable(index.url)
     assert check("release", env=LOGIN | {"TWINE_PASSWORD": "wrong-password"}).status == 3
+    assert failed_cases() == ["upload"]
+    assert command("upload", env=LOGIN | {"TWINE_PASSWORD": "wrong-password"}).status == 3
+    assert failed_cases() == ["upload"]
     assert check("upload", env=LOGIN).report["verdict"] == "passed"
+    assert failed_cases() == []
     assert list(index.files) == [WHEEL]
+
+
+def failed_cases():
+    junit = ElementTree.parse(".wheel-check/default/junit.xml")
+    return [case.get("name") for case in junit.findall(".//testcase[failure]")]
+
+
+def test_a_file_that_twine_refuses_fails_the_dry_run():
+    result = check("publish", make_wheel(metadata="Name: twice\n"))
+    assert result.errors == {"publish-rehearsal"}
 
 
 @pytest.mark.parametrize("ending", ["killed", "stalled"])
@@ -236,7 +251,9 @@ def test_running_it_again_finishes_the_set(index, ending):
         if ending == "killed":
             process.kill()
         said = process.communicate()[1]
-    assert ending == "killed" or (process.returncode, "stalled" in said) == (3, True)
+    if ending == "stalled":
+        assert process.returncode == 3
+        assert "stalled" in said
     assert len(index.files) == 1
     assert command("upload", *folders, env=LOGIN).status == 0
     assert len(index.files) == 2

@@ -21,8 +21,8 @@ from wheel_check.run.findings import has_errors, with_wheel
 from wheel_check.run.record import Record
 from wheel_check.stages.common import archive
 from wheel_check.stages.common.runner_libraries import RUNNER_LIBRARY, RunnerLibraries
+from wheel_check.stages.common.source_changes import describe_change
 from wheel_check.util.errors import Error
-from wheel_check.util.text import join_truncated
 
 
 def copy_project(run: Run) -> Path:
@@ -30,12 +30,10 @@ def copy_project(run: Run) -> Path:
     target = Path(mkdtemp(dir=run.scratch), "tree")
     avoid = [run.folder.path, run.scratch]
     copy = snapshot.take(run.project.path, target, include=run.config.build.include, avoid=avoid)
-    built, now = run.record.source, copy.source
     if run.record.stage("build").status == "passed":
-        if now.commit != built.commit:
-            run.stage.gaps.append(f"the {run.stage.name} stage ran with another commit")
-        elif now.dirty != built.dirty:
-            run.stage.gaps.append(f"the {run.stage.name} stage ran with changed files ({join_truncated(now.dirty, 3)})")
+        change = describe_change(run.record.source, copy.source, run.project.path, run.options.config)
+        if change:
+            run.stage.gaps.append(f"the {run.stage.name} stage ran with {change}")
     return copy.project
 
 

@@ -8,7 +8,7 @@ from wheel_check.formats.metadata import Metadata
 
 _NAMES = ("test", "tests", "testing")
 _PATTERNS = ("requirements-{}.txt", "{}-requirements.txt", "requirements/{}.txt", "{}/requirements.txt")
-_FILES = [pattern.format(name) for pattern in _PATTERNS for name in _NAMES]
+TEST_REQUIREMENT_FILES = [pattern.format(name) for pattern in _PATTERNS for name in _NAMES]
 
 
 def test_requirements(settings: Test, project: Project, metadata: Metadata) -> list[str]:
@@ -23,7 +23,7 @@ def _declared(project: Project, metadata: Metadata) -> list[str]:
             return project.group(name)
         if name in metadata.extras:
             return [f"{metadata.name}[{name}]"]
-    for file in _FILES:
+    for file in TEST_REQUIREMENT_FILES:
         if (project.path / file).is_file():
             return [f"-r {file}"]
     if listed := project.setting("tool", "cibuildwheel", "test-requires"):

@@ -1,0 +1,36 @@
+"""The child process of `wheel_check.api.run`. It reads FOLDER/request and writes FOLDER/answer."""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+from wheel_check.cli import run_cells
+from wheel_check.cli.dispatch import command_context
+from wheel_check.cli.handlers import load_configuration
+from wheel_check.run.options import Options
+from wheel_check.run.record import STAGES
+from wheel_check.util.errors import Error, Interrupted, UsageError, as_runner_error
+from wheel_check.util.secrets import redact
+
+
+def _answer(request: Path) -> list[run_cells.CellRun] | Error:
+    given = json.loads(request.read_bytes())
+    try:
+        with command_context():
+            if given["stage"] not in (None, *STAGES):
+                raise UsageError(f"unknown stage '{given['stage']}'", f"Choose from {', '.join(STAGES)}.")
+            options = Options.parse(given)
+            stages = run_cells.stages_for(options, given["stage"])
+            return run_cells.run_cells(run_cells.prepare(options, load_configuration(options), stages), options, stages)
+    except (Error, OSError) as problem:
+        error = as_runner_error(problem) if isinstance(problem, OSError) else problem
+        return type(error)(redact(str(error)), redact(error.hint))
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    try:
+        (folder / "answer").write_bytes(pickle.dumps(_answer(folder / "request")))
+    except Interrupted as stop:
+        sys.exit(stop.status)

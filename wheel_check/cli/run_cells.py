@@ -1,0 +1,116 @@
+"""Runs the pipeline for each selected cell. A failed cell does not stop the others."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheel_check import reports
+from wheel_check.config.file_names import check_file_names
+from wheel_check.config.loading import Configuration
+from wheel_check.config.project import Project
+from wheel_check.pipeline import run_pipeline
+from wheel_check.run import merge
+from wheel_check.run.cells import CellPlan, plan_cells
+from wheel_check.run.options import Options
+from wheel_check.run.record import STAGES, Record
+from wheel_check.run.rules import from_error
+from wheel_check.run.setup import new_record
+from wheel_check.util import console
+from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error
+
+SKIPPED = -1  # in place of an exit status: this nox session's cell is not among the selected ones
+_STAGES_WITH_PYTHON = {"build", "smoke", "test"}
+
+
+@dataclass(frozen=True)
+class CellRun:
+    """How one cell's run ended."""
+
+    status: int
+    folder: Path
+    record: Record
+
+
+def run(options: Options, configuration: Configuration, only: str | None = None) -> int:
+    """Run all stages, or `only` one, for the selected cells, and show the results. Return the exit status."""
+    stages = stages_for(options, only)
+    plans = prepare(options, configuration, stages)
+    runs = run_cells(plans, options, stages)
+    return show(runs, options) if runs else SKIPPED
+
+
+def stages_for(options: Options, only: str | None) -> tuple[str, ...]:
+    """Return the stages that a command runs."""
+    if only:
+        return (only,)
+    return STAGES[1:] if options.arguments else STAGES  # a wheel that is given needs no build
+
+
+def prepare(options: Options, configuration: Configuration, stages: tuple[str, ...]) -> list[CellPlan]:
+    """Return the plans for the selected cells. Raise any error that can be known before the first one runs."""
+    plans = plan_cells(configuration, options, continues=stages[0] != "build" and not options.arguments)
+    for plan in plans:
+        plan.settings.require_variables(stages)
+    if plans and "build" in stages and configuration.has_matrix:
+        # A job that runs one cell of a nightly must also notice a clash with the cells of the other jobs.
+        channel = plans[0].channel
+        cells = configuration.cells if channel == "nightly" else [plan.choice.cell for plan in plans]
+        check_file_names(configuration, cells, channel, Project(options.project))
+    if len(plans) > 1 and _STAGES_WITH_PYTHON.intersection(stages):
+        from wheel_check.host.pythons import find_python
+
+        for plan in plans:
+            find_python(plan.choice.python)
+    return plans
+
+
+def own_plans(plans: list[CellPlan], options: Options) -> list[CellPlan]:
+    """Return the plans to run now: all, or under nox only that of the session's own cell."""
+    return [plan for plan in plans if not options.session or plan.choice.cell.name == options.session.cell]
+
+
+def run_cells(plans: list[CellPlan], options: Options, stages: tuple[str, ...]) -> list[CellRun]:
+    """Run these stages for each cell. A signal stops the remaining cells."""
+    own = own_plans(plans, options)
+    runs = []
+    for number, plan in enumerate(own, 1):
+        if len(own) > 1:
+            console.write([("", ""), (plan.choice.label, f" (cell {number} of {len(own)})")], sys.stderr)
+        try:
+            status, folder, record = run_pipeline(options, plan, stages, _same_builds(plan, plans))
+        except Error as error:
+            if len(own) == 1:
+                raise
+            status, folder, record = error.status, plan.folder, _record_of_error(plan, options, stages[0], error)
+        runs.append(CellRun(status, folder, record))
+        if len(own) > 1:
+            reports.show_cell(record, folder)
+        if status >= FIRST_SIGNAL_STATUS:
+            break
+    return runs
+
+
+def show(runs: list[CellRun], options: Options) -> int:
+    """Show the one cell's summary, or a row for each cell. Return the exit status, which is the highest."""
+    if len(runs) == 1:
+        reports.show(runs[0].record, runs[0].folder, as_json=options.json)
+    else:
+        reports.show(merge.combine_builds([run.record for run in runs]), None, as_json=options.json, rows_only=True)
+    return max(run.status for run in runs)
+
+
+def _same_builds(plan: CellPlan, plans: list[CellPlan]) -> list[Path]:
+    """Return the run folders of the earlier cells whose build differs from this one's at most in its Python."""
+
+    def build_of(each: CellPlan) -> tuple[str, ...]:
+        return each.choice.cell.variant, each.settings.build_digest
+
+    return [other.folder for other in plans[: plans.index(plan)] if build_of(other) == build_of(plan)]
+
+
+def _record_of_error(plan: CellPlan, options: Options, stage: str, error: Error) -> Record:
+    """Return a failed record for a cell that could not start. It is shown, but not saved."""
+    record = new_record(plan, options, None)
+    record.add_finding(stage, from_error(stage, error), waivers=())
+    record.stage(stage).status = record.verdict = "failed"
+    return record

@@ -1,0 +1,129 @@
+"""Chooses the cells that a command works on, and the settings, Python and run folder of each."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheel_check.config.loading import Configuration
+from wheel_check.config.matrix import Cell
+from wheel_check.config.settings import Settings
+from wheel_check.host.facts import RUNS_FOLDER
+from wheel_check.run.folder import Folder
+from wheel_check.run.options import Options
+from wheel_check.run.record import Record, load_record
+from wheel_check.util.errors import UsageError
+from wheel_check.util.text import join_truncated, matches, suggestion
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A cell that was selected, and the Python to run it with: a version or a path, or None for the default."""
+
+    cell: Cell
+    python: str | None
+
+    @property
+    def label(self) -> str:
+        """The cell's name, with the Python added if only the command line gave one."""
+        if self.python and not self.cell.python:
+            return f"{self.cell.name}-" + re.sub(r"[^\w.]+", "-", self.python).strip("-")[-60:]
+        return self.cell.name
+
+
+@dataclass(frozen=True)
+class CellPlan:
+    """All that differs between the runs of one command."""
+
+    choice: Choice
+    channel: str
+    settings: Settings
+    folder: Path
+    matrix: list[str]  # the names of all cells, or [] if there is no [matrix]
+
+
+def select_cells(configuration: Configuration, options: Options, *, all_by_default: bool) -> list[Choice]:
+    """Return the cells that --cell, --variant and --python select. Each of them must select something."""
+    cells = configuration.cells
+    if options.variant is not None:
+        if options.variant not in configuration.variants:
+            message = f"unknown variant '{options.variant}'{suggestion(options.variant, configuration.variants)}"
+            raise UsageError(message, f"The variants are: {', '.join(configuration.variants)}.")
+        cells = [cell for cell in cells if cell.variant == options.variant]
+        _require_some(cells, f"--variant {options.variant}", configuration.cells)
+    for pattern in options.cells:
+        _require_some([cell for cell in cells if matches(pattern, cell.name)], f"--cell {pattern}", cells)
+    if options.cells:
+        cells = [cell for cell in cells if any(matches(pattern, cell.name) for pattern in options.cells)]
+    elif not all_by_default:
+        cells = cells[:1]
+    pythons = options.pythons or options.forced_pythons
+    if not pythons:
+        return [Choice(cell, cell.python) for cell in cells]
+    choices = [Choice(cell, python) for cell in cells for python in pythons if _runs_on(cell, python)]
+    for python in pythons:
+        _require_some([choice.cell for choice in choices if choice.python == python], f"--python {python}", cells)
+    return choices
+
+
+def plan_cells(configuration: Configuration, options: Options, *, continues: bool) -> list[CellPlan]:
+    """Return a plan for each selected cell. `continues` says that the command works on existing run folders."""
+    replay = load_record(options.replay) if options.replay else None
+    if not options.cells and options.variant is None:
+        # A run folder that has travelled, or is replayed, knows its own cell.
+        earlier = _record_in(options.out) if continues else None
+        if known := earlier or replay:
+            options = replace(options, variant=known.variant, cells=(known.cell,) if known.cell else ())
+    choices = select_cells(configuration, options, all_by_default=configuration.has_matrix)
+    if options.session:
+        choices = [choice for choice in choices if choice.cell.name in options.session.queued]
+        if not choices:
+            raise UsageError("the options select none of the cells that nox has selected")
+        options.session.queued.intersection_update(choice.cell.name for choice in choices)
+    matrix = [cell.name for cell in configuration.cells] if configuration.has_matrix else []
+    plans = []
+    for choice in choices:
+        folder = _folder_of(choice, options, is_alone=len(choices) == 1)
+        earlier = _record_in(folder) if continues else replay
+        channel = options.channel or (earlier.channel if earlier else "nightly")
+        python = _version_of(choice.python) if choice.python else _short_version(earlier.python if earlier else "")
+        plans.append(CellPlan(choice, channel, configuration.settings(choice.cell, channel, python), folder, matrix))
+    return plans
+
+
+def settings_of(record: Record, configuration: Configuration) -> Settings | None:
+    """Return the settings that the record's cell has now, or None if the configuration no longer has that cell."""
+    cell = configuration.cell(record.cell_name)
+    return configuration.settings(cell, record.channel, _short_version(record.python)) if cell else None
+
+
+def _folder_of(choice: Choice, options: Options, *, is_alone: bool) -> Path:
+    if options.out and is_alone:
+        return options.out
+    return (options.out or options.project / RUNS_FOLDER) / choice.label
+
+
+def _record_in(path: Path | None) -> Record | None:
+    return load_record(path) if path and Folder(path).has_record else None
+
+
+def _require_some(selected: list[Cell], option: str, cells: list[Cell]) -> None:
+    if not selected:
+        names = join_truncated((cell.name for cell in cells), 12)
+        raise UsageError(f"{option} selects no cell", f"Choose from: {names}. `wheel-check matrix` lists all cells.")
+
+
+def _runs_on(cell: Cell, python: str) -> bool:
+    return cell.python in (None, python) or _short_version(cell.python or "") == _version_of(python)
+
+
+def _version_of(python: str) -> str:
+    """Return the version, as 3.12 or 3.13t, of a Python that is given by its version, its name or its path."""
+    if "/" in python:
+        from wheel_check.host.pythons import find_python
+
+        python = find_python(python).abi
+    return _short_version(re.sub(r"^(?:cp|py)3(?=\d)", "3.", python.removeprefix("python")))
+
+
+def _short_version(version: str) -> str:
+    return re.sub(r"^(\d+\.\d+)\.\w*?(t?)$", r"\1\2", version)

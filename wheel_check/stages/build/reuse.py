@@ -1,0 +1,57 @@
+"""Takes over the wheel that an earlier cell of the same command built, if this cell's Python can use it too."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging import tags
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from wheel_check.formats.policy import numbers
+from wheel_check.host.pythons import Python, find_python
+from wheel_check.host.requirements import name_of
+from wheel_check.run.context import Run
+from wheel_check.run.findings import Finding
+from wheel_check.run.folder import Folder
+from wheel_check.run.options import Options
+from wheel_check.run.record import load_record
+
+
+def find_usable_build(folders: Sequence[Path], options: Options) -> Folder | None:
+    """Return the first of these run folders that this command has built, and whose wheels suit the cell's Python."""
+    for folder in map(Folder, folders):
+        if not folder.has_record:
+            continue
+        record = load_record(folder.path)
+        is_built = record.started == options.started and record.stage("build").status == "passed" and record.wheels
+        if is_built and all(_suits(wheel.name, find_python(options.python)) for wheel in record.wheels):
+            return folder
+    return None
+
+
+def execute(run: Run, source: Folder) -> list[Finding]:
+    """Do the build stage by copying the files of another run folder. Return the findings of that build."""
+    built, record = load_record(source.path), run.record
+    record.wheels = [run.folder.copy_in(source.verified(file)) for file in built.wheels]
+    record.sdists = [run.folder.copy_in(source.verified(file)) for file in built.sdists]
+    if source.graft.is_dir():
+        shutil.copytree(source.graft, run.folder.graft, dirs_exist_ok=True)
+    record.source, record.project, record.tools = built.source, built.project, built.tools
+    record.python = find_python(run.options.python).version
+    pins = built.environments.get("build")
+    if pins is not None:
+        record.environments["build"] = pins
+    if pins is None or "torch" in map(name_of, pins):  # a torch that only smoke chose need not exist for this Python
+        record.torch = built.torch
+    run.stage.summary = f"{', '.join(file.name for file in record.files)}, built once in {source.path.name}"
+    return [finding for finding in built.findings if finding.stage == "build"]
+
+
+def _suits(wheel: str, python: Python) -> bool:
+    try:
+        wheel_tags = parse_wheel_filename(wheel)[3]
+    except InvalidWheelFilename:
+        return False
+    version, platforms = numbers(python.version)[:2], {tag.platform for tag in wheel_tags}
+    accepted = {*tags.cpython_tags(version, [python.abi], platforms), *tags.compatible_tags(version, None, platforms)}
+    return not accepted.isdisjoint(wheel_tags)

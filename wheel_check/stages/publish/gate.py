@@ -1,0 +1,123 @@
+"""Decides what may be uploaded. Every upload, to any destination, passes through `approve`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from wheel_check.config.loading import Configuration
+from wheel_check.config.settings import Settings
+from wheel_check.run import merge
+from wheel_check.run.cells import settings_of
+from wheel_check.run.folder import Folder
+from wheel_check.run.options import Options
+from wheel_check.run.record import Artifact, Record
+from wheel_check.run.validity import outdated_stages
+from wheel_check.stages.publish import rules
+from wheel_check.stages.publish.destination import Destination, destination_of
+from wheel_check.util.errors import Error
+from wheel_check.util.text import count, join_truncated
+
+
+class Job(NamedTuple):
+    """A locked run folder and its record."""
+
+    folder: Folder
+    record: Record
+
+
+@dataclass
+class UploadSet:
+    """The files that go to one destination, and the jobs that tested them."""
+
+    files: dict[str, Artifact] = field(default_factory=dict)
+    jobs: list[Job] = field(default_factory=list)
+
+
+@dataclass
+class Approval:
+    """What to upload, and the cells that --partial leaves out, each with the reason."""
+
+    upload_sets: dict[Destination, UploadSet]
+    left_out: dict[str, str]
+
+
+class _Build(NamedTuple):
+    jobs: list[Job]
+    destination: Destination
+
+
+def approve(jobs: Sequence[Job], expected: Sequence[str], configuration: Configuration, options: Options) -> Approval:
+    """Return what to upload. Raise an error unless all jobs passed and all `expected` cells are among them."""
+    passed: list[_Build] = []
+    left_out: dict[str, str] = {}
+    failed_files: dict[str, str] = {}  # sha256 -> the cell that did not pass with it
+    for group in merge.group_by_build([job.record for job in jobs]):
+        build_jobs = [jobs[index] for index in group]
+        record = merge.merge_build([job.record for job in build_jobs], allow_missing_shards=options.partial)
+        settings = settings_of(record, configuration)
+        destination = _destination(settings) if settings else None
+        reason = _reason_to_refuse(record, settings, expected, options)
+        if destination and not reason:
+            passed.append(_Build(build_jobs, destination))
+        elif options.partial:
+            left_out[record.cell_name] = reason
+            failed_files |= {file.sha256: record.cell_name for file in record.wheels}
+        else:
+            subject = join_truncated(file.name for file in record.files) or record.cell_name
+            raise Error(f"refusing to upload {subject}: {reason}", f"Its cell is {record.cell}." if record.cell else "")
+    missing = [name for name in expected if all(job.record.cell_name != name for job in jobs)]
+    if missing and not options.partial:
+        message = f"refusing to upload: the set lacks {count(len(missing), 'cell')}: {join_truncated(missing, 20)}"
+        raise Error(message, "Run them or fetch their folders. `--partial` uploads the cells that passed.")
+    left_out |= dict.fromkeys(missing, "there is no run folder for it")
+    passed = [build for build in passed if not _shares_failed_wheel(build, failed_files, left_out)]
+    if not passed:
+        raise Error("refusing to upload: no cell passed\n" + "\n".join(f"{n}: {r}" for n, r in left_out.items()))
+    if len(channels := {build.jobs[0].record.channel for build in passed}) > 1 and expected:
+        raise Error(f"refusing to upload: the cells are of different channels: {', '.join(sorted(channels))}")
+    return Approval(_group_by_destination(passed), left_out)
+
+
+def _destination(settings: Settings) -> Destination:
+    settings.require_variables(["publish"])
+    return destination_of(settings.config.publish)
+
+
+def _reason_to_refuse(record: Record, settings: Settings | None, expected: Sequence[str], options: Options) -> str:
+    if settings and (outdated := outdated_stages(record, settings)):
+        return f"it ran under another configuration than this one, so run these stages again: {', '.join(outdated)}"
+    if (verdict := record.compute_verdict()) != "passed":
+        errors = [finding.message for finding in record.findings if finding.severity == "error"]
+        return f"its verdict is {verdict} ({join_truncated(errors, 2) or '; '.join(record.gaps())})"
+    if settings is None:
+        return f"it passed under another configuration than this one, which has no cell {record.cell_name}"
+    is_selected = record.cell_name in expected if expected else options.variant in (None, record.variant)
+    if options.channel not in (None, record.channel) or not is_selected:
+        return f"it is the {record.channel} build of {record.cell_name}, which the options do not select"
+    if not record.source.commit:
+        return "it was not built from a git commit"
+    if record.source.dirty:
+        return f"it was built from a dirty tree, with uncommitted changes in {join_truncated(record.source.dirty)}"
+    return next((finding.message for finding in rules.check_identity(record)), "")
+
+
+def _shares_failed_wheel(build: _Build, failed_files: dict[str, str], left_out: dict[str, str]) -> bool:
+    """Return whether another cell did not pass with the same wheel. If so, note that in `left_out`."""
+    record = build.jobs[0].record
+    for wheel in record.wheels:
+        if wheel.sha256 in failed_files:
+            left_out[record.cell_name] = f"the same wheel did not pass in {failed_files[wheel.sha256]}"
+            return True
+    return False
+
+
+def _group_by_destination(builds: list[_Build]) -> dict[Destination, UploadSet]:
+    upload_sets: dict[Destination, UploadSet] = {}
+    for jobs, destination in builds:
+        upload_set = upload_sets.setdefault(destination, UploadSet())
+        upload_set.jobs += jobs
+        for file in jobs[0].record.files:
+            if upload_set.files.setdefault(file.name, file).sha256 != file.sha256:
+                hint = "Put {variant} and the other axes into `nightly.name` or `nightly.version`."
+                raise Error(f"refusing to upload: two different files are both named {file.name}", hint)
+    return upload_sets
