@@ -1,9 +1,9 @@
 """The repository itself: what it ships, and whether its docs are true."""
 
+import ast
 import re
 import runpy
 import shutil
-import subprocess
 import sys
 import tomllib
 import zipfile
@@ -58,10 +58,12 @@ def test_examples_load_and_links_lead_somewhere(page):
         assert (page.parent / target).exists()
 
 
-def test_guest_code_needs_only_the_standard_library():
-    modules = [f"guest.{file.stem}" for file in (ROOT / "wheel_check/guest").glob("*.py")]
-    plain = [
-        name for name in modules if not name.endswith(("plugin", "fork_server", "describe"))
-    ]  # these need pytest, or print
-    code = f"import sys; sys.path.append({str(ROOT / 'wheel_check')!r}); import {', '.join(plain)}"
-    assert subprocess.run([sys.executable, "-IS", "-c", code], check=False).returncode == 0
+@pytest.mark.parametrize("file", sorted((ROOT / "wheel_check/guest").glob("*.py")), ids=lambda file: file.stem)
+def test_guest_code_needs_only_the_standard_library(file):
+    imported = set()
+    for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 9))):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            imported.add(node.module.partition(".")[0])
+    assert imported - sys.stdlib_module_names <= {"pytest", "_pytest", "torch"}
