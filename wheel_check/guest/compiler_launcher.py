@@ -43,8 +43,8 @@ def main(folder: str, cache: str, command: list[str]) -> None:
         _execute(command)
     os.environ[_NESTED] = "1"
 
-    if nvcc := _calling_nvcc():
-        _record(folder, all_words(nvcc, ""))
+    if caller := _calling_compiler(command):
+        _record(folder, all_words(caller, ""))
         _execute(command)
     has_sccache = os.path.basename(command[0]) == "sccache"
     words = all_words(command[1:] if has_sccache else command, "")
@@ -112,23 +112,32 @@ def _is_nvcc(command: list[str]) -> bool:
     return os.path.basename(command[0]) == "nvcc"
 
 
-def _calling_nvcc() -> list[str]:
-    """Return the command of the nvcc that runs this host compiler, directly or through a shell, if there is one.
+def _calling_compiler(command: list[str]) -> list[str]:
+    """Return the command of the compiler that started this one without a launcher, if there is one.
 
-    nvcc itself has no shim, because builds find the CUDA toolkit by looking where nvcc is on PATH.
+    nvcc has no shim, because builds find the CUDA toolkit by looking where nvcc is on PATH. But it runs the host
+    compiler from PATH, through a shell. In the same way, a gcc that is called by its full path runs `as` from PATH.
     """
+    callers: list[list[str]] = []
     pid = os.getppid()
     try:
-        for _ in range(2):
+        while len(callers) < 3:  # gcc, the shell and nvcc
             with open(f"/proc/{pid}/cmdline", "rb") as file:
-                command = os.fsdecode(file.read()).removesuffix("\0").split("\0")
-            if _is_nvcc(command):
-                return command
+                callers.append(os.fsdecode(file.read()).removesuffix("\0").split("\0"))
             with open(f"/proc/{pid}/stat", "rb") as file:
                 pid = int(file.read().rpartition(b")")[2].split()[1])
     except OSError:
         pass
+    if nvcc := next(filter(_is_nvcc, callers), None):
+        return nvcc
+    if command[0] == "as" and callers and _plain_name(callers[0]).endswith(("cc", "++", "fortran")):
+        return callers[0]
     return []
+
+
+def _plain_name(command: list[str]) -> str:
+    """Return the name of a command's program, without a version such as -12."""
+    return os.path.basename(command[0]).rstrip("-.0123456789")
 
 
 def _record(folder: str, words: list[str]) -> None:
@@ -137,7 +146,7 @@ def _record(folder: str, words: list[str]) -> None:
 
 
 def _is_cacheable(words: list[str]) -> bool:
-    if os.path.basename(words[0]).rstrip("-.0123456789").endswith(_NEVER_CACHED) or not {"-c", "-dc"} & set(words):
+    if _plain_name(words).endswith(_NEVER_CACHED) or not {"-c", "-dc"} & set(words):
         return False
     # The caches do not know this machine's processor, the files that assembly includes, or clang's variable.
     is_native = any(word.endswith(("=native", "-xHost")) or word == "native" for word in words)

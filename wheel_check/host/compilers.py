@@ -14,7 +14,7 @@ from wheel_check.util.process import GUEST, query
 
 # The programs on PATH that get a shim, with or without a target before the name and a version after it.
 _SHIMMED = re.compile(r"(\w+(-\w+){1,3}-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+|gfortran|(gcc-|llvm-)?ar)(-[\d.]+)?")
-_ALSO_SHIMMED = ("icc", "icpc", "icx", "icpx", "ccache", "sccache")
+_ALSO_SHIMMED = ("as", "icc", "icpc", "icx", "icpx", "ccache", "sccache")
 _CMAKE_LAUNCHERS = ("C_COMPILER", "CXX_COMPILER", "CUDA_COMPILER", "HIP_COMPILER", "C_LINKER", "CXX_LINKER")
 _CACHE_SIZE = "5G"
 

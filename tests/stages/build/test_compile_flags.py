@@ -52,14 +52,21 @@ def test_code_is_followed_through_archives_renames_and_response_files_also_on_ca
         cc -c -O2 -fPIC -march=native 2.c -o same.o; cc -shared same.o -o demo/native.so
         cc -c -O2 -fPIC 3.c -o same.o; cc -shared same.o -o demo/sound.so
         cc -c -O2 -fPIC -march=native 4.c; ld -shared 4.o -o demo/by_ld.so
-        echo {GCC} -shared -O2 -march=native 5.c -o demo/by_path.so; {GCC} -shared -O2 -march=native 5.c -o demo/by_path.so
+        {GCC} -shared -O2 -march=native 5.c -o demo/by_path.so
+        echo {GCC} -shared -O2 -march=native 8.c -o demo/logged.so; PATH=/usr/bin:/bin {GCC} -shared -O2 -march=native 8.c -o demo/logged.so
         $(command -v ccache) gcc -c -O3 -O0 -fPIC 6.c; cc -shared 6.o -o demo/slow.so
         cc -shared -march=native 7.c -o sound.so; cc -c -march=native 7.c
     """
-    files = {f"{number}.c": code(number) for number in range(1, 8)}
+    files = {f"{number}.c": code(number) for number in range(1, 9)}
     for _ in range(2):
         result = build_with(script, files, env={"CCACHE_DIR": str(tmp_path / "ccache")})
-        assert flagged(result, "build-native-code") == {"renamed.so", "native.so", "by_ld.so", "by_path.so"}
+        assert flagged(result, "build-native-code") == {
+            "renamed.so",
+            "native.so",
+            "by_ld.so",
+            "by_path.so",
+            "logged.so",
+        }
         assert flagged(result, "build-unoptimised") == {"slow.so"}
 
 
@@ -88,7 +95,7 @@ def test_cmake_with_a_compiler_that_is_named_by_its_path():
 
 @needs_nvcc
 def test_nvcc_is_seen_although_it_has_no_shim():
-    script = "nvcc -c -arch native -Xcompiler -fPIC k.cu; cc -shared k.o -o demo/libk.so"
+    script = f"nvcc -ccbin {GCC} -c -arch native -Xcompiler -fPIC k.cu; cc -shared k.o -o demo/libk.so"
     result = build_with(script, {"k.cu": KERNEL % 0})
     assert "demo/libk.so -arch=native was used to compile k.cu" in result.says("build-native-code")
     assert flagged(result, "build-unoptimised") == set()
