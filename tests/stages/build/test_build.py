@@ -44,7 +44,7 @@ def test_a_project_that_ignores_a_failed_compile():
     assert check("build", env={"CC": "/no/such/gcc"}).status == 3
     project(optional | {"c.c": "int a = mistake;"})
     assert "mistake" in check("build").says("build-fell-back")
-    assert "elf-no-binaries" in check("audit").rules("warning")
+    assert "elf-no-binaries" in check("audit").errors
 
 
 def test_build_command_and_before():
