@@ -11,12 +11,30 @@ from typing import Any, Literal, TypedDict
 VARIABLE = "WHEEL_CHECK_CHANNEL_FD"
 
 
+class Layout(TypedDict):
+    """What the guards must know. It goes through a file, because the tests' subprocesses need it too."""
+
+    environment: str
+    site: str  # site-packages; an "installed path" is relative to it
+    copy: str  # of the repository
+    start: str  # the folder that pytest starts in
+    files: dict[tuple[int, int], str]  # device and inode -> installed path, for the wheel's files apart from tests
+    shipped_tests: set[str]  # installed paths
+    sources: dict[str, str]  # the installed path of a package or module -> what it was made from
+    packages: list[str]  # the installed paths of the outermost packages
+    modules: set[str]  # the dotted names of the wheel's modules
+    packages_and_namespaces: set[str]  # those, and all that lie above them
+    top_names: set[str]  # top-level names that must never be found in the project
+    project_names: set[str]  # top-level names that are the project's own package, even if the wheel lacks it
+    waived_files: set[str]  # files of the project that the wheel's code may see
+    observations: str  # the file to report to
+    empty_folder: str
+
+
 class Orders(TypedDict):
     """The supervisor's first message to a worker."""
 
     supervisor: int  # its process id
-    site: str
-    roots: list[str]
     gpu: bool  # whether the tests are expected to use one
     files: list[str] | None  # the only files to collect, or None for all
     ignored: list[str]  # files not to collect

@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
-from pathlib import Path
 
 import pytest
 
+from . import coverage_paths
 from .capture import Captures
 from .channel import Orders, channel
-from .origins import Origins
+from .isolation_hook import provenance, view
 from .plugin_collection import Collection
 from .plugin_common import GpuMonitor, Wrapper
 from .plugin_execution import Execution
@@ -26,8 +25,7 @@ _listener = Listener(os.dup(2), _orders["supervisor"])
 _listener.start()
 _changes = Changes()
 _captures = Captures()
-_origins = Origins(_orders["site"], _orders["roots"])
-sys.meta_path.insert(0, _origins)
+provenance.uses_command_line = False
 atexit.register(channel().send, "Exited")  # registered before the tests' own handlers, so it runs after them
 
 
@@ -46,11 +44,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
     if _captures.descriptors:
         channel().share(_captures.descriptors)
     options = early_config.known_args_namespace
-    for source in [each for each in getattr(options, "cov_source", ()) if isinstance(each, str)]:
-        # coverage goes by real paths, and the packages in that folder are links to the wheel's
-        options.cov_source += [
-            str(path.resolve()) for path in Path(source).glob("*") if path.is_symlink() and path.is_dir()
-        ]
+    if getattr(options, "cov_source", None):
+        options.cov_source += coverage_paths.installed_folders(options.cov_source, view.layout)  # for subprocesses
+        coverage_paths.extend_settings(view.layout)
     if getattr(options, "cov_source", None) and _orders["coverage"] != "whole":
         channel().send("MeasuresCoverage")
         if _orders["coverage"] == "part":
@@ -63,7 +59,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
 def pytest_configure(config: pytest.Config) -> None:
     """Register the other two parts of the plugin."""
     gpu = GpuMonitor(is_expected=_orders["gpu"])
-    config.pluginmanager.register(Collection(config, _orders, gpu))
+    config.pluginmanager.register(Collection(config, _orders, view, gpu))
     config.pluginmanager.register(Execution(_listener, _changes, _captures, gpu))
     channel().send("Configured", maxfail=config.getoption("maxfail") or 0)
 
@@ -74,4 +70,4 @@ def pytest_sessionfinish(session: pytest.Session) -> Wrapper:
     _listener.start()
     channel().send("Finishing")
     yield
-    channel().send("Finished", status=int(session.exitstatus), origins=_origins.report())
+    channel().send("Finished", status=int(session.exitstatus))

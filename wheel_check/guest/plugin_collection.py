@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,13 +12,14 @@ import pytest
 from . import cases
 from .channel import Orders, Selection, channel
 from .plugin_common import HAS_RETRY, POSITION, GpuMonitor, Wrapper, summarize
+from .view import View
 
 
 class Collection:
     """Collects only the files in the orders, and then keeps only the tests that the supervisor selects."""
 
-    def __init__(self, config: pytest.Config, orders: Orders, gpu: GpuMonitor) -> None:
-        self._config, self._gpu = config, gpu
+    def __init__(self, config: pytest.Config, orders: Orders, view: View, gpu: GpuMonitor) -> None:
+        self._config, self._view, self._gpu = config, view, gpu
         self._lists_files = orders["list_files"]
         self._files = None if orders["files"] is None else set(map(Path, orders["files"]))
         self._folders = {folder for file in self._files or () for folder in file.parents}
@@ -31,9 +33,11 @@ class Collection:
         """Drop the arguments that name other files, since arguments bypass `pytest_ignore_collect`."""
         arguments = []
         for argument in self._config.args:
-            name = argument.partition("::")[0]
+            name, separator, selection = argument.partition("::")
+            if self._config.option.pyargs and (source := self._source_of_package(name)):
+                name, argument = source, source + separator + selection
             path = Path(os.path.abspath(self._config.invocation_params.dir / name))
-            is_module = self._config.option.pyargs and not name.endswith(".py")
+            is_module = self._config.option.pyargs and not name.endswith(".py") and "/" not in name
             if is_module or not path.exists() or self._is_wanted(path):
                 arguments.append(name if self._lists_files else argument)
         self._config.args = arguments
@@ -94,6 +98,17 @@ class Collection:
         items[:] = [items[position] for position in selection["positions"]]
         for position, item in enumerate(items):
             item.stash[POSITION] = position
+
+    def _source_of_package(self, name: str) -> str:
+        """Return the project's folder for a package that --pyargs names. It also has the tests that the wheel lacks."""
+        try:
+            spec = find_spec(name)
+        except (AttributeError, ImportError, ValueError):  # pytest then takes it for a path
+            return ""
+        if not spec or not spec.origin or not spec.submodule_search_locations:
+            return ""
+        source = self._view.source_folder(os.path.dirname(spec.origin))
+        return source if os.path.isdir(source) else ""
 
     def _is_wanted(self, path: Path) -> bool:
         if path in self._ignored:

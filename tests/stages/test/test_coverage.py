@@ -1,5 +1,7 @@
 """pytest-cov across several processes."""
 
+from pathlib import Path
+
 import pytest
 from support import write
 from support.suites import suite
@@ -29,3 +31,10 @@ def test_a_shard_says_that_it_applies_no_threshold():
     result = suite("def test_a(): pass", config, "--shard", "1/2", package=package)
     assert result.status == 0
     assert result.rules("warning") == {"test-coverage-unchecked"}
+
+
+def test_coverage_settings_for_the_source_apply_to_the_wheel():
+    package = {"demo/__init__.py": "X = 1", "demo/vendor/big.py": "Y = 1", "demo/test_in.py": "def test_in(): pass"}
+    write(package | {".coveragerc": "[run]\nsource = demo\nomit = demo/vendor/*"})
+    assert suite({}, 'requires = ["pytest-cov"]\nargs = "--cov --cov-fail-under=100"', package=package).status == 0
+    assert "site-packages/demo/__init__.py" in Path(".wheel-check/default/logs/test.log").read_text()

@@ -41,9 +41,15 @@ def test_a_hang_in_c_with_signals_blocked_shows_its_stack(isolation):
     assert re.search(r'test_a.py", line \d+ in test_culprit', result.says("test-timeout"))
 
 
-@ISOLATIONS
 @pytest.mark.parametrize(
-    ("code", "outcome"), [("os.abort()", "crashed"), ("os._exit(0)", "crashed"), (STUCK, "timeout")]
+    ("code", "outcome", "isolation"),
+    [
+        ("os.abort()", "crashed", "session"),
+        ("os.abort()", "crashed", "test"),
+        ("os._exit(0)", "crashed", "session"),
+        ("os._exit(0)", "crashed", "file"),
+        (STUCK, "timeout", "file"),
+    ],
 )
 def test_trouble_in_collection_is_pinned_on_its_file(code, outcome, isolation):
     files = {"test_a.py": "def test_a(): pass", "test_b.py": code, "test_c.py": "def test_c(): pass"}

@@ -88,3 +88,216 @@ def test_tests_inside_the_package_under_any_name():
         | {"demo/check_y.py": "def test_y(): assert 0", "pytest.ini": "[pytest]\npython_files = test_* check_*"}
     )
     assert suite({}).tests == {"test_x": "passed", "test_y": "failed"}
+
+
+def run_in_checkout(source, shipped, config="", *flags):
+    """Test a wheel that has only the files in `shipped`, of which those in src/ lose that prefix."""
+    write(source)
+    return suite({}, config, *flags, package={path.removeprefix("src/"): source[path] for path in shipped})
+
+
+def calls(*names):
+    """Return tests that call each function of `demo`, in pytest's process and in a subprocess."""
+    lines = [f"def test_{name}(): demo.{name}()" for name in names]
+    lines += [
+        f"def test_{name}_in_child(): subprocess.run(['python', '-c', 'import demo; demo.{name}()'], check=True)"
+        for name in names
+    ]
+    return HEAD + "\n".join(lines) + "\n"
+
+
+IMPORTS = {
+    "demo/__init__.py": """
+        import importlib
+        def plain_folder(): from kernels.add import add
+        def like_tests(): from .stat_tests import welch
+        def test_module(): from . import test_utils
+        def by_name(): importlib.import_module("." + "la" + "zy", __name__)
+        def top_by_name(op="mul"): __import__(f"ops.{op}")
+        def sibling(): from acme.core import api
+        def guarded():
+            try: import speedups
+            except ImportError: return "slow"
+    """,
+    "acme/core/__init__.py": "",
+    "acme/core/api.py": "from acme.util import helper",
+}
+LEFT_OUT = {
+    "kernels/add.py": "add = 1",
+    "demo/stat_tests/__init__.py": "welch = 1",
+    "demo/test_utils.py": "",
+    "demo/lazy.py": "",
+    "ops/mul.py": "",
+    "acme/util/__init__.py": "helper = 1",
+}
+IMPORTERS = ("plain_folder", "like_tests", "test_module", "by_name", "top_by_name", "sibling")
+
+
+@pytest.mark.parametrize("is_complete", [False, True])
+def test_the_wheel_cannot_import_what_it_lacks_even_if_the_tests_did(is_complete):
+    first = "import kernels.add, demo.stat_tests, demo.test_utils, demo.lazy, ops.mul, acme.util, speedups"
+    tests = calls(*IMPORTERS) + "def test_guarded(): assert demo.guarded() == 'slow'"
+    source = IMPORTS | LEFT_OUT | {"speedups.py": "", "tests/conftest.py": first, "tests/test_a.py": tests}
+    result = run_in_checkout(source, [*IMPORTS, *LEFT_OUT] if is_complete else IMPORTS)
+    outcomes = result.tests
+    assert outcomes.pop("test_guarded") == "passed"
+    assert list(outcomes.values()) == ["passed" if is_complete else "failed"] * 12
+    if is_complete:
+        assert result.report["findings"] == []
+    else:
+        blamed = {
+            finding["where"] for finding in result.report["findings"] if finding["rule"] == "test-source-imported"
+        }
+        assert blamed >= {"kernels", "demo.stat_tests", "demo.test_utils", "demo.lazy", "ops", "acme.util"}
+        assert "speedups" not in blamed
+
+
+def test_tests_of_a_left_out_subpackage_do_not_pass_the_wheel():
+    source = PACKAGE | {
+        "demo/stats/__init__.py": "def mean(): pass",
+        "demo/stats/test_mean.py": "from . import mean\ndef test_mean(): mean()",
+        "demo/cli.py": "",
+        "demo/testing.py": "",
+        "tests/test_a.py": HEAD + "import demo.testing\ndef test_cli(): subprocess.run(['python', '-m', 'demo.cli'])",
+    }
+    result = run_in_checkout(source, PACKAGE)
+    assert {finding["where"]: finding["severity"] for finding in result.report["findings"]} == {
+        "demo.stats": "error",
+        "demo.cli": "error",
+        "demo.testing": "warning",
+    }
+
+
+READERS = """
+    import glob, os, pathlib, subprocess
+    HERE = pathlib.Path(__file__).parent
+    def beside(): (HERE / "table.txt").read_text()
+    def in_tests_folder(): (HERE / "tests/table.txt").read_text()
+    def relative(): open("data/table.txt").close()
+    def default(path="data/default.txt"): open(path).close()
+    def own_source(): open(os.path.join("demo", "shipped.txt")).close()
+    def from_cwd(name="other"): (pathlib.Path.cwd() / "assets" / f"{name}.txt").read_text()
+    def listed(): assert glob.glob("templates/*")
+    def by_program(): subprocess.run(["cat", "data/table.txt"], check=True)
+"""
+DATA = ("demo/table.txt", "demo/tests/table.txt", "demo/shipped.txt", "data/table.txt", "data/default.txt", "assets/other.txt", "templates/a.txt")  # fmt: skip
+
+
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+def test_the_wheel_cannot_open_the_projects_files(mode):
+    names = ("beside", "in_tests_folder", "relative", "default", "own_source", "from_cwd", "listed", "by_program")
+    source = dict.fromkeys(DATA, "x") | {"demo/__init__.py": READERS, "demo/tests/__init__.py": ""}
+    source["demo/tests/test_a.py"] = calls(*names) + "def test_reads(): assert open('data/table.txt').read() == 'x'"
+    result = run_in_checkout(source, ["demo/__init__.py", "demo/shipped.txt"], f'args = "--import-mode={mode}"')
+    outcomes = result.tests
+    assert outcomes.pop("test_reads") == "passed"
+    assert outcomes == {f"test_{name}{suffix}": "failed" for name in names for suffix in ("", "_in_child")}
+    assert "demo/__init__.py looked for data/table.txt" in result.says("test-file-hidden")
+
+
+def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
+    package = """
+        import concurrent.futures, importlib, inspect, os, pathlib, pickle, sys, warnings
+        WORDS = ("data", "tests", "demo", "plugins", os.getcwd())
+        def read(path="data/table.txt"): return open(path).read()
+        def read_config(folder): return open(os.path.join(folder, "setup.cfg")).read()
+        def read_in_thread(path): return concurrent.futures.ThreadPoolExecutor().submit(read, path).result()
+        def read_variable(): return read(os.environ["DEMO_FILE"])
+        def optional(): return read("local.cfg") if os.path.exists("local.cfg") else "default"
+        def cache():
+            os.makedirs("data", exist_ok=True); pathlib.Path("data/cache.txt").write_text("x"); return read("data/cache.txt")
+        def waived(): return read("user.cfg")
+        def load(name): return importlib.import_module(name)
+        def copy(thing): return pickle.loads(pickle.dumps(thing))
+        def backend(): import backend
+        def source(function): return inspect.getsource(function)
+        class Reader:
+            def __init__(self, path): self.path = path
+            def read(self): return read(self.path)
+    """
+    tests = """
+        import pathlib, pickle, helpers
+        ROOT = pathlib.Path(__file__).parents[1]
+        class Thing: pass
+        @pytest.fixture
+        def reader(): return demo.Reader(ROOT / "data" / "table.txt")
+        def test_relative(): assert demo.read("data/table.txt") == "x"
+        def test_absolute(): assert demo.read(ROOT / "data" / "table.txt") == "x"
+        @pytest.mark.parametrize("path", sorted(ROOT.glob("d*/*.csv")))
+        def test_found(path): assert demo.read(path) == "x"
+        def test_folder(): assert demo.read_config(".") == demo.read_config(pathlib.Path(__file__).parents[1]) == ""
+        def test_object(reader): assert reader.read() == "x"
+        def test_thread(): assert demo.read_in_thread("data/table.txt") == "x"
+        def test_variable(monkeypatch): monkeypatch.setenv("DEMO_FILE", "data/table.txt"); assert demo.read_variable() == "x"
+        def test_other_folder(monkeypatch): monkeypatch.chdir("data"); assert demo.optional() == "x"
+        def test_optional(): assert demo.optional() == "default"
+        def test_written(): assert demo.cache() == "x"
+        def test_waived(): assert demo.waived() == "x"
+        def test_child(): subprocess.run(["python", "-c", "import demo, sys; demo.read(sys.argv[1])", "data/table.txt"], check=True)
+        def test_module(): assert demo.load("plugins.mine").X and demo.load("helpers") is helpers
+        def test_stub(monkeypatch): monkeypatch.syspath_prepend(ROOT / "tests/stubs"); demo.backend()
+        def test_mock(monkeypatch): monkeypatch.setitem(sys.modules, "backend", helpers); demo.backend()
+        def test_pickle(): assert demo.copy(Thing()) and demo.copy(os.stat) is os.stat
+        def test_source(): assert "def test_source" in demo.source(test_source)
+        def test_warning_level():
+            with pytest.warns(UserWarning) as caught: import demo.old
+            assert caught[0].filename == __file__
+    """
+    shipped = {"demo/__init__.py": package, "demo/old.py": "import warnings; warnings.warn('old', stacklevel=2)"}
+    files = dict.fromkeys(["data/table.txt", "data/a.csv", "data/local.cfg", "local.cfg", "user.cfg"], "x")
+    write(
+        shipped
+        | files
+        | {"setup.cfg": "", "plugins/mine.py": "X = 1", "tests/helpers.py": "", "tests/stubs/backend.py": ""}
+    )
+    waiver = '[[allow]]\nrule = "test-file-hidden"\nwhere = "user.cfg"\nreason = "users have one"'
+    result = suite({"tests/test_a.py": tests}, waiver, package=shipped)
+    assert result.status == 0
+    assert list(result.tests.values()) == ["passed"] * 18
+    assert {finding["where"]: finding["severity"] for finding in result.report["findings"]} == {
+        "local.cfg": "warning",
+        "user.cfg": "note",
+        "pytest": "note",  # DEMO_FILE was set
+    }
+
+
+@pytest.mark.parametrize(
+    ("ships_tests", "arguments"), [(False, ""), (True, "--import-mode=importlib"), (True, "--pyargs demo")]
+)
+def test_tests_inside_the_package_keep_their_ids_helpers_and_data(ships_tests, arguments):
+    code = {"__init__.py": '"""\n>>> 1\n1\n"""\nWHERE = __file__'}
+    tests = {
+        "conftest.py": "import pytest\n@pytest.fixture\ndef one(): return 1",
+        "tests.py": "from . import WHERE\ndef test_where(): assert 'site-packages' in WHERE",
+        "_testutils.py": "",
+        "sub/__init__.py": "",
+        "sub/tests/__init__.py": "",
+        "sub/tests/util.py": "import pathlib\nDATA = pathlib.Path(__file__).resolve().parent / 'data.txt'",
+        "sub/tests/test_a.py": "from ... import _testutils\nfrom .util import DATA\ndef test_data(one): assert DATA.read_text() == 'x'\ndef test_fails(one): assert one == 2",
+        "unit_tests/__init__.py": "",
+        "unit_tests/shared.py": "",
+        "unit_tests/test_b.py": "from . import shared\ndef test_b(): pass",
+    }
+    others = {"usage.rst": ">>> 1 + 1\n3\n", "sub/tests/data.txt": "x"}
+    ini = (
+        "[pytest]\npython_files = test_*.py tests.py\ntestpaths = src\naddopts = --doctest-modules --doctest-glob=*.rst"
+    )
+    source = {f"src/demo/{name}": text for name, text in (code | tests | others).items()} | {"pytest.ini": ini}
+    shipped = [*code, *tests] if ships_tests else [*code, "sub/__init__.py"]
+    result = run_in_checkout(source, [f"src/demo/{name}" for name in shipped], f'args = "{arguments}"')
+    assert {test["id"].removeprefix("src/demo/"): test["outcome"] for test in result.report["tests"]} == {
+        "__init__.py::demo": "passed",
+        "tests.py::test_where": "passed",
+        "sub/tests/test_a.py::test_data": "passed",
+        "sub/tests/test_a.py::test_fails": "failed",
+        "unit_tests/test_b.py::test_b": "passed",
+        "usage.rst::usage.rst": "failed",
+    }
+    assert {finding["rule"] for finding in result.report["findings"]} == {"test-failed"}
+    assert "assert 1 == 2" in result.says("test-failed")
+
+
+def test_a_shipped_module_that_is_only_named_like_a_test_is_the_wheels():
+    code = {"demo/__init__.py": "from .t_test import run", "demo/t_test.py": "def run(): open(__file__ + '.txt')"}
+    result = run_in_checkout(code | {"demo/t_test.py.txt": "", "test_a.py": HEAD + "def test_a(): demo.run()"}, code)
+    assert result.tests == {"test_a": "failed"}

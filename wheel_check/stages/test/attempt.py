@@ -8,7 +8,6 @@ from wheel_check.guest.channel import Selection
 from wheel_check.run.record import FAILURES, Outcome
 from wheel_check.stages.test import events, rules
 from wheel_check.stages.test.batch import Batch
-from wheel_check.stages.test.evidence import Origin
 from wheel_check.stages.test.results import Entry
 from wheel_check.stages.test.selection import choose
 from wheel_check.stages.test.state import State
@@ -72,7 +71,6 @@ class Attempt:
                 self._show("waiting for pytest to exit")
             case events.Finished():
                 self._announced_status = event.status
-                state.origins |= {Origin(*origin) for origin in event.origins}
             case events.Exited():
                 self._has_exited = True
             case _:

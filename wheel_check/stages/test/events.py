@@ -98,7 +98,6 @@ class Finished(_Event):
     """The session has ended, and pytest is going to exit with this status."""
 
     status: int
-    origins: list[tuple[str, str, bool, str]] = []
 
 
 class Exited(_Event):

@@ -60,14 +60,37 @@ GPU_AT_IMPORT = Rule(
 SOURCE_IMPORTED = Rule(
     "test-source-imported",
     "error",
-    "The tests ran code that is not the wheel's: another copy of one of its modules, or a package that it lacks.",
-    "Remove the code that loads it by path or changes its package's __path__.",
+    "The wheel's code or the tests need a module of the project that the wheel lacks, or the tests loaded another "
+    "copy of one of its modules. A left-out helper such as `testing` gets a warning if only tests import it.",
+    "Ship the module, or remove the code that loads another copy of it.",
+)
+FILE_HIDDEN = Rule(
+    "test-file-hidden",
+    "warning",
+    "The wheel's code looked for a file of the project through the working folder. Users do not run it there, so "
+    "the file was hidden from it.",
+    "Ship the file, and find it with importlib.resources. If it stands for a file of the user's, a waiver makes it "
+    "visible.",
+)
+UNDECLARED = Rule(
+    "test-undeclared-import",
+    "error",
+    "The wheel imports a package that it does not declare. It was there only because of pytest or the tests' other "
+    "requirements.",
+    "Add it to the dependencies or to an extra for users, or catch the ImportError.",
+)
+UNDECLARED_OPTIONAL = Rule(
+    "test-undeclared-optional",
+    "warning",
+    "A function or a test helper of the wheel imports a package that the tests ask for by name, and that neither the "
+    "dependencies nor an extra for users declare.",
+    "Add it to an extra, so that users can install what the feature needs.",
 )
 WHEEL_UNUSED = Rule(
     "test-wheel-unused",
-    "warning",
-    "pytest's processes never imported the wheel.",
-    "Unless the tests use it through subprocesses, they do not test it.",
+    "error",
+    "No test imported the wheel, ran one of its programs or loaded one of its libraries, not even in a subprocess.",
+    "Import the package under the name that it is installed with, or correct `test.paths`.",
 )
 PROTECTED = Rule(
     "test-protected-env",

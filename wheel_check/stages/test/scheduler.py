@@ -26,11 +26,8 @@ MOST_DEATHS = 10
 class Scheduler:
     """Runs one wheel's tests, with one thread and one log for each job."""
 
-    def __init__(
-        self, state: State, logs: list[Path], scratch: Path, *, uses_gpu: bool, site: str, roots: list[str]
-    ) -> None:
+    def __init__(self, state: State, logs: list[Path], scratch: Path, *, uses_gpu: bool) -> None:
         self._state, self._logs, self._scratch, self._uses_gpu = state, logs, scratch, uses_gpu
-        self._site, self._roots = site, roots
         settings = state.settings
         self._deadline = time.monotonic() + settings.session_timeout
         self._uses_forks = settings.isolation != "session"
@@ -115,8 +112,6 @@ class Scheduler:
         variables = batch.variables | variables
         orders: Orders = {
             "supervisor": os.getpid(),
-            "site": self._site,
-            "roots": self._roots,
             "gpu": self._uses_gpu,
             "files": None if batch.files is None else list(batch.files),
             "ignored": list(batch.ignored),

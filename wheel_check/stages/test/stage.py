@@ -7,9 +7,9 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from wheel_check.config.schema import Override
-from wheel_check.formats.modules import import_roots
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host.gpus import split_between_workers
+from wheel_check.host.requirements import dependencies
 from wheel_check.host.runner import Runner
 from wheel_check.host.venv import GUEST_PACKAGE, Environment
 from wheel_check.run import suite_rules
@@ -20,12 +20,17 @@ from wheel_check.run.record import Suite, count_outcomes
 from wheel_check.stages.common.install import copy_project, installed
 from wheel_check.stages.common.requirements import test_requirements
 from wheel_check.stages.test import rules
-from wheel_check.stages.test.evidence import check_origins, check_variables
+from wheel_check.stages.test.isolation import install_guards
 from wheel_check.stages.test.launcher import Launcher
+from wheel_check.stages.test.observations import DependencyImport, WheelUsed, read_observations
+from wheel_check.stages.test.project_use import check_project_use
 from wheel_check.stages.test.results import Results
 from wheel_check.stages.test.scheduler import Scheduler
 from wheel_check.stages.test.state import State
-from wheel_check.stages.test.tree import swap_in_wheel
+from wheel_check.stages.test.tree import prepare_tree
+from wheel_check.stages.test.undeclared import check_undeclared, requested_names
+from wheel_check.stages.test.usage import OpenWatch, files_to_watch, wheel_unused
+from wheel_check.stages.test.variables import check_variables
 from wheel_check.util.errors import Interrupted, UsageError
 from wheel_check.util.text import count
 
@@ -53,14 +58,16 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
         with installed(run, runner, "test", wheel, requirements) as environment:
             state.suite = _new_suite(run, wheel, environment)
             try:
-                findings = _supervise(run, wheel, environment, state)
+                findings = _run_and_observe(run, wheel, environment, state, requirements)
             except Interrupted:
                 yield from with_wheel(artifact.name, _findings_so_far(state))
                 raise
             finally:
                 _record_results(run, state)
-        findings += _check_whole_run(state, overrides, is_narrowed=bool(run.options.pytest_args))
-        yield from with_wheel(artifact.name, [*state.findings, *rules.check_outcomes(state.results.all), *findings])
+            findings += state.findings
+            findings += rules.check_outcomes(state.results.all)
+            findings += _check_whole_run(state, overrides, is_narrowed=bool(run.options.pytest_args))
+            yield from with_wheel(artifact.name, findings)
 
 
 def _hash_seed(run: Run) -> str:
@@ -110,32 +117,49 @@ def _check_whole_run(state: State, overrides: list[Override], *, is_narrowed: bo
             yield rules.OVERRIDE_UNUSED.at(override.match, f"the override {override.match} matches no test")
 
 
-def _supervise(run: Run, wheel: Wheel, environment: Environment, state: State) -> list[Finding]:
-    settings, site = run.config.test, environment.site_packages
-    scratch = Path(mkdtemp(dir=run.scratch))
-    tree = copy_project(run)
-    for path in settings.paths:
-        if not (tree / path.partition("::")[0]).exists():
+def _run_and_observe(
+    run: Run, wheel: Wheel, environment: Environment, state: State, wanted: list[str]
+) -> list[Finding]:
+    """Run the tests under the guards, and return the findings about what the wheel and the tests used."""
+    site, scratch = environment.site_packages, Path(mkdtemp(dir=run.scratch))
+    project = copy_project(run)
+    for path in run.config.test.paths:
+        if not (project / path.partition("::")[0]).exists():
             raise UsageError(f"test.paths: there is no {path} in the project, or git ignores it")
-    swap_in_wheel(tree, wheel, site)
+    copy = run.scratch / project.relative_to(run.scratch).parts[0]
+    tree = prepare_tree(copy, project, wheel, site)
+    names = [wheel.metadata.name, run.record.project]
+    observations_file = install_guards(environment, wheel, tree, scratch, names, run.config.allow)
+    with OpenWatch(files_to_watch(wheel, site)) as watch:
+        _supervise(run, wheel, environment, state, project, scratch)
+        was_opened = watch.was_any_opened()
+    observations = read_observations(observations_file)
+    findings = list(check_project_use(observations, tree, site, state.test_modules))
+    if imports := [each for each in observations if isinstance(each, DependencyImport)]:
+        requested = requested_names(dependencies(wheel.metadata, environment.python, wanted, names), run.project.path)
+        findings += check_undeclared(imports, wheel, environment, run.config.environment.provided_names, requested)
+    was_used = was_opened or WheelUsed() in observations
+    has_content = any(not name.startswith(f"{wheel.dist_info}/") for name in wheel.names)
+    if has_content and not was_used and any(entry.result.was_executed for entry in state.results.entries):
+        findings.append(wheel_unused(is_certain=watch.is_complete))
+    return findings
+
+
+def _supervise(run: Run, wheel: Wheel, environment: Environment, state: State, project: Path, scratch: Path) -> None:
+    settings = run.config.test
     stated = split_words(settings.args, "test.args") if isinstance(settings.args, str) else settings.args
     arguments = [*settings.paths, *stated, *run.options.pytest_args]
-    variables = environment.variables() | {"PYTHONHASHSEED": run.record.hash_seed, "PWD": str(tree)}
-    own_gpus: list[dict[str, str]] = []
+    variables = environment.variables() | {"PYTHONHASHSEED": run.record.hash_seed, "PWD": str(project)}
+    gpu_variables: list[dict[str, str]] = []
     if vendor := run.gpu_to_use(wheel):
-        (site / "wheel-check-gpu-usage.pth").write_text(f"import {GUEST_PACKAGE}.gpu_usage_hook\n")
-        own_gpus = split_between_workers(vendor, len(run.record.gpus), run.config.min_gpus) if settings.jobs > 1 else []
-    launchers = [
-        Launcher(environment, tree, arguments, variables | (own_gpus[job % len(own_gpus)] if own_gpus else {}))
-        for job in range(settings.jobs)
-    ]
-    logs = [run.folder.log(f"test-{job + 1}" if settings.jobs > 1 else "test") for job in range(settings.jobs)]
-    roots = [root.replace("/", ".") for root in import_roots(wheel) if root not in ("test", "tests", "conftest")]
+        (environment.site_packages / "wheel-check-gpu-usage.pth").write_text(f"import {GUEST_PACKAGE}.gpu_usage_hook\n")
+        if settings.jobs > 1:
+            gpu_variables = split_between_workers(vendor, len(run.record.gpus), run.config.min_gpus)
+    launchers, logs = [], []
+    for job in range(settings.jobs):
+        own_gpus = gpu_variables[job % len(gpu_variables)] if gpu_variables else {}
+        launchers.append(Launcher(environment, project, arguments, variables | own_gpus))
+        logs.append(run.folder.log(f"test-{job + 1}" if settings.jobs > 1 else "test"))
     run.progress.doing("running pytest")
-    Scheduler(state, logs, scratch, uses_gpu=bool(vendor), site=str(site), roots=roots).run(launchers)
+    Scheduler(state, logs, scratch, uses_gpu=bool(vendor)).run(launchers)
     state.suite.used_gpu |= (environment.path / "used-gpu").exists()
-    findings = list(check_origins(state.origins, site, [wheel.metadata.name, run.record.project]))
-    has_used_wheel = any(origin.is_wheels for origin in state.origins)
-    if any(result.was_executed for result in state.results.all) and not has_used_wheel and not state.deaths:
-        findings.append(rules.WHEEL_UNUSED.at("pytest", "no module of the wheel was imported"))
-    return findings

@@ -10,7 +10,6 @@ from wheel_check.run.options import Shard
 from wheel_check.run.record import Suite
 from wheel_check.stages.test import rules
 from wheel_check.stages.test.events import Case
-from wheel_check.stages.test.evidence import Origin
 from wheel_check.stages.test.results import Results
 
 
@@ -24,7 +23,6 @@ class State:
     suite: Suite
     show_activity: Callable[[str, int], object]  # gets the activity, and a number that stands for the worker
     findings: list[Finding] = field(default_factory=list)
-    origins: set[Origin] = field(default_factory=set)
     test_modules: set[str] = field(default_factory=set)  # the files that pytest collected as test modules
     first_collection: list[Case] | None = None  # a shard compares two collections before it splits a function
     maxfail: int = 0

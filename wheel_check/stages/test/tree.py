@@ -1,46 +1,107 @@
-"""Makes a copy of the source in which the project's own packages are the installed wheel's."""
+"""Prepares the copy of the project that the tests run in. Nothing is ever added to the installed wheel."""
 
-import re
-import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
-from wheel_check.formats.wheel import Wheel
+from wheel_check.formats.modules import import_roots
+from wheel_check.formats.python_imports import imported_words
+from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
-from wheel_check.host.source_layout import source_copies
+from wheel_check.host.source_layout import source_copies, top_level_sources
 from wheel_check.util.files import make_parents, remove
 
-_TEST_FOLDER = re.compile(r"_*(\w+_)?tests?(_\w*)?")
-_DEFINES_TESTS = re.compile(rb"(?m)^(?:async )?def test_|^class Test|^class \w+\(.*TestCase")
+
+@dataclass(frozen=True)
+class Tree:
+    """A copy of the project, and how it relates to the installed wheel."""
+
+    copy: Path  # of the whole repository
+    project: Path
+    sources: dict[str, Path]  # an installed package or module -> what it was made from
+    shipped_tests: set[str]  # installed test files that the wheel's other code does not import
 
 
-def swap_in_wheel(tree: Path, wheel: Wheel, site: Path) -> None:
-    """Each source package becomes a link to the installed one.
+def prepare_tree(copy: Path, project: Path, wheel: Wheel, site: Path) -> Tree:
+    """Replace each source file that the wheel ships with a link to the installed file.
 
-    Test ids, `testpaths`, `pythonpath` and conftest files then mean what they mean in the checkout,
-    and subprocesses get the wheel as well.
+    pytest and coverage then find the wheel's code under the names that it has in a checkout. Tests inside a package
+    stay real files, so they find their data even if the wheel lacks it.
     """
-    for source, root in source_copies(tree, wheel).items():
-        installed = site / root
-        if not installed.exists():
+    sources = _find_sources(project, wheel)
+    paths = [path for path in map(installed_path, wheel.names) if not path.startswith("../")]
+    shipped_tests = _shipped_tests(paths, package_roots(wheel), site)
+    ready: set[Path] = set()
+    for path in paths:
+        link = _source_of(path, sources)
+        if link is None or (path in shipped_tests and link.is_file()) or not (site / path).is_file():
             continue
-        if source.is_dir():
-            _lend_tests(source, installed)
-        make_parents(source, inside=tree)
-        remove(source, inside=tree)
-        source.symlink_to(installed)
+        if link.parent not in ready:
+            _make_private(link.parent, copy)
+            ready.add(link.parent)
+        remove(link, inside=copy)
+        link.symlink_to(site / path)
+    return Tree(copy, project, sources, shipped_tests)
 
 
-def _is_for_tests(file: Path, inner: Path) -> bool:
-    """By name, or else by content, since `python_files` can say anything."""
-    if is_test_code(str(inner)) or any(map(_TEST_FOLDER.fullmatch, inner.parent.parts)):
+def _find_sources(project: Path, wheel: Wheel) -> dict[str, Path]:
+    """Return the source of each package and module, with the longer names first."""
+    sources = {top: folder for top, folder in top_level_sources(project, wheel).items() if not is_test_code(f"{top}/")}
+    nearest_first = sorted(source_copies(project, wheel).items(), key=lambda pair: len(pair[0].parts))
+    for source, root in nearest_first:  # single modules, and the parts of a namespace that are in other folders
+        known = _source_of(root, sources)
+        if known is None or not known.exists():
+            sources = {root: source} | sources
+    return sources
+
+
+def _source_of(path: str, sources: dict[str, Path]) -> Path | None:
+    for installed, source in sources.items():
+        if f"{path}/".startswith(f"{installed}/"):
+            return source / path[len(installed) + 1 :]
+    return None
+
+
+def _make_private(folder: Path, copy: Path) -> None:
+    """Make sure that neither our links nor Python's bytecode are written through a link that leaves the copy."""
+    for parent in (*reversed(folder.parents), folder):
+        if parent.is_relative_to(copy) and not parent.is_dir():  # a file or a broken link is in the way
+            make_parents(parent, inside=copy)
+            remove(parent, inside=copy)
+    make_parents(folder / "__pycache__", inside=copy)
+    remove(folder / "__pycache__", inside=copy)
+
+
+def _shipped_tests(paths: list[str], roots: list[str], site: Path) -> set[str]:
+    """Return the wheel's test files. A module that the wheel's other code imports is not a test, whatever its name."""
+    candidates = {path for path in paths if is_test_code(path) and is_test_code(_below_root(path, roots))}
+    if not candidates:
+        return set()
+    imported: set[bytes] = set()
+    for path in paths:
+        if path.endswith(".py") and path not in candidates and b"test" in (source := (site / path).read_bytes()):
+            imported |= imported_words(source)
+    return {path for path in candidates if not _is_imported(path, imported)}
+
+
+def _below_root(path: str, roots: list[str]) -> str:
+    """Return a path without its outermost package, whose name does not make it a test."""
+    for root in roots:
+        if path.startswith((f"{root}/", f"{root}.")):
+            return path[len(root) :]
+    return path
+
+
+def _is_imported(path: str, words: set[bytes]) -> bool:
+    """Return whether these words of import statements name a test file, or the package that it belongs to."""
+    *folders, name = path.split("/")
+    test_folders = [folder for folder in folders if is_test_code(f"{folder}/")]
+    if any(folder.encode() not in words for folder in test_folders):
+        return False
+    if not name.endswith(".py") or name == "__init__.py":
         return True
-    return file.suffix == ".py" and _DEFINES_TESTS.search(file.read_bytes()) is not None
+    return name.removesuffix(".py").encode() in words
 
 
-def _lend_tests(source: Path, installed: Path) -> None:
-    """Tests that live inside the package, with their data, where the wheel leaves them out."""
-    for file in source.rglob("*"):
-        inner = file.relative_to(source)
-        if file.is_file() and not (installed / inner).exists() and _is_for_tests(file, inner):
-            (installed / inner).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, installed / inner)
+def package_roots(wheel: Wheel) -> list[str]:
+    """Return the wheel's outermost packages and modules, without a top-level folder of tests or a conftest."""
+    return [root for root in import_roots(wheel) if root != "conftest" and not is_test_code(root.split("/")[0] + "/")]

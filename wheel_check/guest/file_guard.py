@@ -1,0 +1,149 @@
+"""Makes the project's files look absent when the wheel's code looks for them on its own.
+
+The wheel's `__file__` cannot lead to them, but the working folder can. A hidden file is not an error by itself: code
+that looks for an optional file goes on without it, as it does for a user.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+from _thread import get_ident
+from os import fsdecode
+from os.path import relpath
+from posix import getcwd, stat
+from stat import S_ISDIR
+from sys import _getframe
+
+from .view import PYTEST, TESTS, WHEEL, View, absolute, as_import_machinery
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+    from .provenance import Provenance
+
+_READ_EVENTS = ("open", "ctypes.dlopen", "sqlite3.connect")
+_WATCHED_EVENTS = frozenset((*_READ_EVENTS, "subprocess.Popen", "exec"))
+_CREATES_FILE = os.O_CREAT
+
+
+class FileGuard:
+    """Hooks into opening, examining and listing files. It also reports that the wheel's Python code has run."""
+
+    def __init__(self, view: View, provenance: Provenance) -> None:
+        self._view, self._layout, self._provenance = view, view.layout, provenance
+        self._deciding: set[int] = set()  # threads; a decision reads files too
+
+    def install(self) -> None:
+        """Add an audit hook, and replace the functions of `os` that raise no audit event that could hide a file."""
+
+        @as_import_machinery
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in _WATCHED_EVENTS:
+                __tracebackhide__ = True
+                self._on_event(event, arguments)
+
+        sys.addaudithook(audit)
+        for name in ("stat", "lstat", "listdir", "scandir"):
+            choose = self._folder_to_list if name in ("listdir", "scandir") else self._require_visible
+            original = getattr(os, name)
+            replacement = _Redirected(original, choose)
+            setattr(os, name, replacement)
+            for supported in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+                if original in supported:
+                    supported.add(replacement)
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        __tracebackhide__ = True
+        if event == "exec":
+            if self._view.owner_of_file(getattr(arguments[0], "co_filename", "<>")) == WHEEL:
+                self._view.report("WheelUsed")
+        elif event == "subprocess.Popen":
+            _, command, folder, _ = arguments
+            if folder is None and isinstance(command, list):
+                for word in command:
+                    if word is not command[0] or "/" in str(word):  # a bare program name is looked up in PATH
+                        self._require_visible(word)
+        elif event == "open":
+            if not arguments[2] & _CREATES_FILE:
+                self._require_visible(arguments[0])
+        elif event != "ctypes.dlopen" or "/" in str(arguments[0]):  # a bare library name is not a path
+            self._require_visible(arguments[0])
+
+    def _require_visible(self, path: Any) -> Any:
+        __tracebackhide__ = True
+        if self._is_hidden(path, is_folder=False):
+            message = "No such file or directory (it is in the project, but a user's working folder would not have it)"
+            raise FileNotFoundError(errno.ENOENT, message, os.fspath(path))
+        return path
+
+    def _folder_to_list(self, path: Any) -> Any:
+        """Return an empty folder in place of a hidden one. The folder itself stays, so that os.makedirs works."""
+        return self._layout["empty_folder"] if self._is_hidden(path, is_folder=True) else path
+
+    def _is_hidden(self, path: Any, *, is_folder: bool) -> bool:
+        if isinstance(path, int) or get_ident() in self._deciding:
+            return False
+        self._deciding.add(get_ident())
+        try:
+            return self._decide(fsdecode(path), is_folder)
+        except Exception:  # a bad path, a removed folder or a test's mock: the real call deals with it
+            return False
+        finally:
+            self._deciding.discard(get_ident())
+
+    def _decide(self, given: str, is_folder: bool) -> bool:
+        start = self._layout["start"]
+        if given.startswith("/") and not given.startswith(self._layout["copy"]):
+            return False
+        frame = self._wheel_frame()
+        if not frame or getcwd() != start:  # a test that changes the folder chooses what is in it
+            return False
+        path = absolute(given)
+        if not self._view.in_project(path) or f"{start}/".startswith(f"{path}/"):
+            return False
+        status = stat(path)
+        if S_ISDIR(status.st_mode) != is_folder or status.st_ctime_ns > self._view.prepared_at:
+            return False  # what was written during the tests is not the project's
+        name = relpath(path, start)
+        is_relative = not given.startswith("/")
+        if not self._provenance.wheel_chose_file(path, name.split("/"), frame, is_relative=is_relative):
+            return False
+        is_waived = name in self._layout["waived_files"]
+        reader = self._view.installed_path(frame.f_code.co_filename)
+        self._view.report("HiddenFile", file=name, reader=reader, is_waived=is_waived)
+        return not is_waived
+
+    def _wheel_frame(self) -> FrameType | None:
+        """Return the wheel's frame that the current operation is done for, if there is one."""
+        frame: FrameType | None = _getframe(1)
+        while frame and frame.f_code.co_name != "_find_and_load":  # imports are the import guard's job
+            owner = self._view.owner(frame)
+            if owner == WHEEL:
+                return frame
+            if owner in (TESTS, PYTEST):
+                return None
+            frame = frame.f_back
+        return None
+
+
+class _Redirected:
+    """A function of `os` whose path goes through `choose` first. Like a built-in, it does not bind to a class."""
+
+    def __init__(self, function: Callable[..., Any], choose: Callable[[Any], Any]) -> None:
+        self.__wrapped__, self._choose = function, choose
+        self.__module__, self.__name__, self.__qualname__ = "os", function.__name__, function.__name__
+
+    @as_import_machinery
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
+        if arguments and options.get("dir_fd") is None:
+            arguments = (self._choose(arguments[0]), *arguments[1:])
+        return self.__wrapped__(*arguments, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
