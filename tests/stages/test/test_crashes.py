@@ -119,7 +119,7 @@ def test_an_interrupted_run_shows_the_failures_so_far_and_the_running_test(tmp_p
     assert result.status == 128 + signal.SIGTERM
     assert result.tests == {"test_wrong": "failed", "test_slow": "timeout", "test_last": "not-run"}
     assert "test_wrong" in result.says("test-failed")
-    assert "interrupted" in result.says("test-timeout")
-    assert "in test_slow" in result.says("test-timeout")
+    assert "test_a.py::test_slow" in result.says("test-interrupted")
+    assert "in test_slow" in result.says("test-interrupted")
     assert junit()["test_wrong"] == ["failure"]
     assert junit()["test_slow"] == ["error"]

@@ -101,15 +101,21 @@ class Attempt:
 
     def interrupt(self) -> None:
         """Record what the process was doing when the whole run was interrupted."""
-        worker = self._worker
+        state, worker = self._state, self._worker
         seconds = time.monotonic() - worker.since
-        message = f"it had been running for {seconds:.0f} s when the run was interrupted"
         if self._running is not None:
-            self._unfinished[self._running].add_attempt("timeout", seconds, message, worker.evidence)
+            activity = "this test had been running"
         elif worker.phase == "collection":
-            self._state.results.add_file(worker.subject, "timeout", f"in collection, {message}", worker.evidence)
+            activity = "pytest had been collecting it"
         elif worker.phase == "exit":
-            self._state.findings.append(rules.TIMEOUT.at(self._scope(), f"at exit, {message}", detail=worker.evidence))
+            activity = "pytest had been exiting"
+        else:
+            return
+        message = f"{activity} for {seconds:.0f} s when the run was interrupted"
+        state.findings.append(rules.INTERRUPTED.at(worker.subject or "pytest", message, detail=worker.evidence))
+        if self._running is not None and (test := self._unfinished[self._running]).is_pending:
+            test.add_attempt("timeout", seconds, message, worker.evidence)
+            state.interrupted.append(test.result)
 
     def _show(self, activity: str) -> None:
         self._state.show_activity(activity, id(self))

@@ -25,10 +25,16 @@ CRASHED = Rule(
 TIMEOUT = Rule(
     "test-timeout",
     "error",
-    "A test, a file's collection or the exit did not end in time: within `test.timeout`, within "
-    "`test.session-timeout`, or before the run was interrupted.",
+    "A test, a file's collection or the exit did not end in time: within `test.timeout`, or within "
+    "`test.session-timeout`.",
     "The stacks show where it was. If it is only slow, give it a longer timeout in a [[test.override]].",
     waivable=False,
+)
+INTERRUPTED = Rule(
+    "test-interrupted",
+    "warning",
+    "This was running when the run was interrupted, for example by the time limit of a CI job.",
+    "If it hangs, the stacks show where. A `test.timeout` below the job's limit lets the other tests run.",
 )
 PYTEST_STATUS = Rule(
     "test-pytest-status",

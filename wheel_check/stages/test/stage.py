@@ -16,7 +16,7 @@ from wheel_check.run import suite_rules
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, with_wheel
 from wheel_check.run.options import split_words
-from wheel_check.run.record import Suite, count_outcomes
+from wheel_check.run.record import FAILURES, Suite, count_outcomes
 from wheel_check.stages.common.install import copy_project, installed
 from wheel_check.stages.common.requirements import test_requirements
 from wheel_check.stages.test import rules
@@ -100,9 +100,9 @@ def _record_results(run: Run, state: State) -> None:
 
 
 def _findings_so_far(state: State) -> list[Finding]:
-    """Return the findings of an interrupted run. The interruption itself explains the tests that never ran."""
-    started = [result for result in state.results.all if result.outcome != "not-run"]
-    return [*state.findings, *rules.check_outcomes(started)]
+    """Return the findings of an interrupted run. A test that did not get to its end has not failed."""
+    finished = [test for test in state.results.all if test.outcome != "not-run" and test not in state.interrupted]
+    return [*state.findings, *rules.check_outcomes(finished)]
 
 
 def _check_whole_run(state: State, overrides: list[Override], *, is_narrowed: bool) -> Iterator[Finding]:
@@ -140,7 +140,9 @@ def _run_and_observe(
         findings += check_undeclared(imports, wheel, environment, run.config.environment.provided_names, requested)
     was_used = was_opened or WheelUsed() in observations
     has_content = any(not name.startswith(f"{wheel.dist_info}/") for name in wheel.names)
-    if has_content and not was_used and any(entry.result.was_executed for entry in state.results.entries):
+    results = state.results.all
+    has_failures = any(result.outcome in FAILURES for result in results)  # a test may fail before it imports the wheel
+    if has_content and not was_used and not has_failures and any(result.was_executed for result in results):
         findings.append(wheel_unused(is_certain=watch.is_complete))
     return findings
 

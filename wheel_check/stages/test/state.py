@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from wheel_check.config.schema import Test
 from wheel_check.run.findings import Finding
 from wheel_check.run.options import Shard
-from wheel_check.run.record import Suite
+from wheel_check.run.record import Suite, TestResult
 from wheel_check.stages.test import rules
 from wheel_check.stages.test.events import Case
 from wheel_check.stages.test.results import Results
@@ -25,6 +25,7 @@ class State:
     findings: list[Finding] = field(default_factory=list)
     test_modules: set[str] = field(default_factory=set)  # the files that pytest collected as test modules
     first_collection: list[Case] | None = None  # a shard compares two collections before it splits a function
+    interrupted: list[TestResult] = field(default_factory=list)  # the tests that an interruption ended
     maxfail: int = 0
     failures: int = 0
     deaths: int = 0  # processes that died in a row, with no finished test between them
