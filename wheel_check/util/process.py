@@ -169,7 +169,7 @@ def start(
 
 @dataclass(frozen=True)
 class Result:
-    """How a command ended. `stalled` means that we ended it after a long silence."""
+    """How a command ended. `stalled` means that we stopped it because its time was up."""
 
     status: int
     output: str
@@ -189,10 +189,11 @@ def run(
     cwd: Path | None = None,
     umask: int = 0o022,
     timeout: float = float("inf"),
+    deadline: float = float("inf"),
 ) -> Result:
-    """Run a command to its end, or until it has been silent for `timeout` seconds."""
+    """Run a command to its end. Stop it after `timeout` seconds of silence, or at the monotonic time `deadline`."""
     with Log(log_path) as log, start(command, log, variables=variables, cwd=cwd, umask=umask) as process:
-        while process.status is None and time.monotonic() - process.last_output < timeout:
+        while process.status is None and time.monotonic() < min(process.last_output + timeout, deadline):
             process.poll()
         stalled = process.status is None
     assert process.status is not None

@@ -146,3 +146,11 @@ def test_a_slow_build_without_a_compiler_cache_and_a_replay_of_another_commit(tm
     )
     assert "ccache" in slow.says("build-no-compiler-cache")
     assert quick.report["source"]["commit"] in slow.says("build-replay-differs")
+
+
+def test_the_time_limit_covers_all_commands_together():
+    project(config='build.timeout = "3s"\nbuild.before = ["sleep 1", "while true; do echo busy; sleep 0.1; done"]')
+    result = check("build")
+    assert result.status == 1
+    assert "build.before was still running when build.timeout (3 s) ran out" in result.says("run-stopped")
+    assert "logs/build.log" in result.says("run-stopped")

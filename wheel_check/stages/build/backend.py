@@ -1,7 +1,9 @@
 """Runs the project's build backend or build command, with variables that are the same on every machine."""
 
+import math
 import os
 import shlex
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.sdist import extract_sdist
 from wheel_check.host import compilers
 from wheel_check.util import process
+from wheel_check.util.console import short_path
 from wheel_check.util.errors import Error, UsageError
 from wheel_check.util.files import remove, replace
 
@@ -58,6 +61,7 @@ class Builder:
     ) -> None:
         self._settings, self._project, self._executable, self._log = settings, project, executable, log
         self.build_dir, self.tree = build_dir, tree
+        self._deadline = time.monotonic() + (settings.timeout or math.inf)
         for folder in ("tmp", "out"):
             (build_dir / folder).mkdir()
         configured = {name: value for name, value in env_as_text(settings.env).items() if "{version}" not in value}
@@ -178,7 +182,12 @@ class Builder:
     ) -> None:
         """Run one command of the build. The first three parameters are those of a runner for PyPA's `build`."""
         variables = {**self.variables, **(extra_environ or {})}
-        result = process.run(cmd, self._log, variables=variables, cwd=Path(cwd or self.tree))
+        result = process.run(cmd, self._log, variables=variables, cwd=Path(cwd or self.tree), deadline=self._deadline)
+        if result.stalled:
+            raise Error(
+                f"{step} was still running when build.timeout ({self._settings.timeout:g} s) ran out\n{result.tail}",
+                f"Raise `build.timeout` if the build is only slow. The whole output is in {short_path(self._log)}.",
+            )
         if result.status:
             raise BuildFailed(step, result.status)
 
