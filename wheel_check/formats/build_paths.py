@@ -14,18 +14,22 @@ _TOOL_FOLDERS = (
     rb"|builds-v\d/\.tmp\w{6}"
 )
 # The usual work folders of CI systems and containers, at the start of an absolute path.
-_WORK_FOLDERS = rb"(?<![\w})@*./-]/)(?:(?:tmp|home|root|__w|builds?|work|workspace|github)/|(?:project|io)(?![\w.-]))"
+_WORK_FOLDERS = (
+    rb"(?<![\w})>@*./-]/)"
+    rb"(?:(?:tmp|home|root|__w|builds?|work|workspace|github)/[\w.]|(?:project|io)(?![\w.-]))"
+)
 
 _IN_BUILD_RECORD = re.compile(rb"/%b" % _OWN_FOLDER)
 _IN_ANY_TEXT = re.compile(rb"/(?:%b|%b)" % (_OWN_FOLDER, _TOOL_FOLDERS))
 _IN_BUILD_SETTINGS = re.compile(rb"/(?:%b|%b|%b)" % (_OWN_FOLDER, _TOOL_FOLDERS, _WORK_FOLDERS))
 _FLAG = re.compile(rb"(?<!\w)-[IL](?=/)")
+_CMAKE_BLOCK_COMMENT = re.compile(rb"#\[(=*)\[.*?(?:\]\1\]|\Z)", re.DOTALL)
 
 
 def find_build_path(name: str, text: bytes) -> str:
     """Return the first path of the build machine that a member names outside a comment, or ""."""
     if name.endswith(_BUILD_SETTINGS):
-        pattern, text = _IN_BUILD_SETTINGS, _FLAG.sub(b" ", text)
+        pattern, text = _IN_BUILD_SETTINGS, _FLAG.sub(b" ", _CMAKE_BLOCK_COMMENT.sub(b"", text))
     elif name.endswith(_BUILD_RECORD):
         pattern = _IN_BUILD_RECORD
     elif name.endswith(_OTHER_TEXTS) or text.startswith(b"#!"):

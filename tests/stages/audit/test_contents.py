@@ -66,6 +66,8 @@ def test_a_linker_script_that_is_loaded(user):
     [
         ("a.cmake", 'set(A "{}/include")', "/mnt/big/wheel-check-demo-default-3.11/w/src", "${_IMPORT_PREFIX}"),
         ("a.cmake", 'set(A "x;{}/lib")', "/project/build", "${ROOT}/project/build"),
+        ("a.cmake", 'set(A "{}")', "/tmp/build", "<prefix>/tmp/a;/tmp/${NAME}"),
+        ("a.cmake", "#[=[\n/home/me/example\n]=]\nset(A {})", "/io/build", "/usr"),
         ("a.pc", "prefix={}\n", "/tmp/tmpa1b2c3d4/wheel", "${pcfiledir}/../build"),
         ("a.pc", "Cflags: -I{}", "/home/runner/work/demo", "/usr/include/io"),
         ("a.py", "ROOT = '{}'", "/tmp/wheel-check-demo/w", "/tmp/wheel-check-demo/work"),
