@@ -76,6 +76,8 @@ def support(images: Iterable[str], gpu: str) -> Support:
     An AMD GPU's name may have its features, as in gfx90a:sramecc+:xnack-. A generic target stands for all its GPUs.
     """
     images = list(images)
+    if gpu in images:
+        return "native"
     runs = _runs_on_nvidia if gpu.startswith("sm_") else _runs_on_amd
     best: Support = min((runs(image, gpu) for image in images), key=BEST_FIRST.index, default="missing")
     processor = gpu.partition(":")[0]
