@@ -47,7 +47,7 @@ def tool_env() -> dict[str, str]:
     """Return the variables for our own tools, which find them even if our environment is not activated."""
     variables = without_upload_credentials(os.environ)
     beside_packages = Path(__file__).parents[2] / "bin"  # where `pip install --target` puts them
-    folders = [sysconfig.get_path("scripts"), str(beside_packages), variables.get("PATH", os.defpath)]
+    folders = [str(beside_packages), sysconfig.get_path("scripts"), variables.get("PATH", os.defpath)]
     return variables | {"PATH": os.pathsep.join(folders)}
 
 
