@@ -16,6 +16,7 @@ from posix import getcwd, stat
 from stat import S_ISDIR
 from sys import _getframe
 
+from .provenance import Provenance, modules_in
 from .view import PYTEST, TESTS, WHEEL, View, absolute, as_import_machinery
 
 TYPE_CHECKING = False
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-    from .provenance import Provenance
+    from .import_guard import ImportGuard
 
 _READ_EVENTS = ("open", "ctypes.dlopen", "sqlite3.connect")
 _WATCHED_EVENTS = frozenset((*_READ_EVENTS, "subprocess.Popen", "exec"))
@@ -34,8 +35,9 @@ _CREATES_FILE = os.O_CREAT
 class FileGuard:
     """Hooks into opening, examining and listing files. It also reports that the wheel's Python code has run."""
 
-    def __init__(self, view: View, provenance: Provenance) -> None:
+    def __init__(self, view: View, provenance: Provenance, imports: ImportGuard) -> None:
         self._view, self._layout, self._provenance = view, view.layout, provenance
+        self._imports = imports
         self._deciding: set[int] = set()  # threads; a decision reads files too
 
     def install(self) -> None:
@@ -64,15 +66,26 @@ class FileGuard:
                 self._view.report("WheelUsed")
         elif event == "subprocess.Popen":
             _, command, folder, _ = arguments
-            if folder is None and isinstance(command, list):
-                for word in command:
-                    if word is not command[0] or "/" in str(word):  # a bare program name is looked up in PATH
-                        self._require_visible(word)
+            if folder is None and isinstance(command, list) and self._wheel_frame():
+                self._check_command(command)
         elif event == "open":
             if not arguments[2] & _CREATES_FILE:
                 self._require_visible(arguments[0])
         elif event != "ctypes.dlopen" or "/" in str(arguments[0]):  # a bare library name is not a path
             self._require_visible(arguments[0])
+
+    def _check_command(self, command: list[Any]) -> None:
+        """Check what the wheel names in a command. The new process cannot know that it runs for the wheel."""
+        __tracebackhide__ = True
+        program, *arguments = command
+        if "/" in str(program):  # a bare name is looked up in PATH
+            self._require_visible(program)
+        for argument in arguments:
+            self._require_visible(argument)
+        text = " ".join(map(str, command))
+        if "python" in text:
+            for module in modules_in(text):
+                self._imports.check_for_subprocess(module)
 
     def _require_visible(self, path: Any) -> Any:
         __tracebackhide__ = True

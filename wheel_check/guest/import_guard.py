@@ -98,6 +98,14 @@ class ImportGuard:
         ):
             setattr(owner, function.__name__, function)
 
+    def check_for_subprocess(self, name: str) -> None:
+        """Report a module that the wheel tells a new Python to import, if that would find it only in the project."""
+        top = name.partition(".")[0]
+        if absolute(".") != self._layout["start"] or top in self._layout["top_names"]:
+            return
+        if spec := self._find_in_folder(_finder_for(self._layout["start"]), top):
+            self._allow_project_module(spec, Importer(self._view))
+
     def _find(self, finder: FileFinder, name: str, target: Any) -> ModuleSpec | None:
         """Search one folder. An installed folder of the wheel is completed by the folder that it was made from."""
         spec = self._find_in_folder(finder, name, target)
@@ -105,14 +113,20 @@ class ImportGuard:
             if spec is None or name in self._layout["top_names"]:
                 return None  # the search goes on to site-packages
             return spec if self._may_use(spec) else None
-        is_shipped_test = spec and self._site_relative(spec.origin or "") in self._layout["shipped_tests"]
-        if spec and spec.origin and not is_shipped_test:
+        if spec and not self._is_shipped_test(spec):
             return spec
         if source := self._view.source_folder(finder.path):
             in_source = self._find_in_folder(_finder_for(source), name, target)
             if in_source and (in_source.origin or not spec) and self._may_use(in_source):
                 return in_source
         return spec
+
+    def _is_shipped_test(self, spec: ModuleSpec) -> bool:
+        """Return whether an installed module is a test, or a folder of tests without an __init__.py."""
+        path = self._site_relative(_location(spec))
+        if spec.origin:
+            return path in self._layout["shipped_tests"]
+        return is_test_code(f"{path}/") and spec.name not in self._layout["packages_and_namespaces"]
 
     def _may_use(self, spec: ModuleSpec) -> bool:
         """Return whether the importer may have a module that was found in the project."""
@@ -185,7 +199,8 @@ class ImportGuard:
         """Return whether the importer may have one of the project's modules, and report what the wheel lacks."""
         name, location = spec.name, _location(spec)
         in_package = self._view.path_in_package(location)
-        if in_package in self._layout["shipped_tests"] or self._is_fixture(spec):
+        is_shipped = in_package in self._layout["shipped_tests"] or name in self._layout["packages_and_namespaces"]
+        if is_shipped or self._is_fixture(spec):
             return True
         is_package_code = bool(in_package) and not is_test_code(in_package if spec.origin else f"{in_package}/")
         if importer.owner == WHEEL and (is_package_code or self._wheel_chose(name, importer)):

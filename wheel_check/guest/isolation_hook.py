@@ -11,5 +11,6 @@ from .view import View
 
 view = View()
 provenance = Provenance(view)
-ImportGuard(view, provenance).install()
-FileGuard(view, provenance).install()
+_imports = ImportGuard(view, provenance)
+_imports.install()
+FileGuard(view, provenance, _imports).install()

@@ -40,6 +40,7 @@ class Provenance:
             return False
         prefix = name.removesuffix(".".join(parts)) + parts[0]
         passed = [*call.test_values, *call.constants, *self._outside_values()]
+        passed += [module for value in passed if " " in value for module in modules_in(value)]
         if any(f"{value.replace(':', '.')}.".startswith(f"{prefix}.") for value in passed):
             return False
         if not any(parts[0] in value for value in call.arguments) and self._count(WHEEL, ".", parts, call) == len(
@@ -112,7 +113,8 @@ class Provenance:
             except OSError:
                 source = ""
             pieces = source.replace("'", '"').split('"')
-            self._strings[file] = {piece for piece in pieces if "\n" not in piece}
+            lines = {piece for piece in pieces if "\n" not in piece}
+            self._strings[file] = lines | {module for line in lines if " " in line for module in modules_in(line)}
             if "cwd()" in source:
                 self._strings[file].add("cwd()")
         return self._strings[file]
@@ -142,6 +144,18 @@ class _Call:
         values = [frame.f_globals.get(name) for name in code.co_names] + list(frame.f_locals.values())
         self.test_values += _texts(values, depth=2)
         self.constants.update(_texts(code.co_consts, depth=1))
+
+
+def modules_in(command: str) -> list[str]:
+    """Return the modules that a Python command line names after -m, or in the import statements after -c."""
+    words = command.replace(";", " ").replace("'", " ").replace('"', " ").split()
+    before = ["", "", "", *words]
+    modules = []
+    for index, word in enumerate(words):
+        is_imported_from_module = before[index] == "from"  # as `b` is in `from a import b`
+        if before[index + 2] in ("-m", "from", "import") and not is_imported_from_module:
+            modules.append(word.rstrip(","))
+    return modules
 
 
 def _arguments_of(frame: FrameType) -> list[object]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import write
+from support import compile_c, write
 from support.suites import HEAD, PACKAGE, suite
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -108,7 +108,8 @@ def calls(*names):
 
 IMPORTS = {
     "demo/__init__.py": """
-        import importlib
+        import importlib, subprocess, sys
+        def child(): subprocess.run([sys.executable, "-c", "from tool import main"], check=True)
         def plain_folder(): from kernels.add import add
         def like_tests(): from .stat_tests import welch
         def test_module(): from . import test_utils
@@ -128,6 +129,7 @@ LEFT_OUT = {
     "demo/test_utils.py": "",
     "demo/lazy.py": "",
     "ops/mul.py": "",
+    "tool.py": "main = 1",
     "acme/util/__init__.py": "helper = 1",
 }
 IMPORTERS = ("plain_folder", "like_tests", "test_module", "by_name", "top_by_name", "sibling")
@@ -136,7 +138,7 @@ IMPORTERS = ("plain_folder", "like_tests", "test_module", "by_name", "top_by_nam
 @pytest.mark.parametrize("is_complete", [False, True])
 def test_the_wheel_cannot_import_what_it_lacks_even_if_the_tests_did(is_complete):
     first = "import kernels.add, demo.stat_tests, demo.test_utils, demo.lazy, ops.mul, acme.util, speedups"
-    tests = calls(*IMPORTERS) + "def test_guarded(): assert demo.guarded() == 'slow'"
+    tests = calls(*IMPORTERS) + "def test_guarded(): assert demo.guarded() == 'slow'; demo.child()"
     source = IMPORTS | LEFT_OUT | {"speedups.py": "", "tests/conftest.py": first, "tests/test_a.py": tests}
     result = run_in_checkout(source, [*IMPORTS, *LEFT_OUT] if is_complete else IMPORTS)
     outcomes = result.tests
@@ -148,7 +150,7 @@ def test_the_wheel_cannot_import_what_it_lacks_even_if_the_tests_did(is_complete
         blamed = {
             finding["where"] for finding in result.report["findings"] if finding["rule"] == "test-source-imported"
         }
-        assert blamed >= {"kernels", "demo.stat_tests", "demo.test_utils", "demo.lazy", "ops", "acme.util"}
+        assert blamed >= {"kernels", "demo.stat_tests", "demo.test_utils", "demo.lazy", "ops", "acme.util", "tool"}
         assert "speedups" not in blamed
 
 
@@ -301,3 +303,30 @@ def test_a_shipped_module_that_is_only_named_like_a_test_is_the_wheels():
     code = {"demo/__init__.py": "from .t_test import run", "demo/t_test.py": "def run(): open(__file__ + '.txt')"}
     result = run_in_checkout(code | {"demo/t_test.py.txt": "", "test_a.py": HEAD + "def test_a(): demo.run()"}, code)
     assert result.tests == {"test_a": "failed"}
+
+
+def test_compiled_code_that_opens_a_file_of_the_project():
+    library = compile_c("""
+        #include <stdio.h>
+        int own(void) { return !!fopen("./data/table.bin", "r"); }
+        int unused(void) { return !!fopen("data/unused.bin", "r"); }
+        int given(const char *path) { return !!fopen(path ? path : "data/given.bin", "r"); }
+    """)
+    tests = """
+        library = ctypes.CDLL(os.path.dirname(demo.__file__) + "/libdemo.so")
+        def test_a(): assert library.own() and library.given(b"data/given.bin")
+    """
+    write({f"data/{name}.bin": "" for name in ("table", "unused", "given")})
+    result = suite(tests, package=PACKAGE | {"demo/libdemo.so": library})
+    assert result.tests == {"test_a": "passed"}
+    assert [(finding["rule"], finding["where"]) for finding in result.report["findings"]] == [
+        ("test-file-opened", "data/table.bin")
+    ]
+
+
+def test_a_folder_that_the_wheel_ships_without_its_init_file_is_a_namespace():
+    code = {"demo/__init__.py": "from .native import core", "demo/native/core.py": ""}
+    tests = HEAD + "def test_a(): import demo.native.core\ndef test_b(): from demo.native import ONLY_IN_SOURCE"
+    result = run_in_checkout(code | {"demo/native/__init__.py": "ONLY_IN_SOURCE = 1", "test_a.py": tests}, code)
+    assert result.tests == {"test_a": "passed", "test_b": "failed"}
+    assert result.errors == {"test-failed"}

@@ -78,6 +78,13 @@ FILE_HIDDEN = Rule(
     "Ship the file, and find it with importlib.resources. If it stands for a file of the user's, a waiver makes it "
     "visible.",
 )
+FILE_OPENED = Rule(
+    "test-file-opened",
+    "error",
+    "A binary of the wheel has the relative path of a project file that no test names, and that file was opened during "
+    "the tests. Users do not have it in their working folder.",
+    "Ship the file, and pass its installed path to the compiled code. Waive this if the file is optional.",
+)
 UNDECLARED = Rule(
     "test-undeclared-import",
     "error",

@@ -16,20 +16,22 @@ from wheel_check.run import suite_rules
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, with_wheel
 from wheel_check.run.options import split_words
-from wheel_check.run.record import FAILURES, Suite, count_outcomes
+from wheel_check.run.record import Suite, count_outcomes
 from wheel_check.stages.common.install import copy_project, installed
 from wheel_check.stages.common.requirements import test_requirements
 from wheel_check.stages.test import rules
 from wheel_check.stages.test.isolation import install_guards
 from wheel_check.stages.test.launcher import Launcher
+from wheel_check.stages.test.native_files import check_opened, files_named_in_binaries
 from wheel_check.stages.test.observations import DependencyImport, WheelUsed, read_observations
+from wheel_check.stages.test.open_watch import OpenWatch
 from wheel_check.stages.test.project_use import check_project_use
 from wheel_check.stages.test.results import Results
 from wheel_check.stages.test.scheduler import Scheduler
 from wheel_check.stages.test.state import State
 from wheel_check.stages.test.tree import prepare_tree
 from wheel_check.stages.test.undeclared import check_undeclared, requested_names
-from wheel_check.stages.test.usage import OpenWatch, files_to_watch, wheel_unused
+from wheel_check.stages.test.usage import check_unused, files_to_watch
 from wheel_check.stages.test.variables import check_variables
 from wheel_check.util.errors import Interrupted, UsageError
 from wheel_check.util.text import count
@@ -130,20 +132,19 @@ def _run_and_observe(
     tree = prepare_tree(copy, project, wheel, site)
     names = [wheel.metadata.name, run.record.project]
     observations_file = install_guards(environment, wheel, tree, scratch, names, run.config.allow)
-    with OpenWatch(files_to_watch(wheel, site)) as watch:
+    wheel_files, project_files = files_to_watch(wheel, site), files_named_in_binaries(wheel, site, project)
+    with OpenWatch([*project_files, *wheel_files]) as watch:
         _supervise(run, wheel, environment, state, project, scratch)
-        was_opened = watch.was_any_opened()
+        opened = watch.opened()
     observations = read_observations(observations_file)
     findings = list(check_project_use(observations, tree, site, state.test_modules))
+    opened_in_project = {file: binary for file, binary in project_files.items() if file in opened}
+    findings += check_opened(opened_in_project, project, state.test_modules)
     if imports := [each for each in observations if isinstance(each, DependencyImport)]:
         requested = requested_names(dependencies(wheel.metadata, environment.python, wanted, names), run.project.path)
         findings += check_undeclared(imports, wheel, environment, run.config.environment.provided_names, requested)
-    was_used = was_opened or WheelUsed() in observations
-    has_content = any(not name.startswith(f"{wheel.dist_info}/") for name in wheel.names)
-    results = state.results.all
-    has_failures = any(result.outcome in FAILURES for result in results)  # a test may fail before it imports the wheel
-    if has_content and not was_used and not has_failures and any(result.was_executed for result in results):
-        findings.append(wheel_unused(is_certain=watch.is_complete))
+    if WheelUsed() not in observations and opened.isdisjoint(wheel_files):
+        findings += check_unused(wheel, state.results.all, is_certain=watch.is_complete)
     return findings
 
 

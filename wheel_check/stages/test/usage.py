@@ -1,17 +1,13 @@
-"""Notices that the tests ran one of the wheel's programs or loaded one of its libraries, from any kind of process."""
+"""Decides whether the tests used the wheel at all."""
 
-import ctypes
-import os
-import select
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
 
 from wheel_check.formats.modules import module_name
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.run.findings import Finding
+from wheel_check.run.record import FAILURES, TestResult
 from wheel_check.stages.test import rules
-
-_IN_OPEN, _IN_ONESHOT = 0x20, 0x80000000
 
 
 def files_to_watch(wheel: Wheel, site: Path) -> list[Path]:
@@ -27,35 +23,14 @@ def files_to_watch(wheel: Wheel, site: Path) -> list[Path]:
     return files
 
 
-def wheel_unused(*, is_certain: bool) -> Finding:
-    """Return the finding for a wheel whose use was not seen."""
+def check_unused(wheel: Wheel, results: list[TestResult], *, is_certain: bool) -> Iterator[Finding]:
+    """Report a wheel whose use was not seen, unless it has no files or the results already explain that."""
+    has_files = any(not name.startswith(f"{wheel.dist_info}/") for name in wheel.names)
+    has_failures = any(result.outcome in FAILURES for result in results)  # a test may fail before it imports the wheel
+    if not has_files or has_failures or not any(result.was_executed for result in results):
+        return
     if is_certain:
-        return rules.WHEEL_UNUSED.at("pytest", "no test imported the wheel, ran its programs or loaded its libraries")
-    message = "no test imported the wheel, and its other files could not be watched, since inotify is at its limit"
-    return rules.WHEEL_UNUSED.at("pytest", message, severity="warning")
-
-
-class OpenWatch:
-    """Watches files through inotify. The kernel reports an open also for starting a program and for dlopen."""
-
-    def __init__(self, files: list[Path]) -> None:
-        libc = ctypes.CDLL(None)
-        self._descriptor = libc.inotify_init1(os.O_CLOEXEC) if files else -1
-        mask = ctypes.c_uint32(_IN_OPEN | _IN_ONESHOT)
-        watches = [libc.inotify_add_watch(self._descriptor, os.fsencode(file), mask) for file in files]
-        self.is_complete = all(watch >= 0 for watch in watches)  # the machine limits the number of watches
-
-    def was_any_opened(self) -> bool:
-        """Return whether any process has opened one of the files."""
-        if self._descriptor < 0:
-            return False
-        poller = select.poll()
-        poller.register(self._descriptor, select.POLLIN)
-        return bool(poller.poll(0))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
+        yield rules.WHEEL_UNUSED.at("pytest", "no test imported the wheel, ran its programs or loaded its libraries")
+    else:
+        message = "no test imported the wheel, and its other files could not be watched, since inotify is at its limit"
+        yield rules.WHEEL_UNUSED.at("pytest", message, severity="warning")
