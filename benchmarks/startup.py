@@ -4,6 +4,7 @@ python benchmarks/startup.py
 """
 
 import os
+import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -15,7 +16,18 @@ FILES = {
     "with/noxfile.py": "from wheel_check.nox import register\nregister()",
     "without/tasks.py": "import invoke\n@invoke.task\ndef tests(context): pass",
     "with/tasks.py": "from wheel_check.invoke import collection\nns = collection()",
+    "matrix/noxfile.py": "from wheel_check.nox import register\nregister()",
+    "matrix/wheel-check.toml": 'matrix = { python = ["3.10", "3.11", "3.12", "3.13"], torch = [1, 2, 3, 4, 5] }\n'
+    + "".join(f"[variants.v{number}]\n" for number in range(10)),
 }
+
+
+def cpu_seconds(command, folder):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds(command, cwd=folder)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
 
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
@@ -30,3 +42,8 @@ with tempfile.TemporaryDirectory() as scratch:
     ):
         pair = medians(lambda c=without: seconds(c, cwd="without"), lambda c=ours: seconds(c, cwd="with"), rounds=21)
         row(name, *(round(1000 * elapsed) for elapsed in pair))
+    listing = [BIN / "nox", "-l"]
+    without, ours = medians(lambda: cpu_seconds(listing, "without"), lambda: cpu_seconds(listing, "matrix"), rounds=21)
+    row("nox -l with 200 cells, CPU time", round(1000 * without), round(1000 * ours))
+    if ours - without > 0.1:
+        sys.exit("listing 200 cells must add at most 100 ms to `nox -l`")

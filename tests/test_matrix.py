@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import C_PROJECT, PURE_PROJECT, check, command, project, write
+from support import C_PROJECT, PURE_PROJECT, check, command, make_wheel, project, write
 from support.front_ends import invoke, nox
 from support.index import LOGIN
 from support.matrix import CELLS, FRONT_ENDS, PYTHONS, WHEELS
@@ -146,6 +146,29 @@ def test_no_tag_or_keyword_starts_an_upload(offline, index, words):
     result = nox(*words, "--install-only", env=LOGIN)
     assert result.status == 2
     assert "runs only as" in result.text
+
+
+def test_nox_in_parallel_does_not_upload_cell_by_cell(offline, index):
+    if "--allow-parallel" not in nox("--help").text:
+        pytest.skip("this nox has no --parallel")
+    two_parts(index, "false")
+    assert nox("-k", "release", "-j2", "--allow-parallel").text.count("runs only as") == 2
+
+
+def test_nox_uploads_after_its_last_session_in_any_order(offline, index):
+    two_parts(index, "true")
+    assert nox("-s", "release_nightly(default-partgood)", "release_nightly(default-partbad)", env=LOGIN).status == 0
+    assert len(index.files) == 2
+
+
+def test_a_failed_build_keeps_its_exit_status_when_later_sessions_find_no_wheel(offline, index):
+    two_parts(index, "false")
+    assert nox("-s", "wheel_build", "wheel_repair", "--", "--cell=*bad").status == 1
+
+
+def test_the_api_takes_one_wheel_as_well_as_a_list():
+    (report,) = api.run(stage="audit", wheels=make_wheel(), cell=None, quiet=True)
+    assert report.status == 0
 
 
 def test_the_api_returns_typed_reports_and_changes_no_global_state(offline):

@@ -33,10 +33,10 @@ def run(
     project: AnyPath = ".",
     *,
     stage: Literal["build", "repair", "audit", "smoke", "test", "publish"] | None = None,
-    wheels: Sequence[AnyPath] = (),
-    cell: str | Sequence[str] = (),
+    wheels: AnyPath | Sequence[AnyPath] = (),
+    cell: str | Sequence[str] | None = None,
     variant: str | None = None,
-    python: str | Sequence[str] = (),
+    python: AnyPath | Sequence[AnyPath] | None = None,
     channel: Literal["nightly", "stable"] | None = None,
     config: AnyPath | None = None,
     out: AnyPath | None = None,
@@ -59,10 +59,10 @@ def run(
     given = {
         "project": project,
         "stage": stage,
-        "arguments": list(wheels),
-        "cell": [cell] if isinstance(cell, str) else list(cell),
+        "arguments": _as_list(wheels),
+        "cell": _as_list(cell),
         "variant": variant,
-        "python": [python] if isinstance(python, str) else list(python),
+        "python": _as_list(python),
         "channel": channel,
         "config": config,
         "out": out,
@@ -83,6 +83,10 @@ def run(
     if any(each.status >= FIRST_SIGNAL_STATUS for each in answer):
         raise RunnerError("wheel-check's process was interrupted by a signal")
     return [Report(**msgspec.structs.asdict(each.record), folder=each.folder, status=each.status) for each in answer]
+
+
+def _as_list(value: AnyPath | Sequence[AnyPath] | None) -> list[AnyPath]:
+    return [value] if isinstance(value, (str, os.PathLike)) else list(value or ())
 
 
 def _run_worker(folder: Path, quiet: bool) -> int:

@@ -1,5 +1,6 @@
 """The nox front end: `register()` in a noxfile adds the sessions."""
 
+import inspect
 import os
 import re
 import sys
@@ -30,8 +31,9 @@ class _Sessions:
     def __init__(self, project: str) -> None:
         self._project = project
         self._cells = {cell.name: cell for cell in _matrix_cells(Path(project))}
+        self._parameters = [nox.param(c.python, name, id=name, tags=_tags(c)) for name, c in self._cells.items()]
         self._started = ""
-        self._worst_status = 0
+        self._statuses: dict[str, int] = {}  # of each cell's first failure; its later sessions fail as a consequence
         self._queued: dict[str, set[str]] = {}  # session name -> the cells that are selected for it
 
     def add(self, command: Command) -> None:
@@ -39,10 +41,10 @@ class _Sessions:
             self._run(command, session, cell)
 
         session_function.__doc__ = command.help
+        vars(session_function)["__signature__"] = inspect.signature(session_function)  # nox asks for it for each cell
         function: Callable[..., None] = session_function
         if self._cells and command.name != "upload":  # an upload needs all cells together
-            parameters = [nox.param(c.python, name, id=name, tags=_tags(c)) for name, c in self._cells.items()]
-            function = nox.parametrize(["python", "cell"], parameters)(function)
+            function = nox.parametrize(["python", "cell"], self._parameters)(function)
         nox.session(name=command.session, venv_backend="none", default=command.name == "run")(function)
 
     def _run(self, command: Command, session: nox.Session, cell: str) -> None:
@@ -51,8 +53,9 @@ class _Sessions:
 
         nox_options = session._runner.global_config
         if command.name in UPLOADING and not _was_named_with_s(session, command.session):
-            print(f"error: {session.name} uploads, so it runs only as `nox -s {command.session}`", file=sys.stderr)
-            self._fail(session, UsageError.status)
+            message = f"{session.name} uploads, so it runs only as `nox -s {command.session}`, without --parallel"
+            print(f"error: {message}", file=sys.stderr)
+            self._fail(session.name, UsageError.status)
         if nox_options.install_only:
             session.skip("--install-only, and there is nothing to install")
         words = [command.name, f"--project={self._project}", *session.posargs]
@@ -63,7 +66,7 @@ class _Sessions:
             forced = [session.python] if nox_options.force_pythons else []
             status = cli.main(words, started=self._started, forced_pythons=forced)
         if status:
-            self._fail(session, status)
+            self._fail(cell, status)
 
     def _run_cell(self, words: list[str], session: nox.Session, name: str) -> int:
         from wheel_check import cli
@@ -71,10 +74,12 @@ class _Sessions:
 
         runner = session._runner
         later = [other for other in runner.manifest._queue if other.name == name]
-        own = self._name_of(runner)
-        queued = self._queued.setdefault(name, {own, *map(self._name_of, later)})
-        forced = runner.global_config.force_pythons
-        status = cli.main(words, started=self._started, forced_pythons=forced, session=NoxSession(own, queued))
+        own, later_cells = self._name_of(runner), frozenset(map(self._name_of, later))
+        queued = self._queued.setdefault(name, {own, *later_cells})
+        if _is_parallel_worker(session):  # the other sessions run in other processes
+            queued.update(self._name_of(other) for other in runner.manifest._all_sessions if other.name == name)
+        this = NoxSession(own, queued, later_cells - {own})
+        status = cli.main(words, started=self._started, forced_pythons=runner.global_config.force_pythons, session=this)
         # Drop the sessions that the options do not select, and those that --force-python has made the same as this one.
         for other in later:
             if self._name_of(other) == own or self._name_of(other) not in queued:
@@ -87,15 +92,16 @@ class _Sessions:
         """Return the name of a session's cell, which has another Python under --force-python."""
         return self._cells[runner.func.call_spec["cell"]].with_python(runner.func.python).name
 
-    def _fail(self, session: nox.Session, status: int) -> NoReturn:
+    def _fail(self, cell: str, status: int) -> NoReturn:
         """Fail the session, and let nox go on to the others, its summary and its report."""
         if status >= FIRST_SIGNAL_STATUS:
             raise SystemExit(status)
-        if not self._worst_status:
+        if not self._statuses:
             # nox ends with `sys.exit(1)` after any failure, and has no other way to set the status.
             real_exit = sys.exit
-            vars(sys)["exit"] = lambda code=None: real_exit(self._worst_status if _is_nox_failure(code) else code)
-        self._worst_status = max(self._worst_status, status)
+            statuses = self._statuses.values()
+            vars(sys)["exit"] = lambda code=None: real_exit(max(statuses) if _is_nox_failure(code) else code)
+        self._statuses.setdefault(cell, status)
         raise nox.command.CommandFailed(f"exit status {status}")
 
 
@@ -120,8 +126,14 @@ def _is_nox_failure(code: object) -> bool:
     return code == 1 and sys._getframe(2).f_globals["__name__"].startswith("nox.")
 
 
+def _is_parallel_worker(session: nox.Session) -> bool:
+    return getattr(session._runner.global_config, "parallel_worker", False)
+
+
 def _was_named_with_s(session: nox.Session, name: str) -> bool:
     """Return whether the user typed the session's name. Keywords, tags, NOXSESSION and `notify` select it too."""
+    if _is_parallel_worker(session):
+        return False  # nox wrote this command line, and it names one cell, which would then be uploaded alone
     typed = sys.argv[1 : sys.argv.index("--") if "--" in sys.argv else None]
     names = {name, *session._runner.signatures}.intersection(session._runner.global_config.sessions or ())
     return any(re.sub(r"^(-[se]=?|--sessions?=)", "", word) in names for word in typed)

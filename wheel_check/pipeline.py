@@ -15,6 +15,7 @@ from wheel_check.run.findings import Finding
 from wheel_check.run.options import Options
 from wheel_check.run.record import Record
 from wheel_check.run.setup import open_run
+from wheel_check.run.validity import check_torch_axis, start_stage
 from wheel_check.stages.common import archive
 from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, FormatError, Interrupted, as_runner_error
 
@@ -108,8 +109,7 @@ class Pipeline:
 
     def _run_stage(self, name: str) -> int:
         run = self._run
-        run.stage = stage = run.record.start_stage(name)
-        stage.settings = self._settings.stage_digest(name)
+        run.stage = stage = start_stage(run.record, name, self._settings)
         run.folder.save(run.record)
         started = time.monotonic()
         with run.progress.step(name, "started"):
@@ -127,6 +127,7 @@ class Pipeline:
         try:
             for finding in work():
                 record.add_finding(stage, finding, waivers)
+            check_torch_axis(record)
         except FormatError as fault:
             record.add_finding(stage, archive.unreadable(stage, fault), waivers)
         except (Error, OSError, Interrupted) as problem:

@@ -10,7 +10,7 @@ from support import PURE_PROJECT, command, project, write
 
 from wheel_check.config.loading import Configuration
 from wheel_check.config.placeholders import Placeholders
-from wheel_check.run.cells import select_cells
+from wheel_check.run.cells import plan_cells, select_cells
 from wheel_check.run.options import Options
 from wheel_check.util.errors import UsageError
 
@@ -143,6 +143,30 @@ def test_a_variable_is_needed_only_by_its_stages_and_is_in_no_digest(monkeypatch
     monkeypatch.setenv("INDEX_HOST", "example.org")
     assert settings_of(text).config.publish.repository_url == "https://example.org/"
     assert settings_of(text).digest == unset.digest != settings_of("").digest
+
+
+def test_an_audit_without_the_variable_for_the_destination_does_not_assume_pypi():
+    assert settings_of('publish.repository-url = "{env:NOT_SET_ANYWHERE}"').config.publish.rules == "none"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_shared"), [('build.env.TAG = "{python}"', False), ('test.args = "{python}"', True)]
+)
+def test_pythons_from_the_command_line_share_a_build_only_with_the_same_settings(text, is_shared):
+    one, other = plan_cells(load(text), Options.parse({"python": ["3.11", "3.12"]}), continues=False)
+    assert one.builds_like(other) == is_shared
+
+
+def test_one_cell_finds_its_folder_in_the_out_of_a_whole_matrix():
+    write({f"runs/{NAMES[0]}/report.json": "{}"})
+    (plan,) = plan_cells(load(MATRIX), Options.parse({"cell": NAMES[:1], "out": "runs"}), continues=False)
+    assert plan.folder == Path("runs", NAMES[0]).absolute()
+
+
+def test_a_patch_release_selects_only_its_own_cell():
+    options = Options.parse({"python": ["3.12.1"]})
+    choices = select_cells(load('matrix.python = ["3.12.0", "3.12.1"]'), options, all_by_default=True)
+    assert [choice.label for choice in choices] == ["default-3.12.1"]
 
 
 def test_the_matrix_command():

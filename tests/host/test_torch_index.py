@@ -20,6 +20,9 @@ def torch_index(local_wheels, tmp_path_factory):
     make_wheel(name="general", version="2.0", folder=local_wheels)
     make_wheel(name="torch", version="2.13.1", folder=local_wheels)
     make_wheel(name="uses_torch", metadata="Requires-Dist: torch\n", folder=local_wheels)
+    make_wheel(name="torchvision", version="1+cu130", metadata="Requires-Dist: torch==2.12.0\n", folder=folder)
+    make_wheel(name="torchvision", version="2", metadata="Requires-Dist: torch\n", folder=local_wheels)
+    make_wheel(name="uses_vision", metadata="Requires-Dist: torchvision\n", folder=local_wheels)
     with download_index(folder) as url:
         yield url
 
@@ -39,6 +42,22 @@ def test_only_torch_and_its_gpu_packages_come_from_the_index(torch_index, needs,
     assert {f"torch=={version}", "pytorch-triton==3.0+git1", "general==2.0"} <= set(
         result.report["environments"]["smoke"]
     )
+
+
+@pytest.mark.parametrize(
+    ("lines", "more"), [("torch<2.13\ngeneral>=2", set()), ("uses_vision", {"torchvision==1+cu130"})]
+)
+def test_what_a_file_or_another_package_needs_of_torch_counts(torch_index, lines, more):
+    config = f'environment.torch-index = "{torch_index}"\nbuild.requires = ["-r build.txt"]'
+    project(PURE_PROJECT | {"build.txt": lines}, config)
+    assert {"torch==2.12.0+cu130", "general==2.0", *more} <= set(check("build").report["environments"]["build"])
+
+
+def test_a_cell_that_is_named_after_another_torch_fails(local_wheels):
+    make_wheel(name="torch", version="2.13.0", folder=local_wheels)
+    result = check("smoke", make_wheel(metadata="Requires-Dist: torch\n"), config='matrix.torch = ["2.1", "2.13"]')
+    assert [cell["verdict"] for cell in result.report["cells"]] == ["failed", "incomplete"]
+    assert "default-torch2.1 got torch 2.13.0" in result.says("run-usage")
 
 
 def test_an_environment_that_needs_no_torch_gets_none(torch_index):

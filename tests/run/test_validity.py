@@ -5,11 +5,14 @@ from pathlib import Path
 import pytest
 from support import PURE_PROJECT, check, commit, project, write
 from support.index import LOGIN
+from support.sources import git
 
 from wheel_check.config.loading import Configuration
+from wheel_check.host.facts import Source
 from wheel_check.run.findings import Rule
 from wheel_check.run.record import STAGES, Artifact, Record, Stage
-from wheel_check.run.validity import apply_settings, outdated_stages
+from wheel_check.run.validity import apply_settings, outdated_stages, start_stage
+from wheel_check.stages.common.source_changes import describe_change
 
 WAIVER = 'allow = [{ rule = "some-rule", reason = "known" }]\n'
 
@@ -53,6 +56,31 @@ def test_changing_a_build_setting_back_restores_the_pass():
     apply_settings(record, settings_of(WAIVER + "build.sdist = true"))
     apply_settings(record, settings_of(WAIVER))
     assert record.compute_verdict() == "passed"
+
+
+@pytest.mark.parametrize(("first", "verdict"), [("passed", "incomplete"), ("failed", "passed")])
+def test_a_second_repair_cannot_undo_the_first(first, verdict):
+    record, changed = passed_under(settings_of(WAIVER)), settings_of(WAIVER + 'repair.exclude = ["libbig*"]')
+    record.stage("repair").status = first
+    apply_settings(record, changed)
+    for name in STAGES[1:]:
+        start_stage(record, name, changed).status = "passed"
+    assert record.compute_verdict() == verdict
+
+
+@pytest.mark.parametrize(
+    ("text", "change"),
+    [
+        ('test.requires = ["-r ci/more.txt"]', ""),
+        ('test.requires = ["-r ci/more.txt"]\nbuild.requires = ["-r ci/more.txt"]', "another commit"),
+        ("", "another commit"),
+    ],
+)
+def test_a_file_of_requirements_may_change_if_only_the_tests_use_it(text, change):
+    folder = project({"ci/more.txt": ""})
+    built = Source(git("rev-parse", "HEAD"))
+    project({"ci/more.txt": "six"})
+    assert describe_change(built, Source(git("rev-parse", "HEAD")), folder, None, settings_of(text).config) == change
 
 
 def test_a_record_without_digests_for_its_stages_loses_all_of_them():

@@ -101,11 +101,7 @@ def show(runs: list[CellRun], options: Options) -> int:
 
 def _same_builds(plan: CellPlan, plans: list[CellPlan]) -> list[Path]:
     """Return the run folders of the earlier cells whose build differs from this one's at most in its Python."""
-
-    def build_of(each: CellPlan) -> tuple[str, ...]:
-        return each.choice.cell.variant, each.settings.build_digest
-
-    return [other.folder for other in plans[: plans.index(plan)] if build_of(other) == build_of(plan)]
+    return [other.folder for other in plans[: plans.index(plan)] if other.builds_like(plan)]
 
 
 def _record_of_error(plan: CellPlan, options: Options, stage: str, error: Error) -> Record:

@@ -9,7 +9,7 @@ from wheel_check import reports
 from wheel_check.cli import run_cells
 from wheel_check.config.loading import Configuration
 from wheel_check.run import merge, rules
-from wheel_check.run.cells import plan_cells, select_cells
+from wheel_check.run.cells import Choice, plan_cells, select_cells
 from wheel_check.run.folder import Folder, find_run_folders, lock_folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import STAGES, UPLOAD, Record, load_record
@@ -38,14 +38,14 @@ def release(options: Options, configuration: Configuration) -> int:
     if not runs:
         return run_cells.SKIPPED
     status = max(run.status for run in runs)
-    is_last = not options.session or options.session.cell == plans[-1].choice.cell.name
+    is_last = not options.session or options.session.later.isdisjoint(plan.choice.cell.name for plan in plans)
     if not is_last or status >= FIRST_SIGNAL_STATUS or (status and not options.partial):
         return run_cells.show(runs, options)
     # Under nox, the other cells ran in earlier sessions. A folder from an earlier command does not count.
     folders = [run.folder for run in runs] if not options.session else [plan.folder for plan in plans]
     fresh = [path for path in folders if Folder(path).has_record and load_record(path).started == options.started]
-    expected = [plan.choice.cell.name for plan in plans]
-    outcome = _upload_folders(fresh, expected if configuration.has_matrix else [], options, configuration)
+    expected = [plan.choice for plan in plans]
+    outcome = _upload_folders(fresh, expected, options, configuration)
     _show(outcome, fresh[0] if len(plans) == 1 else None, options)
     return max(status, outcome.problem.status if outcome.problem else 0)
 
@@ -53,28 +53,43 @@ def release(options: Options, configuration: Configuration) -> int:
 def upload(options: Options, configuration: Configuration) -> int:
     """Upload the files of run folders that passed all stages. With a matrix, every selected cell must be among them."""
     _refuse_partial_run(options)
+    expected = []
+    if configuration.has_matrix or options.cells or len(options.pythons) > 1:
+        expected = select_cells(configuration, options, all_by_default=configuration.has_matrix)
     if options.arguments:
         paths = find_run_folders(options.arguments)
     else:
         paths = [plan.folder for plan in plan_cells(configuration, options, continues=True)]
-        if configuration.has_matrix:
+        if expected:  # the gate names those that are missing
             paths = [path for path in paths if Folder(path).has_record]
-    expected = []
-    if configuration.has_matrix:
-        expected = [choice.cell.name for choice in select_cells(configuration, options, all_by_default=True)]
-    outcome = _upload_folders(paths, expected, options, configuration, note_refusal=False)
+    others: list[Record] = []
+    if expected and (options.cells or options.variant or options.pythons):
+        selected = {choice.cell.name for choice in expected}
+        paths, others = _split_by_selection(paths, selected, configuration)
+    outcome = _upload_folders(paths, expected, options, configuration, others=others, note_refusal=False)
     if outcome.problem:
         raise outcome.problem
     _show(outcome, None, options)
     return 0
 
 
+def _split_by_selection(
+    paths: list[Path], selected: set[str], configuration: Configuration
+) -> tuple[list[Path], list[Record]]:
+    """Return the paths of the selected cells, and the records of the other cells that are among them or beside them."""
+    beside = {path.parent / cell.name for path in paths for cell in configuration.cells}
+    records = {path: load_record(path) for path in {*paths, *beside} if Folder(path).has_record}
+    others = {path: record for path, record in records.items() if record.cell_name not in selected and not record.cells}
+    return [path for path in paths if path not in others], list(others.values())
+
+
 def _upload_folders(
     paths: Sequence[Path],
-    expected: list[str],
+    expected: Sequence[Choice],
     options: Options,
     configuration: Configuration,
     *,
+    others: Sequence[Record] = (),
     note_refusal: bool = True,
 ) -> _Outcome:
     """Check and upload these run folders. A failure, and with `note_refusal` a refusal too, goes into their records."""
@@ -86,7 +101,7 @@ def _upload_folders(
         for record in outcome.records:  # the failure of an earlier upload says nothing about the wheel
             record.findings = [finding for finding in record.findings if finding.stage != UPLOAD]
         try:
-            outcome.approval = approve(jobs, expected, configuration, options)
+            outcome.approval = approve(jobs, expected, others, configuration, options)
             send(outcome.approval.upload_sets)
         except (Error, OSError, Interrupted) as problem:
             if not outcome.approval and not (note_refusal and jobs):

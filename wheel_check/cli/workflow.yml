@@ -85,7 +85,7 @@ jobs:
       - name: Install
         run: |
           python -m pip install "$WHEEL_CHECK"
-          command -v ccache || { sudo apt-get update && sudo apt-get install -y ccache; }
+          command -v ccache || { sudo -n apt-get update && sudo -n apt-get install -y ccache; } || echo "Building without ccache."
       - name: Build, repair and audit
         run: |
           read -ra cells <<< "$CELLS"
@@ -96,6 +96,7 @@ jobs:
           name: built-${{ matrix.name }}
           path: ${{ env.PROJECT }}/.wheel-check
           include-hidden-files: true
+          overwrite: true # for a job that is run again
       - uses: actions/cache/save@v4
         if: github.event_name == 'schedule'
         with:
@@ -137,6 +138,7 @@ jobs:
           name: tested-${{ matrix.name }}-${{ matrix.shard }}
           path: ${{ env.PROJECT }}/.wheel-check/${{ matrix.name }}
           include-hidden-files: true
+          overwrite: true
 
   merge:
     needs: [plan, test]
@@ -161,6 +163,7 @@ jobs:
         with:
           name: report
           path: ${{ runner.temp }}/merged
+          overwrite: true
 
   upload:
     needs: [build, test, merge]
@@ -186,4 +189,4 @@ jobs:
         env:
           TWINE_USERNAME: ${{ secrets.TWINE_USERNAME }}
           TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD }}
-        run: nox -s wheel_upload -- "$RUNNER_TEMP/runs" --channel "$CHANNEL"
+        run: nox -s wheel_upload -- "$RUNNER_TEMP/runs" --cell '*' --channel "$CHANNEL"

@@ -65,6 +65,8 @@ class Configuration:
             placeholders = Placeholders(fixed, self._variables | {"python": python}, self._axes)
             table = {name: value for name, value in self._tables[cell.variant].items() if name != "matrix"}
             filled, constant = placeholders.fill(table)
+            if "publish.repository-url" in placeholders.unset:  # the audit of a job without it must not assume PyPI
+                filled["publish"].setdefault("rules", "none")
             config = checking.convert(filled)
             constant_config = checking.convert(constant) if placeholders.templates else config
             self._settings[key] = Settings(config, constant_config, placeholders.templates, placeholders.unset)

@@ -11,7 +11,7 @@ import msgspec
 from wheel_check.config.schema import Config
 from wheel_check.util.errors import UsageError
 
-# The keys whose change makes a stage's result invalid. The repair rewrites the wheel, so its keys need a new build.
+# The keys whose change makes a stage's result invalid.
 _KEYS_OF_STAGE = {
     "build": r"environment\.(?!user-supplied).*|build\.(?!timeout).*|nightly\..*",
     "repair": r"repair\..*",
@@ -60,19 +60,13 @@ class Settings:
 
     def stage_digest(self, stage: str) -> str:
         """Return a hash of the settings that this stage's result depends on."""
-        values: dict[str, Any] = {}
-        for name, value in msgspec.to_builtins(self.constant).items():
-            if isinstance(value, dict):
-                values |= {f"{name}.{key}": item for key, item in value.items()}
-            else:
-                values[name] = value
-        own = {key: value for key, value in (values | self.templates).items() if _belongs_to(key, stage)}
-        return _hash(own)[:16]
+        return _hash(_only_of(stage, _by_key(self.constant) | self.templates))[:16]
 
     @property
     def build_digest(self) -> str:
-        """A hash of the settings that decide the wheel's bytes."""
-        return self.stage_digest("build") + self.stage_digest("repair")
+        """A hash of the settings that decide the wheel's bytes, with all placeholders filled in. It is never stored."""
+        values = self.templates | _by_key(self.config)
+        return _hash([_only_of("build", values), _only_of("repair", values), self.config.environment.user_supplied])
 
     def require_variables(self, stages: Iterable[str]) -> None:
         """Raise an error if the settings of these stages need an environment variable that is not set."""
@@ -82,8 +76,19 @@ class Settings:
                 raise UsageError(f"{key} uses {{env:{variable}}}, but that variable is not set")
 
 
-def _belongs_to(key: str, stage: str) -> bool:
-    return re.fullmatch(_KEYS_OF_STAGE[stage], key) is not None
+def _by_key(config: Config) -> dict[str, Any]:
+    """Return the values that are set, under keys such as `build.env`."""
+    values: dict[str, Any] = {}
+    for name, value in msgspec.to_builtins(config).items():
+        if isinstance(value, dict):
+            values |= {f"{name}.{key}": item for key, item in value.items()}
+        else:
+            values[name] = value
+    return values
+
+
+def _only_of(stage: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if re.fullmatch(_KEYS_OF_STAGE[stage], key)}
 
 
 def _hash(value: object) -> str:

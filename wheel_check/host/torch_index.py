@@ -2,7 +2,8 @@
 
 PyTorch's indexes also hold old copies of general packages, so they cannot simply be added as another index. uv can tie
 a package to one index, but only a direct requirement. So torch is first resolved alone, to learn which GPU packages it
-needs, and those then become direct requirements of the real resolution.
+needs, and those then become direct requirements of the real resolution. If that conflicts, or the query turns out to
+need more of the family, the first step is repeated with the whole query.
 """
 
 import json
@@ -17,6 +18,7 @@ from wheel_check.host.uv import Query, Resolution, Uv
 from wheel_check.util.errors import Error, RunnerError
 
 _TORCH_FAMILY = re.compile(r"torch(vision|audio)?|(pytorch-)?triton(-.*)?|nvidia-.*|cuda-.*|rocm(-.*)?|amd-.*")
+_BUILT_FOR_ONE_TORCH = {"torchvision", "torchaudio"}
 
 
 class TorchIndex:
@@ -34,11 +36,17 @@ class TorchIndex:
                 plain = self._uv.resolve(query, flags)
                 if "torch" not in map(name_of, plain.pins):
                     return plain
-        own_pins = self._resolve_torch(query)
-        query = replace(query, requirement_files=[*query.requirement_files, self._write_sources(own_pins)])
-        resolution = self._uv.resolve(query, flags, with_indexes=True)
-        options = [line for line in resolution.options if line.split()[-1] != self._url]
-        return replace(resolution, options=options, from_torch_index=own_pins)
+        own_pins = self._resolve_family(_only_family(query), [], "first-index")
+        try:
+            resolution = self._resolve_with(own_pins, query, flags)
+        except RunnerError:
+            raise
+        except Error as conflict:  # a requirements file or another package may need an older torch
+            with suppress(Error):
+                return self._resolve_together(query, flags)
+            raise conflict
+        from_elsewhere = set(map(name_of, resolution.pins)) - set(map(name_of, own_pins))
+        return self._resolve_together(query, flags) if from_elsewhere & _BUILT_FOR_ONE_TORCH else resolution
 
     def install(self, environment: Path, resolution: Resolution) -> None:
         """Install the pins, each from the index that it was resolved on."""
@@ -47,16 +55,23 @@ class TorchIndex:
         self._uv.install(environment, replace(resolution, pins=others))
         self._uv.install(environment, Resolution(resolution.from_torch_index), only_index=self._url)
 
-    def _resolve_torch(self, query: Query) -> list[str]:
-        """Return the pins of torch, and of the packages of its family that the index has."""
-        wanted = ["torch", *(line for line in query.requirements if _TORCH_FAMILY.fullmatch(name_of(line)))]
-        # Limits on general packages are for the real resolution. This index's old copies might not meet them.
-        limits = [line for line in query.constraints if _TORCH_FAMILY.fullmatch(name_of(line))]
-        alone = replace(query, requirements=wanted, constraints=limits, requirement_files=())
+    def _resolve_together(self, query: Query, flags: list[str]) -> Resolution:
+        """Resolve with the family that the whole query needs. uv may pass over the index's old general packages."""
+        return self._resolve_with(self._resolve_family(query, flags, "unsafe-first-match"), query, flags)
+
+    def _resolve_with(self, own_pins: list[str], query: Query, flags: list[str]) -> Resolution:
+        """Resolve the query with these pins tied to the index."""
+        query = replace(query, requirement_files=[*query.requirement_files, self._write_sources(own_pins)])
+        resolution = self._uv.resolve(query, flags, with_indexes=True)
+        options = [line for line in resolution.options if line.split()[-1] != self._url]
+        return replace(resolution, options=options, from_torch_index=own_pins)
+
+    def _resolve_family(self, query: Query, flags: list[str], strategy: str) -> list[str]:
+        """Return the pins of torch, and of the packages of its family that the query needs and the index has."""
         cause = ""
-        for flags in ([], ["--prerelease=allow"]):  # uv takes a nightly only if asked, or if there is no release
+        for more in ([], ["--prerelease=allow"]):  # uv takes a nightly only if asked, or if there is no release
             try:
-                pins = self._uv.resolve_preferring(self._url, _TORCH_FAMILY, alone, flags)
+                pins = self._uv.resolve_preferring(self._url, _TORCH_FAMILY, query, [*flags, *more], strategy)
             except RunnerError:
                 raise
             except Error as error:
@@ -81,3 +96,10 @@ class TorchIndex:
         file = Path(mkdtemp(dir=self._scratch), "pyproject.toml")
         file.write_text("\n".join(lines), encoding="utf-8")
         return file
+
+
+def _only_family(query: Query) -> Query:
+    """Return the query without general packages, since the index's old copies might not meet their limits."""
+    wanted = ["torch", *(line for line in query.requirements if _TORCH_FAMILY.fullmatch(name_of(line)))]
+    limits = [line for line in query.constraints if _TORCH_FAMILY.fullmatch(name_of(line))]
+    return replace(query, requirements=wanted, constraints=limits, requirement_files=())

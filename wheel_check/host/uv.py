@@ -75,7 +75,7 @@ class Uv:
         return Resolution(pins, [_with_absolute_folder(line, query) for line in options], query.folder)
 
     def resolve_preferring(
-        self, url: str, names: re.Pattern[str], query: Query, flags: Sequence[str] = ()
+        self, url: str, names: re.Pattern[str], query: Query, flags: Sequence[str], strategy: str
     ) -> list[str]:
         """Resolve with one index in front of all others for these names. Return the pins that come from that index."""
         settings = self._index_settings(with_indexes=True)
@@ -89,7 +89,7 @@ class Uv:
             "UV_INDEX": f"{url} {settings.variables.get('UV_INDEX', '')}".strip(),
             "UV_FIND_LINKS": ",".join([str(folder), *pages]),
         }
-        flags = [*flags, "--index-strategy=first-index", "--emit-index-annotation"]
+        flags = [*flags, f"--index-strategy={strategy}", "--emit-index-annotation"]
         lines = self._compile(query, flags, replace(settings, variables=variables))
         parts = urlsplit(url)
         origin = f"{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")

@@ -29,6 +29,15 @@ class Choice:
             return f"{self.cell.name}-" + re.sub(r"[^\w.]+", "-", self.python).strip("-")[-60:]
         return self.cell.name
 
+    def is_met_by(self, record: Record) -> bool:
+        """Return whether the record is of this cell, and tested on its Python if only the command line gave one."""
+        if record.cell_name != self.cell.name:
+            return False
+        if self.python and not self.cell.python:
+            is_same_python = _short_version(record.python) == _version_of(self.python).removesuffix("t")
+            return is_same_python and record.stage("test").status != "not-run"
+        return True
+
 
 @dataclass(frozen=True)
 class CellPlan:
@@ -39,6 +48,11 @@ class CellPlan:
     settings: Settings
     folder: Path
     matrix: list[str]  # the names of all cells, or [] if there is no [matrix]
+
+    def builds_like(self, other: "CellPlan") -> bool:
+        """Return whether the two builds differ at most in their Python."""
+        is_same_variant = self.choice.cell.variant == other.choice.cell.variant
+        return is_same_variant and self.settings.build_digest == other.settings.build_digest
 
 
 def select_cells(configuration: Configuration, options: Options, *, all_by_default: bool) -> list[Choice]:
@@ -97,9 +111,9 @@ def settings_of(record: Record, configuration: Configuration) -> Settings | None
 
 
 def _folder_of(choice: Choice, options: Options, *, is_alone: bool) -> Path:
-    if options.out and is_alone:
-        return options.out
-    return (options.out or options.project / RUNS_FOLDER) / choice.label
+    inner = (options.out or options.project / RUNS_FOLDER) / choice.label
+    # One cell gets --out itself, unless an earlier command has put this cell's folder into it.
+    return options.out if options.out and is_alone and not Folder(inner).has_record else inner
 
 
 def _record_in(path: Path | None) -> Record | None:
@@ -113,16 +127,20 @@ def _require_some(selected: list[Cell], option: str, cells: list[Cell]) -> None:
 
 
 def _runs_on(cell: Cell, python: str) -> bool:
-    return cell.python in (None, python) or _short_version(cell.python or "") == _version_of(python)
+    if cell.python in (None, python):
+        return True
+    if all(re.fullmatch(r"\d+\.\d+\.\d+t?", each) for each in (cell.python or "", python)):
+        return False  # two different patch releases
+    return _short_version(cell.python or "") == _version_of(python)
 
 
 def _version_of(python: str) -> str:
     """Return the version, as 3.12 or 3.13t, of a Python that is given by its version, its name or its path."""
-    if "/" in python:
-        from wheel_check.host.pythons import find_python
+    if found := re.fullmatch(r"(?:python|cp|py)?3\.?(\d+)(?:\.\d+)?(t?)", python):
+        return f"3.{found[1]}{found[2]}"
+    from wheel_check.host.pythons import find_python
 
-        python = find_python(python).abi
-    return _short_version(re.sub(r"^(?:cp|py)3(?=\d)", "3.", python.removeprefix("python")))
+    return re.sub(r"cp3(\d+t?).*", r"3.\1", find_python(python).abi)
 
 
 def _short_version(version: str) -> str:

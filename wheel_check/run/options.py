@@ -33,6 +33,7 @@ class NoxSession(NamedTuple):
 
     cell: str
     queued: set[str]
+    later: frozenset[str]  # the cells whose sessions have yet to run
 
 
 @dataclass(frozen=True)

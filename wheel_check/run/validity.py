@@ -1,10 +1,14 @@
 """Works out which results in a record still hold under the settings that are in force now."""
 
+import re
+
 from wheel_check.config.settings import Settings
 from wheel_check.run.findings import waiver_reason
 from wheel_check.run.record import Record, Stage
+from wheel_check.util.errors import UsageError
 
 OTHER_CONFIGURATION = "earlier stages ran under another configuration"
+ALREADY_REPAIRED = "the wheel was already repaired under another configuration, so build it again"
 _STAGES_THAT_MAKE_THE_FILES = ("build", "repair")
 
 
@@ -43,6 +47,27 @@ def apply_settings(record: Record, settings: Settings) -> None:
     record.config = settings.digest
     for suite in record.suites:
         suite.allow = [waiver for waiver in suite.allow if waiver in settings.config.allow]
+
+
+def start_stage(record: Record, name: str, settings: Settings) -> Stage:
+    """Return the empty entry for a stage that is about to run under these settings."""
+    repair, build = record.stage("repair"), record.stage("build")
+    # A repair rewrites the wheel, and a second one cannot undo what the first has grafted or pinned.
+    is_repaired_otherwise = repair.status == "passed" and OTHER_CONFIGURATION in repair.gaps
+    if name == "repair" and is_repaired_otherwise and ALREADY_REPAIRED not in build.gaps:
+        build.gaps.append(ALREADY_REPAIRED)
+    stage = record.start_stage(name)
+    stage.settings = settings.stage_digest(name)
+    return stage
+
+
+def check_torch_axis(record: Record) -> None:
+    """Raise an error if the cell is named after a version of torch, and ran with another."""
+    release = r"\d+\.\d+(\.\d+)?"
+    named, used = re.fullmatch(release, record.axes.get("torch", "")), re.match(release, record.torch)
+    if named and used and not f"{used[0]}.0.".startswith(f"{named[0]}."):
+        hint = 'An axis has an effect only through its placeholder: set environment.constraints = ["torch=={torch}.*"].'
+        raise UsageError(f"the cell {record.cell_name} got torch {record.torch}", hint)
 
 
 def _adopt(stage: Stage, settings: Settings) -> None:

@@ -31,7 +31,7 @@ def copy_project(run: Run) -> Path:
     avoid = [run.folder.path, run.scratch]
     copy = snapshot.take(run.project.path, target, include=run.config.build.include, avoid=avoid)
     if run.record.stage("build").status == "passed":
-        change = describe_change(run.record.source, copy.source, run.project.path, run.options.config)
+        change = describe_change(run.record.source, copy.source, run.project.path, run.options.config, run.config)
         if change:
             run.stage.gaps.append(f"the {run.stage.name} stage ran with {change}")
     return copy.project

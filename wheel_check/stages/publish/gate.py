@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wheel_check.config.loading import Configuration
 from wheel_check.config.settings import Settings
 from wheel_check.run import merge
-from wheel_check.run.cells import settings_of
+from wheel_check.run.cells import Choice, settings_of
 from wheel_check.run.folder import Folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import Artifact, Record
@@ -46,17 +46,27 @@ class _Build(NamedTuple):
     destination: Destination
 
 
-def approve(jobs: Sequence[Job], expected: Sequence[str], configuration: Configuration, options: Options) -> Approval:
-    """Return what to upload. Raise an error unless all jobs passed and all `expected` cells are among them."""
+def approve(
+    jobs: Sequence[Job],
+    expected: Sequence[Choice],
+    others: Sequence[Record],
+    configuration: Configuration,
+    options: Options,
+) -> Approval:
+    """Return what to upload. Raise an error unless all jobs passed and all `expected` cells are among them.
+
+    `others` are the records of cells that are not to be uploaded. A wheel that failed in one of them is refused.
+    """
     passed: list[_Build] = []
     left_out: dict[str, str] = {}
-    failed_files: dict[str, str] = {}  # sha256 -> the cell that did not pass with it
+    failed = (record for record in others if record.compute_verdict() == "failed")
+    failed_files = {wheel.sha256: record.cell_name for record in failed for wheel in record.wheels}
     for group in merge.group_by_build([job.record for job in jobs]):
         build_jobs = [jobs[index] for index in group]
         record = merge.merge_build([job.record for job in build_jobs], allow_missing_shards=options.partial)
         settings = settings_of(record, configuration)
         destination = _destination(settings) if settings else None
-        reason = _reason_to_refuse(record, settings, expected, options)
+        reason = _reason_to_refuse(record, settings, options)
         if destination and not reason:
             passed.append(_Build(build_jobs, destination))
         elif options.partial:
@@ -65,14 +75,15 @@ def approve(jobs: Sequence[Job], expected: Sequence[str], configuration: Configu
         else:
             subject = join_truncated(file.name for file in record.files) or record.cell_name
             raise Error(f"refusing to upload {subject}: {reason}", f"Its cell is {record.cell}." if record.cell else "")
-    missing = [name for name in expected if all(job.record.cell_name != name for job in jobs)]
+    missing = [choice.label for choice in expected if not any(choice.is_met_by(job.record) for job in jobs)]
     if missing and not options.partial:
         message = f"refusing to upload: the set lacks {count(len(missing), 'cell')}: {join_truncated(missing, 20)}"
         raise Error(message, "Run them or fetch their folders. `--partial` uploads the cells that passed.")
     left_out |= dict.fromkeys(missing, "there is no run folder for it")
     passed = [build for build in passed if not _shares_failed_wheel(build, failed_files, left_out)]
-    if not passed:
-        raise Error("refusing to upload: no cell passed\n" + "\n".join(f"{n}: {r}" for n, r in left_out.items()))
+    if not passed or (left_out and not options.partial):
+        reasons = "".join(f"\n{name}: {reason}" for name, reason in left_out.items())
+        raise Error(f"refusing to upload: {'not every' if passed else 'no'} cell passed{reasons}")
     if len(channels := {build.jobs[0].record.channel for build in passed}) > 1 and expected:
         raise Error(f"refusing to upload: the cells are of different channels: {', '.join(sorted(channels))}")
     return Approval(_group_by_destination(passed), left_out)
@@ -83,7 +94,9 @@ def _destination(settings: Settings) -> Destination:
     return destination_of(settings.config.publish)
 
 
-def _reason_to_refuse(record: Record, settings: Settings | None, expected: Sequence[str], options: Options) -> str:
+def _reason_to_refuse(record: Record, settings: Settings | None, options: Options) -> str:
+    if record.cells:
+        return "its folder holds a merged report of several cells; name their own run folders"
     if settings and (outdated := outdated_stages(record, settings)):
         return f"it ran under another configuration than this one, so run these stages again: {', '.join(outdated)}"
     if (verdict := record.compute_verdict()) != "passed":
@@ -91,8 +104,7 @@ def _reason_to_refuse(record: Record, settings: Settings | None, expected: Seque
         return f"its verdict is {verdict} ({join_truncated(errors, 2) or '; '.join(record.gaps())})"
     if settings is None:
         return f"it passed under another configuration than this one, which has no cell {record.cell_name}"
-    is_selected = record.cell_name in expected if expected else options.variant in (None, record.variant)
-    if options.channel not in (None, record.channel) or not is_selected:
+    if options.channel not in (None, record.channel) or options.variant not in (None, record.variant):
         return f"it is the {record.channel} build of {record.cell_name}, which the options do not select"
     if not record.source.commit:
         return "it was not built from a git commit"

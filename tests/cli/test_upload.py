@@ -1,0 +1,67 @@
+"""Which run folders `upload` takes and expects. The records are made by hand, and nothing is sent."""
+
+from pathlib import Path
+
+import pytest
+from support import write
+
+from wheel_check.cli import main, upload
+from wheel_check.config.loading import Configuration
+from wheel_check.host.facts import Source
+from wheel_check.run.folder import Folder
+from wheel_check.run.record import STAGES, Record, Stage
+
+DESTINATION = 'publish.repository-url = "http://127.0.0.1:9/"\n'
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The names of the files that the gate has let through."""
+    names = []
+    monkeypatch.setattr(upload, "send", lambda sets: names.extend(name for one in sets.values() for name in one.files))
+    return names
+
+
+def run_folder(label, cell_name, wheel, *, python="3.11.7", test="passed"):
+    configuration = Configuration(Path())
+    cell = configuration.cell(cell_name)
+    settings, name = configuration.settings(cell), f"{wheel}-1.dev1-py3-none-any.whl"
+    folder = Folder(write({f"dist/{name}": wheel}, f".wheel-check/{label}"))
+    stages = [Stage(s, test if s == "test" else "passed", settings=settings.stage_digest(s)) for s in STAGES]
+    record = Record(variant=cell.variant, config=settings.digest, source=Source("c"), stages=stages, python=python)
+    record.cell, record.wheels = cell_name if configuration.has_matrix else "", [folder.register(folder.dist / name)]
+    folder.save(record)
+    return name
+
+
+@pytest.mark.parametrize("config", ["variants = { a = {}, b = {} }", "matrix = {}\nvariants = { a = {}, b = {} }"])
+def test_cell_selects_among_the_named_folders(sent, config, capsys):
+    write({"wheel-check.toml": DESTINATION + config})
+    wheel = run_folder("a", "a", "one")
+    assert main(["upload", ".wheel-check", "--cell=*"]) == 1
+    assert "lacks 1 cell: b" in capsys.readouterr().err
+    run_folder("b", "b", "two", test="failed")
+    assert main(["upload", ".wheel-check", "--cell=a"]) == 0
+    assert sent == [wheel]
+
+
+@pytest.mark.parametrize(("other_test", "status"), [("failed", 1), ("not-run", 0)])
+def test_a_selection_does_not_hide_that_the_same_wheel_failed_elsewhere(sent, other_test, status):
+    write({"wheel-check.toml": DESTINATION + 'matrix.python = ["3.11", "3.12"]'})
+    run_folder("default-3.11", "default-3.11", "one")
+    run_folder("default-3.12", "default-3.12", "one", test=other_test)
+    assert main(["upload", "--python=3.11"]) == status
+    assert bool(sent) == (status == 0)
+
+
+@pytest.mark.parametrize("config", ["", "matrix = {}"])
+def test_each_python_on_the_command_line_must_have_been_tested(sent, config, capsys):
+    write({"wheel-check.toml": DESTINATION + config})
+    words = ["upload", "--python=3.11", "--python=3.12"]
+    wheel = run_folder("default-3.11", "default", "one")
+    run_folder("default-3.12", "default", "one", python="3.12.1", test="not-run")
+    assert main(words) == 1
+    assert "lacks 1 cell: default-3.12" in capsys.readouterr().err
+    run_folder("default-3.12", "default", "one", python="3.12.1")
+    assert main(words) == 0
+    assert sent == [wheel]
