@@ -24,6 +24,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _NUMBERED_NAME = re.compile(r"(.*?)_?\d+(_\w*)?")
 _MOST_PARTS = 300  # of one parameter
 _DEEPEST = 6
+_ParameterSet = type(pytest.param())
 
 Case = tuple[str, str, str, str, bool]  # the fields of the supervisor's `Case`
 
@@ -33,15 +34,18 @@ def describe(items: list[pytest.Item], project: str) -> list[Case]:
     functions = [_function_of(item) for item in items]
     sizes = Counter(functions)
     described: dict[int, _Description] = {}  # by id(), since the cases of a product share their parameters
+    stated_ids: dict[str, dict[int, str]] = {}
     seen: Counter[tuple[str, str]] = Counter()
     cases = []
     for item, function in zip(items, functions):
         key, is_scalar = "", True
         if sizes[function] > 1:
             values = _parameters(item)
+            if function not in stated_ids:
+                stated_ids[function] = _stated_ids(item)
             for value in values:
                 if id(value) not in described:
-                    described[id(value)] = _Description(value, project)
+                    described[id(value)] = _Description(value, project, stated_ids[function].get(id(value), ""))
             parts = [described[id(value)] for value in values]
             key = " ".join(part.text for part in parts)
             is_scalar = all(type(value) in _SCALARS for value in values)
@@ -81,10 +85,22 @@ def _parameters(item: pytest.Item) -> list[object]:
     return values or [item.nodeid]
 
 
+def _stated_ids(item: pytest.Item) -> dict[int, str]:
+    """Return the names that `pytest.param(..., id=NAME)` gives to values, by id(). A number may be only a position."""
+    names = {}
+    for mark in item.iter_markers("parametrize"):
+        parameter_sets = mark.args[1] if len(mark.args) > 1 else ()
+        if isinstance(parameter_sets, (list, tuple)):
+            for each in parameter_sets:
+                if type(each) is _ParameterSet and isinstance(each.id, str) and not re.search(r"\d", each.id):
+                    names.update(dict.fromkeys(map(id, each.values), each.id))
+    return names
+
+
 class _Description:
     """A text for one value, which is the same in each process if the value is."""
 
-    def __init__(self, value: object, project: str) -> None:
+    def __init__(self, value: object, project: str, stated_id: str) -> None:
         self._value = value  # keeps its id() from being used again
         self._parts_left = _MOST_PARTS
         self.is_complete = True  # equal texts then mean equal values
@@ -92,6 +108,8 @@ class _Description:
             text = self._describe(value, 0)
         except Exception:
             text, self.is_complete = "?", False
+        if stated_id and not self.is_complete:  # the name also holds for a value that is random, such as a tensor
+            text = f"id={stated_id}"
         # These two folders have another path in each run.
         text = text.replace(project, os.curdir).replace(sys.prefix, "")
         self.text = text if len(text) < 32 else hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
@@ -125,7 +143,8 @@ class _Description:
         if kind is types.FunctionType:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             code = value.__code__
-            state = [value.__qualname__, code.co_firstlineno, code.co_code, code.co_consts, value.__defaults__, cells]
+            state = [value.__qualname__, code.co_firstlineno, code.co_code, code.co_names, code.co_consts]
+            state += [value.__defaults__, cells]
         elif kind is types.CodeType:
             state = [value.co_name]
         elif kind is types.MethodType:

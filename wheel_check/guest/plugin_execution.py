@@ -68,11 +68,12 @@ class Execution:
         self._listener, self._changes, self._captures, self._gpu = listener, changes, captures, gpu
         self._send = channel().send
         self._test = _Test()
-        self._item: pytest.Item | None = None
         self._has_final_checks = False
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """Note whether the project has a hook that could fail the session at its end."""
+        """Note whether the project has a hook that could fail the session at its end, and prepare for retries."""
+        if any(HAS_RETRY in item.stash for item in session.items):
+            session.config.pluginmanager.register(_UncountedFailures(session))
         hooks = session.config.hook.pytest_sessionfinish.get_hookimpls()
         self._has_final_checks = any(_is_projects(hook.function) for hook in hooks)
 
@@ -89,7 +90,6 @@ class Execution:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         """Report the start of a test, and its result after its teardown."""
-        self._item = item
         self._test = test = _Test()
         position = item.stash.get(POSITION, -1)
         self._listener.start()
@@ -134,22 +134,34 @@ class Execution:
         self._changes.sample()
         self._captures.trim()
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Wrapper:
-        """Add a report to the test's result.
-
-        pytest must not count a failure that gets a retry. Its exit status would be 1 anyway, which would hide a
-        failure of the session itself, and -x would stop the other tests.
-        """
-        if self._item and self._item.stash.get(HAS_RETRY, False):
-            session = self._item.session
-            counted = session.testsfailed
-            session.testsfailed = -1  # one more is then below every --maxfail
-            yield
-            session.testsfailed = counted
-        else:
-            yield
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Add a report to the test's result."""
         self._test.add(report)
+
+
+class _UncountedFailures:
+    """Keeps pytest from counting a failure that gets a retry.
+
+    Its exit status would be 1 anyway, which would hide a failure of the session itself. And -x would stop the others.
+    """
+
+    def __init__(self, session: pytest.Session) -> None:
+        self._session = session
+        self._has_retry = False
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        self._has_retry = item.stash.get(HAS_RETRY, False)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_logreport(self) -> Wrapper:
+        counted = self._session.testsfailed
+        if self._has_retry:
+            self._session.testsfailed = -1  # one more is then below every --maxfail
+        yield
+        if self._has_retry:
+            self._session.testsfailed = counted
 
 
 def _is_projects(function: object) -> bool:

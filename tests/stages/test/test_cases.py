@@ -84,3 +84,13 @@ def test_generated_tests_with_numbered_names_are_cases_too(tmp_path):
     """
     assert suite(tests, "jobs = 2").status == 0
     assert sorted(ran()) == list(range(20))
+
+
+def test_a_case_with_a_stated_id_is_retried_although_its_value_is_random(tmp_path):
+    tests = f"""
+        @pytest.mark.parametrize("data", [pytest.param(bytearray(os.urandom(8)), id=name) for name in ("small", "large")])
+        def test_case(data, request):
+            if "large" in request.node.name and not os.path.exists("{tmp_path}/tried"): os.mkdir("{tmp_path}/tried"); assert 0
+    """
+    result = suite(tests, '[[test.override]]\nmatch = "*"\nreason = "x"\nretries = 1')
+    assert result.tests == {"test_case[small]": "passed", "test_case[large]": "flaky"}
