@@ -50,5 +50,7 @@ with tempfile.TemporaryDirectory() as scratch:
     for check_bounds in ("false", "true"):  # with it, smoke also runs with other versions of NumPy
         Path("wheel-check.toml").write_text(f"smoke.check-bounds = {check_bounds}")
         ours()
-        smoke, fresh, warm = medians(ours, lambda: plain(has_bytecode=False), lambda: plain(has_bytecode=True))
+        smoke, fresh, warm = medians(
+            ours, lambda: plain(has_bytecode=False), lambda: plain(has_bytecode=True), rounds=5
+        )
         row(len(plan.modules), check_bounds, smoke, fresh, smoke / fresh, warm, smoke / warm)
