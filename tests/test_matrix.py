@@ -84,7 +84,9 @@ def test_nox_selects_by_python(matrix_project, words, built):
 @pytest.mark.parametrize("config", ["", 'matrix.python = ["3.11"]'])
 def test_force_python_really_uses_that_python(matrix_project, config):
     project(PURE_PROJECT | FRONT_ENDS, config, folder="other")
-    assert nox("-s", "wheel_build", "--force-python", "3.12", cwd="other").status == 0
+    result = nox("-s", "wheel_build", "--force-python", "3.12", cwd="other")
+    assert result.status == 0
+    assert "3.12" in result.text.partition("nox > Session ")[2].split()[0]
     assert record_of("other/.wheel-check/default-3.12")["python"].startswith("3.12.")
 
 
@@ -156,9 +158,10 @@ def test_nox_in_parallel_does_not_upload_cell_by_cell(offline, index):
 
 
 def test_nox_uploads_after_its_last_session_in_any_order(offline, index):
-    two_parts(index, "true")
-    assert nox("-s", "release_nightly(default-partgood)", "release_nightly(default-partbad)", env=LOGIN).status == 0
-    assert len(index.files) == 2
+    two_parts(index, "false")
+    result = nox("-s", "release_nightly(default-partgood)", "release_nightly(default-partbad)", "--", "--partial")
+    assert "no cell passed" in result.text
+    assert "there is no run folder" not in result.text
 
 
 def test_a_failed_build_keeps_its_exit_status_when_later_sessions_find_no_wheel(offline, index):

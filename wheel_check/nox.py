@@ -78,6 +78,9 @@ class _Sessions:
         queued = self._queued.setdefault(name, {own, *later_cells})
         if _is_parallel_worker(session):  # the other sessions run in other processes
             queued.update(self._name_of(other) for other in runner.manifest._all_sessions if other.name == name)
+        if runner.global_config.force_pythons:  # or nox's summary would name a Python that did not run
+            for other in (runner, *later):
+                other.signatures = list(dict.fromkeys([f"{name}({self._name_of(other)})", *other.signatures]))
         this = NoxSession(own, queued, later_cells - {own})
         status = cli.main(words, started=self._started, forced_pythons=runner.global_config.force_pythons, session=this)
         # Drop the sessions that the options do not select, and those that --force-python has made the same as this one.

@@ -22,7 +22,7 @@ def sent(monkeypatch):
     return names
 
 
-def run_folder(label, cell_name, wheel, *, python="3.11.7", test="passed"):
+def run_folder(label, cell_name, wheel, *, python="3.11.7", test="passed", date=""):
     configuration = Configuration(Path())
     cell = configuration.cell(cell_name)
     settings, name = configuration.settings(cell), f"{wheel}-1.dev1-py3-none-any.whl"
@@ -30,6 +30,7 @@ def run_folder(label, cell_name, wheel, *, python="3.11.7", test="passed"):
     stages = [Stage(s, test if s == "test" else "passed", settings=settings.stage_digest(s)) for s in STAGES]
     record = Record(variant=cell.variant, config=settings.digest, source=Source("c"), stages=stages, python=python)
     record.cell, record.wheels = cell_name if configuration.has_matrix else "", [folder.register(folder.dist / name)]
+    record.date = date
     folder.save(record)
     return name
 
@@ -65,3 +66,19 @@ def test_each_python_on_the_command_line_must_have_been_tested(sent, config, cap
     run_folder("default-3.12", "default", "one", python="3.12.1")
     assert main(words) == 0
     assert sent == [wheel]
+
+
+@pytest.mark.parametrize(("clock", "status"), [("today", 1), ("commit_time", 0)])
+def test_yesterdays_folder_does_not_complete_todays_nightly(sent, clock, status):
+    write({"wheel-check.toml": DESTINATION + f'nightly.version = "1.dev{{{clock}}}"\nmatrix.part = [1, 2]'})
+    run_folder("default-part1", "default-part1", "one", date="2027-01-01")
+    run_folder("default-part2", "default-part2", "two", date="2027-01-02")
+    assert main(["upload"]) == status
+    assert bool(sent) == (status == 0)
+
+
+def test_the_grid_of_a_partial_upload_has_the_missing_cell(sent, capsys):
+    write({"wheel-check.toml": DESTINATION + "matrix.part = [1, 2]"})
+    run_folder("default-part1", "default-part1", "one")
+    assert main(["upload", "--partial"]) == 0
+    assert ["missing", "default-part2"] in [line.split()[:2] for line in capsys.readouterr().out.splitlines()]

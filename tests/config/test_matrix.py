@@ -53,6 +53,7 @@ def test_cells_and_inheritance():
         ({"cell": ["cu1*-torch2.13", "cu130*"]}, NAMES[3:]),
         ({"variant": "cpu"}, NAMES[:2]),
         ({"python": ["cp311"]}, NAMES[:1]),
+        ({"python": ["3.11", "python3.11", ""]}, NAMES[:1]),
         ({"cell": ["cpu*"], "python": ["python3.12"]}, NAMES[1:2]),
     ],
 )
@@ -167,6 +168,13 @@ def test_a_patch_release_selects_only_its_own_cell():
     options = Options.parse({"python": ["3.12.1"]})
     choices = select_cells(load('matrix.python = ["3.12.0", "3.12.1"]'), options, all_by_default=True)
     assert [choice.label for choice in choices] == ["default-3.12.1"]
+
+
+@pytest.mark.parametrize("forced", ["python3.13", "/opt/bin/python"])
+def test_a_forced_python_fills_its_placeholder_with_a_version(forced):
+    write({"wheel-check.toml": 'matrix.python = ["3.11"]\ntest.args = "{python}"'})
+    configuration = Configuration(Path(), forced_pythons=[forced])
+    assert configuration.settings(configuration.cells[0], python="3.13").config.test.args == "3.13"
 
 
 def test_the_matrix_command():

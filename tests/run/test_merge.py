@@ -85,6 +85,11 @@ def test_a_stage_counts_only_if_it_ran_for_every_cell():
     assert merge.merge_all([job({"a": "passed"}, cell="a"), partial]).verdict == "incomplete"
 
 
+def test_a_report_of_several_cells_names_every_python_and_torch():
+    merged = merge.merge_all([job({}, cell="a", python="3.11.7", torch="2.12.0"), job({}, cell="b", python="3.12.1")])
+    assert (merged.python, merged.torch) == ("3.11.7, 3.12.1", "2.12.0")
+
+
 def test_a_missing_shard_fails_its_cell():
     merged = merge.merge_all([job({"a": "passed"}, cell="a", shard=(1, 2))], ["a"], allow_missing_shards=True)
     assert rules(merged) == ["run-cell-missing"]

@@ -22,6 +22,7 @@ from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, as_
 @dataclass
 class _Outcome:
     records: list[Record]
+    cells: list[str]  # the cells of a matrix that should be among them
     approval: Approval | None = None
     problem: Error | Interrupted | None = None
 
@@ -97,7 +98,8 @@ def _upload_folders(
         load_record(path)  # fails for a folder that does not exist, before locking would create it
     with ExitStack() as stack:
         jobs = [Job(stack.enter_context(lock_folder(path)), load_record(path)) for path in paths]
-        outcome = _Outcome([job.record for job in jobs])
+        cells = [choice.cell.name for choice in expected] if configuration.has_matrix else []
+        outcome = _Outcome([job.record for job in jobs], list(dict.fromkeys(cells)))
         for record in outcome.records:  # the failure of an earlier upload says nothing about the wheel
             record.findings = [finding for finding in record.findings if finding.stage != UPLOAD]
         try:
@@ -115,7 +117,9 @@ def _upload_folders(
 
 
 def _show(outcome: _Outcome, only_folder: Path | None, options: Options) -> None:
-    record = outcome.records[0] if only_folder else merge.merge_all(outcome.records, allow_missing_shards=True)
+    record = outcome.records[0]
+    if not only_folder:
+        record = merge.merge_all(outcome.records, outcome.cells, allow_missing_shards=True)
     if outcome.approval:
         for name, reason in outcome.approval.left_out.items():
             record.add_finding(UPLOAD, rules.LEFT_OUT.at(name, f"{name} was not uploaded: {reason}"), waivers=())

@@ -62,6 +62,8 @@ class Configuration:
         key = cell.name, channel, python
         if key not in self._settings:
             fixed = {"variant": cell.variant, "channel": channel, **cell.axes}
+            if cell.python and not matrix.PYTHON_VERSION.fullmatch(cell.python):
+                fixed["python"] = python  # --force-python gave a path
             placeholders = Placeholders(fixed, self._variables | {"python": python}, self._axes)
             table = {name: value for name, value in self._tables[cell.variant].items() if name != "matrix"}
             filled, constant = placeholders.fill(table)

@@ -10,6 +10,7 @@ from wheel_check.config.files import RawTable
 from wheel_check.util.text import suggestion
 
 MOST_CELLS = 10_000
+PYTHON_VERSION = re.compile(r"3\.\d+(\.\d+)?t?")
 # These are placeholders, or fields of `matrix --json`.
 _RESERVED = {
     *("variant", "channel", "name", "base", "version", "commit_time", "run_time", "today", "sha"),
@@ -38,7 +39,9 @@ class Cell(NamedTuple):
     def with_python(self, python: str | None) -> "Cell":
         """Return the cell that has another Python, or none, and is otherwise the same."""
         others = {axis: value for axis, value in self.axes.items() if axis != "python"}
-        return Cell(self.variant, {"python": python, **others} if python else others)
+        if not python:
+            return Cell(self.variant, others)
+        return Cell(self.variant, {"python": re.sub(r"^python(?=3\.\d+t?$)", "", python), **others})
 
 
 def has_matrix(tables: dict[str, RawTable]) -> bool:
@@ -93,7 +96,7 @@ def _axes(matrix: Any) -> Axes:
         if matrix[axis]:
             axes[axis] = [_value(f"matrix.{axis}", value) for value in matrix[axis]]
     for python in axes.get("python", ()):
-        if not re.fullmatch(r"3\.\d+(\.\d+)?t?", python):
+        if not PYTHON_VERSION.fullmatch(python):
             raise ValueError(f"matrix.python: '{python}' is not a version such as 3.12 or 3.13t")
     return axes
 

@@ -100,6 +100,6 @@ class TorchIndex:
 
 def _only_family(query: Query) -> Query:
     """Return the query without general packages, since the index's old copies might not meet their limits."""
-    wanted = ["torch", *(line for line in query.requirements if _TORCH_FAMILY.fullmatch(name_of(line)))]
+    wanted = sorted({"torch", *(line for line in query.requirements if _TORCH_FAMILY.fullmatch(name_of(line)))})
     limits = [line for line in query.constraints if _TORCH_FAMILY.fullmatch(name_of(line))]
     return replace(query, requirements=wanted, constraints=limits, requirement_files=())

@@ -76,7 +76,7 @@ def select_cells(configuration: Configuration, options: Options, *, all_by_defau
     choices = [Choice(cell, python) for cell in cells for python in pythons if _runs_on(cell, python)]
     for python in pythons:
         _require_some([choice.cell for choice in choices if choice.python == python], f"--python {python}", cells)
-    return choices
+    return list({choice.label: choice for choice in choices}.values())  # one Python may be given in two ways
 
 
 def plan_cells(configuration: Configuration, options: Options, *, continues: bool) -> list[CellPlan]:
@@ -129,7 +129,7 @@ def _require_some(selected: list[Cell], option: str, cells: list[Cell]) -> None:
 def _runs_on(cell: Cell, python: str) -> bool:
     if cell.python in (None, python):
         return True
-    if all(re.fullmatch(r"\d+\.\d+\.\d+t?", each) for each in (cell.python or "", python)):
+    if all(re.fullmatch(r"3\.\d+\.\d+t?", each) for each in (cell.python or "", python)):
         return False  # two different patch releases
     return _short_version(cell.python or "") == _version_of(python)
 

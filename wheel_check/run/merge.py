@@ -49,6 +49,8 @@ def combine_builds(builds: Sequence[Record]) -> Record:
     labels = _labels(builds)
     merged = _combine([_with_cell(build, label) for build, label in zip(builds, labels, strict=True)])
     merged.variant = "+".join(dict.fromkeys(build.variant for build in builds))
+    merged.python = _listed(build.python for build in builds)
+    merged.torch = _listed(build.torch for build in builds)
     merged.config, merged.cell, merged.axes = "", "", {}
     merged.shard = next((build.shard for build in builds if build.shard), None)
     merged.cells = [_row(build, label) for build, label in zip(builds, labels, strict=True)]
@@ -109,6 +111,10 @@ def _labels(builds: Sequence[Record]) -> list[str]:
             label += f"-{build.python.rpartition('.')[0]}"
         labels.append(f"{label}-{len(labels) + 1}" if label in labels else label)
     return labels
+
+
+def _listed(values: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(filter(None, values)))
 
 
 def _with_cell(build: Record, label: str) -> Record:

@@ -80,7 +80,7 @@ class Options:
             variant=given.get("variant"),
             channel=given.get("channel"),
             cells=tuple(given.get("cell") or ()),
-            pythons=tuple(dict.fromkeys(given.get("python") or ())),
+            pythons=tuple(dict.fromkeys(filter(None, given.get("python") or ()))),
             out=path("out"),
             shard=None if given.get("shard") is None else _parse_shard(given["shard"]),
             pytest_args=split_words(given.get("pytest_args") or "", "--pytest-args"),

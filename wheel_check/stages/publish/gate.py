@@ -44,6 +44,7 @@ class Approval:
 class _Build(NamedTuple):
     jobs: list[Job]
     destination: Destination
+    settings: Settings
 
 
 def approve(
@@ -67,8 +68,8 @@ def approve(
         settings = settings_of(record, configuration)
         destination = _destination(settings) if settings else None
         reason = _reason_to_refuse(record, settings, options)
-        if destination and not reason:
-            passed.append(_Build(build_jobs, destination))
+        if settings and destination and not reason:
+            passed.append(_Build(build_jobs, destination, settings))
         elif options.partial:
             left_out[record.cell_name] = reason
             failed_files |= {file.sha256: record.cell_name for file in record.wheels}
@@ -84,9 +85,24 @@ def approve(
     if not passed or (left_out and not options.partial):
         reasons = "".join(f"\n{name}: {reason}" for name, reason in left_out.items())
         raise Error(f"refusing to upload: {'not every' if passed else 'no'} cell passed{reasons}")
-    if len(channels := {build.jobs[0].record.channel for build in passed}) > 1 and expected:
-        raise Error(f"refusing to upload: the cells are of different channels: {', '.join(sorted(channels))}")
+    if expected:
+        _check_one_release(passed, allow_other_days=options.partial)
     return Approval(_group_by_destination(passed), left_out)
+
+
+def _check_one_release(builds: list[_Build], *, allow_other_days: bool) -> None:
+    """Raise an error if the cells are of different channels, or have different days in their names or versions."""
+    channels, days = set(), set()
+    for build in builds:
+        record, nightly = build.jobs[0].record, build.settings.config.nightly
+        channels.add(record.channel)
+        if record.channel == "nightly" and "{today}" in nightly.name + nightly.version:
+            days.add(record.date)
+    if len(channels) > 1:
+        raise Error(f"refusing to upload: the cells are of different channels: {', '.join(sorted(channels))}")
+    if len(days) > 1 and not allow_other_days:
+        message = f"refusing to upload: the cells are the nightlies of different days: {', '.join(sorted(days))}"
+        raise Error(message, "Build the older cells again. `--partial` uploads them as they are.")
 
 
 def _destination(settings: Settings) -> Destination:
@@ -125,7 +141,7 @@ def _shares_failed_wheel(build: _Build, failed_files: dict[str, str], left_out: 
 
 def _group_by_destination(builds: list[_Build]) -> dict[Destination, UploadSet]:
     upload_sets: dict[Destination, UploadSet] = {}
-    for jobs, destination in builds:
+    for jobs, destination, _ in builds:
         upload_set = upload_sets.setdefault(destination, UploadSet())
         upload_set.jobs += jobs
         for file in jobs[0].record.files:
