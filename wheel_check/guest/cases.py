@@ -24,7 +24,6 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _NUMBERED_NAME = re.compile(r"(.*?)_?\d+(_\w*)?")
 _MOST_PARTS = 300  # of one parameter
 _DEEPEST = 6
-_ParameterSet = type(pytest.param())
 
 Case = tuple[str, str, str, str, bool]  # the fields of the supervisor's `Case`
 
@@ -92,7 +91,7 @@ def _stated_ids(item: pytest.Item) -> dict[int, str]:
         parameter_sets = mark.args[1] if len(mark.args) > 1 else ()
         if isinstance(parameter_sets, (list, tuple)):
             for each in parameter_sets:
-                if type(each) is _ParameterSet and isinstance(each.id, str) and not re.search(r"\d", each.id):
+                if type(each).__name__ == "ParameterSet" and isinstance(each.id, str) and not re.search(r"\d", each.id):
                     names.update(dict.fromkeys(map(id, each.values), each.id))
     return names
 
