@@ -126,7 +126,7 @@ def _tags(cell: matrix.Cell) -> list[str]:
 
 
 def _is_nox_failure(code: object) -> bool:
-    return code == 1 and sys._getframe(2).f_globals["__name__"].startswith("nox.")
+    return code == 1 and sys._getframe(2).f_globals.get("__package__") == "nox"
 
 
 def _is_parallel_worker(session: nox.Session) -> bool:

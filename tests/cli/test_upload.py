@@ -82,3 +82,10 @@ def test_the_grid_of_a_partial_upload_has_the_missing_cell(sent, capsys):
     run_folder("default-part1", "default-part1", "one")
     assert main(["upload", "--partial"]) == 0
     assert ["missing", "default-part2"] in [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
+
+
+def test_without_a_matrix_several_pythons_drop_no_named_variant(sent):
+    write({"wheel-check.toml": DESTINATION + "variants = { a = {}, b = {} }"})
+    wheels = {run_folder(f"{v}-{p}", v, f"demo_{v}", python=f"{p}.1") for v in "ab" for p in ("3.11", "3.12")}
+    assert main(["upload", ".wheel-check", "--python=3.11", "--python=3.12"]) == 0
+    assert set(sent) == wheels

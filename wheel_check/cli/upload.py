@@ -64,7 +64,7 @@ def upload(options: Options, configuration: Configuration) -> int:
         if expected:  # the gate names those that are missing
             paths = [path for path in paths if Folder(path).has_record]
     others: list[Record] = []
-    if expected and (options.cells or options.variant or options.pythons):
+    if options.cells or (configuration.has_matrix and (options.variant or options.pythons)):
         selected = {choice.cell.name for choice in expected}
         paths, others = _split_by_selection(paths, selected, configuration)
     outcome = _upload_folders(paths, expected, options, configuration, others=others, note_refusal=False)
