@@ -1,7 +1,9 @@
+import compileall
 import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +11,7 @@ from support import MACHINE, SUPPORT, compile_c, make_wheel, project
 from support.index import Index, download_index, serving
 from support.matrix import MATRIX_CONFIG, MATRIX_PROJECT, PYTHONS
 
+import wheel_check
 from wheel_check.host.pythons import find_python
 from wheel_check.util.errors import RunnerError
 
@@ -19,6 +22,11 @@ settings.load_profile("seeded")
 
 # What the test projects build and test with. With these in a folder, they need no network.
 WHEELHOUSE = ["setuptools", "setuptools-scm", "flit-core", "pytest", "pytest-cov", "pytest-xdist", "six"]
+
+
+def pytest_configure():
+    """Write our bytecode even under PYTHONDONTWRITEBYTECODE, since the tests start wheel-check a thousand times."""
+    compileall.compile_dir(Path(wheel_check.__file__).parent, quiet=1)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Runs a parsed command. This is the one place where an exception becomes a message and an exit status."""
 
+import atexit
 import gc
 import logging
 import os
@@ -20,6 +21,7 @@ from wheel_check.util.errors import Error, Interrupted, as_runner_error
 
 def dispatch(name: str, given: dict[str, Any]) -> int:
     """Run the command with this name and return its exit status. `given` has the parsed options."""
+    atexit.register(gc.freeze)  # skips the collection at exit, which takes a tenth of a small audit's time
     try:
         with command_context():
             return HANDLERS[name](Options.parse(given))
