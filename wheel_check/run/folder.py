@@ -13,6 +13,7 @@ from wheel_check.run.record import STAGES, Artifact, Record, load_record
 from wheel_check.util.errors import Error, UsageError
 from wheel_check.util.files import remove, sha256, try_lock, write_atomically
 from wheel_check.util.secrets import redact
+from wheel_check.util.threads import pool
 
 JUNIT, HTML = "junit.xml", "report.html"
 _OWN_NAMES = ("dist", "logs", "graft", JUNIT, HTML, "constraints.txt")
@@ -61,14 +62,18 @@ class Folder:
 
     def copy_in(self, file: Path) -> Artifact:
         """Copy a file into dist/ and return its entry for the record."""
-        if file.resolve() != self.dist / file.name:
-            shutil.copyfile(file, self.new_file(file.name))
-        return self.register(self.dist / file.name)
+        if file.resolve() == self.dist / file.name:
+            return self.register(self.dist / file.name)
+        target = self.new_file(file.name)
+        with pool(1) as thread:  # for a large wheel, each of the two takes a tenth of the audit's time
+            digest = thread.submit(sha256, file)
+            shutil.copyfile(file, target)
+        return self.register(target, digest.result())
 
-    def register(self, file: Path) -> Artifact:
-        """Make a file in dist/ read-only and return its entry for the record."""
+    def register(self, file: Path, digest: str = "") -> Artifact:
+        """Make a file in dist/ read-only and return its entry for the record. `digest` is its hash, if known."""
         file.chmod(0o444)
-        return Artifact(f"dist/{file.name}", sha256(file), file.stat().st_size)
+        return Artifact(f"dist/{file.name}", digest or sha256(file), file.stat().st_size)
 
     def is_unchanged(self, artifact: Artifact) -> bool:
         """Return whether the file is here, with the recorded hash."""
