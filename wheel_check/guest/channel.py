@@ -17,6 +17,7 @@ class Layout(TypedDict):
     environment: str
     site: str  # site-packages; an "installed path" is relative to it
     copy: str  # of the repository
+    project: str  # in that copy; the checks start here
     start: str  # the folder that pytest starts in
     files: dict[tuple[int, int], str]  # device and inode -> installed path, for the wheel's files apart from tests
     shipped_tests: set[str]  # installed paths
@@ -38,6 +39,7 @@ class Orders(TypedDict):
     gpu: bool  # whether the tests are expected to use one
     files: list[str] | None  # the only files to collect, or None for all
     ignored: list[str]  # files not to collect
+    skipped: list[tuple[str, str]]  # for each override that skips: a regular expression for ids, and the message
     list_files: bool  # report the test files without importing them
     coverage: Literal["whole", "part", "total"]  # "total" adds up the parts, and runs no tests
 

@@ -12,7 +12,7 @@ import sys
 from _thread import get_ident
 from os import fsdecode
 from os.path import relpath
-from posix import getcwd, stat
+from posix import stat
 from stat import S_ISDIR
 from sys import _getframe
 
@@ -110,11 +110,11 @@ class FileGuard:
             self._deciding.discard(get_ident())
 
     def _decide(self, given: str, is_folder: bool) -> bool:
-        start = self._layout["start"]
         if given.startswith("/") and not given.startswith(self._layout["copy"]):
             return False
         frame = self._wheel_frame()
-        if not frame or getcwd() != start:  # a test that changes the folder chooses what is in it
+        start = self._view.working_folder() if frame else ""
+        if not frame or not start:  # a test that changes the folder chooses what is in it
             return False
         path = absolute(given)
         if not self._view.in_project(path) or f"{start}/".startswith(f"{path}/"):
@@ -122,9 +122,9 @@ class FileGuard:
         status = stat(path)
         if S_ISDIR(status.st_mode) != is_folder or status.st_ctime_ns > self._view.prepared_at:
             return False  # what was written during the tests is not the project's
-        name = relpath(path, start)
+        name, parts = relpath(path, self._layout["project"]), relpath(path, start).split("/")
         is_relative = not given.startswith("/")
-        if not self._provenance.wheel_chose_file(path, name.split("/"), frame, is_relative=is_relative):
+        if not self._provenance.wheel_chose_file(path, parts, frame, is_relative=is_relative):
             return False
         is_waived = name in self._layout["waived_files"]
         reader = self._view.installed_path(frame.f_code.co_filename)

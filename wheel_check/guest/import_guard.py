@@ -101,9 +101,10 @@ class ImportGuard:
     def check_for_subprocess(self, name: str) -> None:
         """Report a module that the wheel tells a new Python to import, if that would find it only in the project."""
         top = name.partition(".")[0]
-        if absolute(".") != self._layout["start"] or top in self._layout["top_names"]:
+        folder = self._view.working_folder()
+        if not folder or top in self._layout["top_names"]:
             return
-        if spec := self._find_in_folder(_finder_for(self._layout["start"]), top):
+        if spec := self._find_in_folder(_finder_for(folder), top):
             self._allow_project_module(spec, Importer(self._view))
 
     def _find(self, finder: FileFinder, name: str, target: Any) -> ModuleSpec | None:
@@ -215,8 +216,8 @@ class ImportGuard:
     def _is_fixture(self, spec: ModuleSpec) -> bool:
         """Return whether a module comes from a folder such as tests/stubs, which tests put on sys.path on purpose."""
         entry = _location(spec).removesuffix("/__init__.py").rsplit("/", spec.name.count(".") + 1)[0]
-        above_entry = dirname(entry).removeprefix(self._layout["start"])
-        return entry.startswith(self._layout["start"] + "/") and is_test_code(f"{above_entry}/")
+        above_entry = dirname(entry).removeprefix(self._layout["project"])
+        return entry.startswith(self._layout["project"] + "/") and is_test_code(f"{above_entry}/")
 
     def _wheel_chose(self, name: str, importer: Importer) -> bool:
         if importer.is_statement or not importer.frame:

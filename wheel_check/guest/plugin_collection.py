@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,6 +25,8 @@ class Collection:
         self._files = None if orders["files"] is None else set(map(Path, orders["files"]))
         self._folders = {folder for file in self._files or () for folder in file.parents}
         self._ignored = set(map(Path, orders["ignored"]))
+        self._skipped = [(re.compile(pattern, re.DOTALL), message) for pattern, message in orders["skipped"]]
+        self._named: list[Path] = []  # by pytest's arguments
         self._listed: dict[str, str] = {}
         self._deselected: list[str] = []
         self._test_modules: list[str] = []
@@ -39,7 +42,9 @@ class Collection:
             path = Path(os.path.abspath(self._config.invocation_params.dir / name))
             is_module = self._config.option.pyargs and not name.endswith(".py") and "/" not in name
             if is_module or not path.exists() or self._is_wanted(path):
-                arguments.append(name if self._lists_files else argument)
+                self._named.append(path)
+                gives_no_tests = self._lists_files or self._skip_message(os.path.relpath(path, self._config.rootpath))
+                arguments.append(name if gives_no_tests else argument)  # pytest would not find a selection in it
         self._config.args = arguments
 
     @pytest.hookimpl(tryfirst=True)
@@ -56,11 +61,19 @@ class Collection:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
         """Report the file or folder that is collected next. An empty report keeps a file from being imported."""
         is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+        is_path = "::" not in collector.nodeid and collector.parent is not None
+        if (
+            is_path
+            and (message := self._skip_message(collector.nodeid))
+            and (is_file or self._can_skip(collector.path))
+        ):
+            channel().send("NotCollected", id=collector.nodeid, outcome="skipped", message=message, detail="")
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
         if is_file and self._lists_files:
             self._listed.setdefault(str(collector.path), collector.nodeid)
         if is_file and (self._lists_files or not self._is_wanted(collector.path)):
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
-        if "::" not in collector.nodeid and collector.parent:
+        if is_path:
             channel().send("Collecting", id=collector.nodeid, path=str(collector.path))
         return None
 
@@ -83,14 +96,14 @@ class Collection:
         """Report the tests that the other hooks have left, and keep those that the supervisor selects."""
         channel().send("Collecting", id="", path="")
         yield
-        project = str(self._config.invocation_params.dir)
+        start = str(self._config.invocation_params.dir)
         channel().send(
             "Collected",
-            cases=cases.describe(items, project),
+            cases=cases.describe(items, self._view.layout["copy"]),
             files=self._listed,
             deselected=self._deselected,
             test_modules=self._test_modules,
-            with_load_tests=[os.path.relpath(file, project) for file in self._files_with_load_tests()],
+            with_load_tests=[os.path.relpath(file, start) for file in self._files_with_load_tests()],
         )
         selection: Selection = channel().receive()
         for position in selection["with_retry"]:
@@ -109,6 +122,14 @@ class Collection:
             return ""
         source = self._view.source_folder(os.path.dirname(spec.origin))
         return source if os.path.isdir(source) else ""
+
+    def _skip_message(self, name: str) -> str:
+        """Return the message of the override that skips all tests in a file or folder, or ""."""
+        return next((message for pattern, message in self._skipped if pattern.fullmatch(f"{name}::")), "")
+
+    def _can_skip(self, folder: Path) -> bool:
+        """Return whether a folder can be left out. pytest fails if it cannot reach a file that an argument names."""
+        return folder.is_dir() and not any(folder in path.parents for path in self._named)
 
     def _is_wanted(self, path: Path) -> bool:
         if path in self._ignored:

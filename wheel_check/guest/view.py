@@ -57,6 +57,11 @@ class View:
         """Return whether a path is in the copy of the project. Links are not followed."""
         return (absolute(path) + "/").startswith(self.layout["copy"] + "/")
 
+    def working_folder(self) -> str:
+        """Return the working folder if it is one that we chose. If a test has changed to another one, return ""."""
+        folder = absolute(".")
+        return folder if folder in (self.layout["start"], self.layout["project"]) else ""
+
     def source_folder(self, folder: str) -> str:
         """Return the project's folder that an installed folder of the wheel was made from, or ""."""
         for installed, source in self.layout["sources"].items():

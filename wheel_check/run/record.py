@@ -24,6 +24,7 @@ Verdict = Literal["passed", "failed", "incomplete"]
 Status = Literal["passed", "failed", "not-run"]
 Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "flaky", "crashed", "timeout", "not-run"]
 FAILURES: tuple[Outcome, ...] = ("failed", "error", "crashed", "timeout")
+CHECK_PREFIX = "check::"  # a [[check]] is listed among the tests, with this before its name
 
 
 class Artifact(Struct):
@@ -64,6 +65,11 @@ class TestResult(Struct, omit_defaults=True):
     cell: str = ""  # set in a report of several cells
 
     @property
+    def is_check(self) -> bool:
+        """Whether this is a `[[check]]`, and not one of pytest's tests."""
+        return self.id.startswith(CHECK_PREFIX)
+
+    @property
     def was_executed(self) -> bool:
         """Whether the test's code ran. pytest marks an `xfail(run=False)` with [NOTRUN]."""
         return self.outcome not in ("skipped", "not-run") and not self.message.startswith("[NOTRUN]")
@@ -81,6 +87,7 @@ class Suite(Struct):
     min_passed: int = 0
     require_run: list[str] = []
     allow: list[Allow] = []
+    checks: list[str] = []  # the names of all checks, including those of other shards
 
 
 class CellResult(Struct):

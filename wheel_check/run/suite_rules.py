@@ -1,9 +1,10 @@
 """The rules that need all of a wheel's tests. The test stage applies them, or the merge of its shards does."""
 
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from wheel_check.run.findings import Finding, Rule
-from wheel_check.run.record import Suite, TestResult
+from wheel_check.run.record import CHECK_PREFIX, Suite, TestResult
 from wheel_check.util.secrets import redact
 from wheel_check.util.text import count, covers, join_truncated
 
@@ -27,6 +28,13 @@ REQUIRED = Rule(
     "A pattern in `test.require-run` matches a test that was not executed, or matches nothing.",
     "Give the runner what the test needs, or correct the pattern.",
 )
+CHECK_MISSING = Rule(
+    "test-check-missing",
+    "error",
+    "A `[[check]]` has no result, so it is not known to pass.",
+    "Run the test stage again. With shards, each check runs in one of them.",
+    waivable=False,
+)
 NEVER_EXECUTED = Rule(
     "test-never-executed",
     "warning",
@@ -36,12 +44,19 @@ NEVER_EXECUTED = Rule(
 
 
 def check_whole_suite(tests: list[TestResult], suite: Suite) -> Iterator[Finding]:
-    """Check that enough tests were executed, the required ones among them, and that they used the GPU."""
-    if not any(test.was_executed for test in tests):
-        yield NONE_EXECUTED.at("pytest", f"no test was executed, of {len(tests)} found")
+    """Check that enough tests were executed, the required ones among them, and that they used the GPU.
+
+    Every `[[check]]` must have run too, but none counts as a test.
+    """
+    from_pytest = [test for test in tests if not test.is_check]
+    for name in suite.checks:
+        if all(test.id != CHECK_PREFIX + name for test in tests):
+            yield CHECK_MISSING.at(CHECK_PREFIX + name, f"the check {name} did not run")
+    if not any(test.was_executed for test in from_pytest):
+        yield NONE_EXECUTED.at("pytest", f"no test was executed, of {len(from_pytest)} found")
     elif suite.needs_gpu and not suite.used_gpu:
         yield GPU_UNUSED.at("pytest", "the variant needs a GPU, but no test made a GPU context")
-    passed = sum(test.outcome in ("passed", "flaky") for test in tests)
+    passed = sum(test.outcome in ("passed", "flaky") for test in from_pytest)
     if passed < suite.min_passed:
         yield TOO_FEW.at("pytest", f"{passed} passed, but min-passed is {suite.min_passed}")
     for pattern in suite.require_run:
@@ -59,7 +74,8 @@ def check_never_executed(tests: list[TestResult], suites: list[Suite]) -> Iterat
     """Report the tests that none of the merged jobs executed, including those that all of them deselected."""
     deselected = [TestResult(name, "not-run", message="deselected") for suite in suites for name in suite.deselected]
     executed = {test.id for test in tests if test.was_executed}
-    executed |= {name.partition("::")[0] for name in executed}  # one job may skip a whole file that another runs
+    files = {name.partition("::")[0] for name in executed}  # one job may skip a file or a folder that another runs
+    executed |= files | {str(folder) for file in files for folder in PurePosixPath(file).parents}
     reasons = {test.id: test.message or test.outcome for test in deselected + tests if test.id not in executed}
     if reasons:
         yield NEVER_EXECUTED.at(

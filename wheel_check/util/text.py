@@ -63,7 +63,12 @@ def matches(pattern: str, text: str) -> bool:
 
 def covers(pattern: str, test: str) -> bool:
     """Return whether a pattern covers a test id. As in pytest, a folder, file or class covers all that is in it."""
-    return _expression(pattern.rstrip("/"), r"(?:(?:::|\[|/).*)?").fullmatch(test) is not None
+    return covering_expression(pattern).fullmatch(test) is not None
+
+
+def covering_expression(pattern: str) -> re.Pattern[str]:
+    """Return the regular expression for the test ids that a pattern covers."""
+    return _expression(pattern.rstrip("/"), r"(?:(?:::|\[|/).*)?")
 
 
 @cache

@@ -17,9 +17,9 @@ _LARGEST_BINARY = 64 << 20  # larger ones are mostly device code, and would take
 _NOT_DATA = re.compile(r".*\.(py|pyx|pxd|pxi|c|cc|cpp|cxx|h|hpp|cu|cuh|rs|f|f90)|[^/]*\.(toml|cfg|ini|md|rst)|\.[^/]*")
 
 
-def files_named_in_binaries(wheel: Wheel, site: Path, project: Path) -> dict[Path, str]:
-    """Return the project's files whose relative path is a string in one of the wheel's binaries, with that binary."""
-    top_names = [os.fsencode(path.name) for path in project.iterdir()]
+def files_named_in_binaries(wheel: Wheel, site: Path, start: Path) -> dict[Path, str]:
+    """Return the files whose path from `start` is a string in one of the wheel's binaries, each with that binary."""
+    top_names = [os.fsencode(path.name) for path in start.iterdir()]
     found = {}
     for member in wheel.binaries:
         binary = site / installed_path(member)
@@ -27,7 +27,7 @@ def files_named_in_binaries(wheel: Wheel, site: Path, project: Path) -> dict[Pat
             continue
         data = binary.read_bytes()
         for name in {name for top in top_names for name in _strings_starting_with(top, data)}:
-            file = project / name
+            file = start / name
             # A link leads to a shipped file, which the wheel may also open where it is installed.
             if not _NOT_DATA.fullmatch(name) and os.path.isfile(file) and not file.is_symlink():  # noqa: PTH113
                 found[file] = member

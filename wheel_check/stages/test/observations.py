@@ -59,7 +59,8 @@ class DependencyImport(_Observation, frozen=True):
 Observation = WheelUsed | OtherCopy | LeftOutModule | HiddenModule | HiddenFile | DependencyImport
 
 
-def read_observations(file: Path) -> list[Observation]:
-    """Return each observation in the guards' file once. A line is a Python literal, since `json` is slow to import."""
-    lines = file.read_text(encoding="ascii").split("\n")[:-1]  # a process may have been killed in its last line
+def read_observations(file: Path, offset: int = 0) -> list[Observation]:
+    """Return each observation after `offset` once. A line is a Python literal, since `json` is slow to import."""
+    text = file.read_text(encoding="ascii")[offset:]
+    lines = text.split("\n")[:-1]  # a process may have been killed in its last line
     return [msgspec.convert(ast.literal_eval(line), Observation) for line in dict.fromkeys(lines)]

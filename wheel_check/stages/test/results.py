@@ -8,7 +8,7 @@ from wheel_check.config.schema import Override, env_as_text
 from wheel_check.run.record import FAILURES, Outcome, TestResult
 from wheel_check.stages.test.events import Case
 from wheel_check.util.secrets import redact
-from wheel_check.util.text import covers, printable
+from wheel_check.util.text import covering_expression, covers, printable
 
 _NOT_RECOGNISED = "a new process did not collect it, or could not tell it from the other cases of its function"
 
@@ -64,6 +64,7 @@ class Results:
 
     def __init__(self, overrides: list[Override]) -> None:
         self.entries: list[Entry] = []
+        self.checks: list[TestResult] = []
         self.deselected: set[str] = set()
         self._files: dict[str, TestResult] = {}  # files that gave no tests, because of an error, a crash or a skip
         self._by_function: dict[str, list[Entry]] = {}
@@ -71,8 +72,17 @@ class Results:
 
     @property
     def all(self) -> list[TestResult]:
-        """The results of the files that gave no tests, and then those of the tests."""
-        return [*self._files.values(), *(entry.result for entry in self.entries)]
+        """The results of the files that gave no tests, then those of the tests, and then those of the checks."""
+        return [*self._files.values(), *(entry.result for entry in self.entries), *self.checks]
+
+    def skip_patterns(self) -> list[tuple[str, str]]:
+        """Return a regular expression and a message for each override that skips, so that workers can skip files."""
+        skipping = [override for override in self._overrides if override.skip]
+        return [(covering_expression(override.match).pattern, _skip_message(override)) for override in skipping]
+
+    def skipped_paths(self, override: Override) -> list[str]:
+        """Return the files and folders that were not collected because of this override."""
+        return [name for name in self._files if override.skip and covers(override.match, f"{name}::")]
 
     def add_cases(self, cases: list[Case]) -> list[Entry]:
         """Add newly collected tests, and return those that no override skips."""
@@ -135,7 +145,7 @@ class Results:
         overrides = [override for override in self._overrides if covers(override.match, case.id)]
         for override in overrides:
             if override.skip:
-                return TestResult(_clean_id(case.id), "skipped", 0, _clean(f"override: {override.reason}")), overrides
+                return TestResult(_clean_id(case.id), "skipped", 0, _skip_message(override)), overrides
         return TestResult(_clean_id(case.id), "not-run"), overrides
 
 
@@ -152,6 +162,10 @@ def _can_run_together(entries: list[Entry]) -> bool:
     if any(entry.is_taken or entry.attempts for entry in entries):
         return False
     return len({tuple(entry.own_variables.items()) for entry in entries if entry.is_pending}) == 1
+
+
+def _skip_message(override: Override) -> str:
+    return _clean(f"override: {override.reason}")
 
 
 def _clean_id(name: str) -> str:

@@ -30,6 +30,27 @@ TIMEOUT = Rule(
     "The stacks show where it was. If it is only slow, give it a longer timeout in a [[test.override]].",
     waivable=False,
 )
+CHECK_FAILED = Rule(
+    "test-check-failed",
+    "error",
+    "The command of a `[[check]]` failed, crashed or did not end in time.",
+    "Its last output says why. If it is only slow, give the check a longer `timeout`.",
+    waivable=False,
+)
+BEFORE_FAILED = Rule(
+    "test-before-failed",
+    "error",
+    "A command of `test.before` failed or did not end within `test.timeout`, so no test and no check ran.",
+    "Its last output says why. The packages that it needs belong in `test.requires`.",
+    waivable=False,
+)
+WHEEL_CHANGED = Rule(
+    "test-wheel-changed",
+    "error",
+    "`test.before` changed, removed or added files of the installed wheel, so the tests did not run what users get. "
+    "Writing to a source file that the wheel ships also changes the installed file.",
+    "Make these files in the build and ship them, or write them outside the package.",
+)
 INTERRUPTED = Rule(
     "test-interrupted",
     "warning",
@@ -129,7 +150,7 @@ POISONED = Rule(
 ORPHANS = Rule(
     "test-orphans",
     "warning",
-    "Processes that the tests started were still running when pytest ended.",
+    "Processes that the tests, `test.before` or a check started were still running when that ended.",
     "End them in a fixture's teardown.",
 )
 OVERRIDE_EXPIRED = Rule(
@@ -179,7 +200,9 @@ _BY_OUTCOME = {"failed": FAILED, "error": FAILED, "crashed": CRASHED, "timeout":
 def check_outcomes(tests: list[TestResult]) -> Iterator[Finding]:
     """Report each test that failed or was flaky, the tests that never ran, and each reason for a skip."""
     for test in tests:
-        if rule := _BY_OUTCOME.get(test.outcome):
+        if test.is_check and test.outcome in FAILURES:
+            yield CHECK_FAILED.at(test.id, test.message, detail=last_lines(test.detail))
+        elif rule := _BY_OUTCOME.get(test.outcome):
             detail = last_lines(test.detail, 12 if rule is FAILED else 60)
             yield rule.at(test.id, test.message or test.outcome, detail=detail)
     not_run = [test for test in tests if test.outcome == "not-run"]

@@ -115,6 +115,7 @@ class Scheduler:
             "gpu": self._uses_gpu,
             "files": None if batch.files is None else list(batch.files),
             "ignored": list(batch.ignored),
+            "skipped": state.results.skip_patterns(),
             "list_files": batch.task == "list",
             "coverage": coverage,
         }

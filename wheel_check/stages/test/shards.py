@@ -1,8 +1,9 @@
 """Chooses the tests of one shard. Each shard decides alone, so all must come to the same split."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from wheel_check.config.schema import Check
 from wheel_check.run.options import Shard
 from wheel_check.stages.test.events import Case
 from wheel_check.stages.test.results import by_function
@@ -13,6 +14,11 @@ def files_of_shard(names: Iterable[str], shard: Shard | None) -> set[str]:
     if not shard:
         return set(names)
     return set(sorted(names)[shard.number - 1 :: shard.total])
+
+
+def checks_of_shard(checks: Sequence[Check], shard: Shard | None) -> Sequence[Check]:
+    """Return the checks that this shard runs."""
+    return checks[shard.number - 1 :: shard.total] if shard else checks
 
 
 def splittable_functions(cases: list[Case]) -> set[str]:

@@ -1,5 +1,6 @@
 """Prepares the copy of the project that the tests run in. Nothing is ever added to the installed wheel."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from wheel_check.formats.python_imports import imported_words
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
 from wheel_check.host.source_layout import source_copies, top_level_sources
+from wheel_check.util.errors import UsageError
 from wheel_check.util.files import make_parents, remove
 
 
@@ -17,16 +19,18 @@ class Tree:
 
     copy: Path  # of the whole repository
     project: Path
+    start: Path  # where pytest starts
     sources: dict[str, Path]  # an installed package or module -> what it was made from
     shipped_tests: set[str]  # installed test files that the wheel's other code does not import
 
 
-def prepare_tree(copy: Path, project: Path, wheel: Wheel, site: Path) -> Tree:
+def prepare_tree(copy: Path, project: Path, directory: str, wheel: Wheel, site: Path) -> Tree:
     """Replace each source file that the wheel ships with a link to the installed file.
 
     pytest and coverage then find the wheel's code under the names that it has in a checkout. Tests inside a package
     stay real files, so they find their data even if the wheel lacks it.
     """
+    start = _start_folder(project, directory)
     sources = _find_sources(project, wheel)
     paths = [path for path in map(installed_path, wheel.names) if not path.startswith("../")]
     shipped_tests = _shipped_tests(paths, package_roots(wheel), site)
@@ -40,7 +44,17 @@ def prepare_tree(copy: Path, project: Path, wheel: Wheel, site: Path) -> Tree:
             ready.add(link.parent)
         remove(link, inside=copy)
         link.symlink_to(site / path)
-    return Tree(copy, project, sources, shipped_tests)
+    return Tree(copy, project, start, sources, shipped_tests)
+
+
+def _start_folder(project: Path, directory: str) -> Path:
+    """Return the folder that `test.directory` names, with its links resolved as in a process's working folder."""
+    real_project, start = os.path.realpath(project), Path(os.path.realpath(project / directory))
+    if not start.is_relative_to(real_project):
+        raise UsageError(f"test.directory: {directory} is not a relative path inside the project")
+    if not start.is_dir():
+        raise UsageError(f"test.directory: there is no folder {directory} in the project, or git ignores it")
+    return project / start.relative_to(real_project)
 
 
 def _find_sources(project: Path, wheel: Wheel) -> dict[str, Path]:
