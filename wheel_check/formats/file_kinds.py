@@ -20,7 +20,7 @@ class FileKind(Enum):
     STATIC_LIBRARY = "a static library"
     LINKER_SCRIPT = "a linker script, which the loader cannot read"
     LINK_AS_TEXT = "a symbolic link that became a text file"
-    WEB_PAGE = "a web page, as a failed download leaves"
+    WEB_PAGE = "a web page, probably from a failed download"
     OTHER = "not an ELF file"
 
 

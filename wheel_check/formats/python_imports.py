@@ -9,13 +9,18 @@ from typing import NamedTuple
 
 # The patterns for conditions apply to the text that `ast.unparse` gives.
 _NEVER_TRUE = re.compile(r"False|0|(\w+\.)?(TYPE_CHECKING|MYPY)")
-_COMPARES_SYSTEM = re.compile(r"(?:sys\.platform|os\.name|platform\.system\(\))( == | != |\.startswith\()'(\w+)'\)?")
+_COMPARES_SYSTEM = re.compile(
+    r"(?:sys\.platform|os\.name|platform\.system\(\))( == | != | in | not in |\.startswith)"
+    r"[(\[{]*((?:'\w+'(?:, ?)?)+)[)\]}]*"
+)
 # With one of these, a condition depends on the user's machine in a way that is not worked out here.
 _ASKS_THE_MACHINE = re.compile(
     r"TYPE_CHECKING|sys\.platform|platform\.\w+\(|os\.name|version_info|find_spec"
     r"|\b_?(PY[23]|(IS_|ON_|is_|on_)?(WIN(DOWS|32)?|MACOS|windows|macos))\b"
 )
+_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "Exception", "BaseException")
 _IMPORT_FUNCTIONS = ("import_module", "__import__")
+_UNKNOWN = "?"
 # What stands between `from` and `import`, and what follows `import`: in brackets, or to the end of the line.
 _IMPORTED_TEXT = (
     re.compile(rb"from\b([\w\x80-\xff.\s\\]{1,300}?)\bimport\b"),
@@ -48,12 +53,11 @@ def parse(source: bytes) -> ast.Module:
 
 def required_imports(tree: ast.Module, path: str) -> Iterator[Import]:
     """Yield the imports of the file at this installed path, also those in functions, unless they are guarded."""
-    package = path.split("/")[:-1]
     pending: list[tuple[ast.AST, bool]] = [(tree, False)]  # with whether an ImportError is caught there
     while pending:
         node, is_caught = pending.pop()
-        if not is_caught:
-            yield from _imports_of(node, package)
+        if not is_caught and isinstance(node, ast.Import | ast.ImportFrom | ast.Call):
+            yield from _imports_of(node, path)
         if isinstance(node, ast.If):
             pending += [(child, is_caught) for child in _branches_to_check(node, path)]
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
@@ -101,8 +105,8 @@ def _value_on_linux(condition: str) -> bool | None:
     if _NEVER_TRUE.fullmatch(condition):
         return is_negated
     if found := _COMPARES_SYSTEM.fullmatch(condition):
-        names_linux = found[2].lower() in ("linux", "posix")
-        is_true = not names_linux if found[1] == " != " else names_linux
+        names_linux = "'linux'" in found[2].lower() or "'posix'" in found[2]
+        is_true = not names_linux if found[1] in (" != ", " not in ") else names_linux
         return is_true != is_negated
     return None
 
@@ -130,15 +134,11 @@ def _catches_import_error(caught: ast.expr | None) -> bool:
 
 
 def _names_import_error(node: ast.expr) -> bool:
-    return isinstance(node, ast.Name) and node.id in (
-        "ImportError",
-        "ModuleNotFoundError",
-        "Exception",
-        "BaseException",
-    )
+    return isinstance(node, ast.Name) and node.id in _IMPORT_ERRORS
 
 
-def _imports_of(node: ast.AST, package: list[str]) -> Iterator[Import]:
+def _imports_of(node: ast.AST, path: str) -> Iterator[Import]:
+    package = path.split("/")[:-1]
     if isinstance(node, ast.Import):
         for alias in node.names:
             yield Import(_absolute(alias.name, package), node.lineno, may_be_attribute=False)
@@ -147,22 +147,37 @@ def _imports_of(node: ast.AST, package: list[str]) -> Iterator[Import]:
         yield Import(module, node.lineno, may_be_attribute=False)
         for alias in node.names:
             yield Import(f"{module}/{alias.name}", node.lineno, may_be_attribute=True)
-    elif isinstance(node, ast.Call) and (name := _name_imported_by(node)):
+    elif isinstance(node, ast.Call) and (name := _name_imported_by(node, path)):
         yield Import(_absolute(name, package), node.lineno, may_be_attribute=False)
 
 
-def _name_imported_by(call: ast.Call) -> str:
-    """Return the module that a call such as import_module("a.b") names as plain text, or ""."""
+def _name_imported_by(call: ast.Call, path: str) -> str:
+    """Return the module that a call such as import_module("a.b") in this file imports, or "" if that is not known."""
     function = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
     if function not in _IMPORT_FUNCTIONS or not call.args:
         return ""
-    name, *others = [*call.args, *(keyword.value for keyword in call.keywords)]
-    if not isinstance(name, ast.Constant) or not isinstance(name.value, str):
-        return ""
-    if not name.value.startswith("."):
-        return name.value
-    is_from_own_package = others and getattr(others[0], "id", None) in ("__package__", "__name__")
-    return name.value if is_from_own_package else ""
+    name, *others = (_text_of(each, path) for each in [*call.args, *(keyword.value for keyword in call.keywords)])
+    if name.startswith("."):
+        name = _absolute(name, others[0].split(".")) if others and _UNKNOWN not in others[0] else ""
+    return "" if _UNKNOWN in name else name
+
+
+def _text_of(node: ast.expr, path: str) -> str:
+    """Return the value of a string that is made of constants, __name__ and __package__. Other parts are `_UNKNOWN`."""
+    match node:
+        case ast.Constant(value=str(text)):
+            return text
+        case ast.Name(id="__package__"):
+            return path.rpartition("/")[0].replace("/", ".")
+        case ast.Name(id="__name__"):
+            return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        case ast.FormattedValue(value=value):
+            return _text_of(value, path)
+        case ast.JoinedStr(values=parts):
+            return "".join(_text_of(part, path) for part in parts)
+        case ast.BinOp(left=ast.Name() as left, op=ast.Add(), right=right):
+            return _text_of(left, path) + _text_of(right, path)
+    return _UNKNOWN
 
 
 def _absolute(name: str, package: list[str]) -> str:

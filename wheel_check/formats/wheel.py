@@ -52,7 +52,7 @@ class Wheel:
     binaries: dict[str, Elf] = field(default_factory=dict)
     not_elf: dict[str, FileKind] = field(default_factory=dict)  # what is named like a library -> what it is instead
     linker_scripts: dict[str, list[str]] = field(default_factory=dict)  # some of those -> the libraries they name
-    lfs_pointers: list[str] = field(default_factory=list)  # apart from those in `not_elf`
+    lfs_pointers: list[str] = field(default_factory=list)
     build_paths: dict[str, str] = field(default_factory=dict)  # a text file -> a path of the build machine in it
     has_other_systems: bool = False  # it holds Windows or macOS binaries
 
@@ -241,10 +241,10 @@ class _Scanner:
             wheel.not_elf[name] = file_kinds.kind_of(first)
             if wheel.not_elf[name] is FileKind.LINKER_SCRIPT:
                 wheel.linker_scripts[name] = file_kinds.linker_script_inputs(first)
-        elif file_kinds.is_lfs_pointer(first):
-            wheel.lfs_pointers.append(name)
         elif path := find_build_path(name, first):
             wheel.build_paths[name] = path
+        if file_kinds.is_lfs_pointer(first):
+            wheel.lfs_pointers.append(name)
         if file_kinds.is_for_other_system(first):
             wheel.has_other_systems = True
 

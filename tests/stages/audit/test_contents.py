@@ -11,9 +11,14 @@ def places(result, rule):
 
 
 def test_lfs_pointers():
-    names = ["demo/weights.bin", "demo/table.py", "demo/tests/a.npy"]
+    names = ["demo/weights.bin", "demo/table.py", "demo/tests/a.npy", "demo/tests/liba.so"]
     result = audit(make_wheel(dict.fromkeys(names, POINTER) | {"demo/lfs.md": f"It looks like this:\n{POINTER}"}))
-    assert places(result, "archive-lfs-pointer") == dict(zip(names, ["error", "error", "warning"], strict=True))
+    assert places(result, "archive-lfs-pointer") == dict(zip(names, ["error"] * 2 + ["warning"] * 2, strict=True))
+
+
+def test_an_lfs_pointer_with_windows_line_ends_in_a_windows_wheel():
+    wheel = make_wheel({"demo/_c.cp311-win_amd64.pyd": POINTER.replace("\n", "\r\n")}, tag="cp311-cp311-win_amd64")
+    assert audit(wheel).errors == {"archive-lfs-pointer"}
 
 
 @pytest.mark.parametrize(
@@ -70,6 +75,9 @@ def test_a_linker_script_that_is_loaded(user):
         ("a.cmake", "#[=[\n/home/me/example\n]=]\nset(A {})", "/io/build", "/usr"),
         ("a.pc", "prefix={}\n", "/tmp/tmpa1b2c3d4/wheel", "${pcfiledir}/../build"),
         ("a.pc", "Cflags: -I{}", "/home/runner/work/demo", "/usr/include/io"),
+        ("a.pc", "Cflags: -isystem{}", "/var/tmp/b/include", "/usr/include/tmp/b"),
+        ("a.cmake", "set(A {})", "/opt/actions-runner/_work/demo/demo", "/opt/my_work/demo"),
+        ("a.py", "ROOT = '{}'", "/home/runner/work/demo/demo/build", "see /home/runner/work/demo"),
         ("a.py", "ROOT = '{}'", "/tmp/wheel-check-demo/w", "/tmp/wheel-check-demo/work"),
         ("a.py", "TORCH = '{}'", "/tmp/pip-build-env-ab_d1234/overlay", "/tmp/cache"),
         ("tool", "#!{}/bin/python", "/root/.cache/uv/builds-v0/.tmpAbC123", "/usr"),

@@ -38,6 +38,11 @@ def audit_without(left_out, shipped, base="", config=None, **options):
         "with open('x'): from . import sub",
         "x = importlib.import_module(\n    'demo.sub')",
         "x = import_module('.sub', __package__)",
+        "x = import_module('.sub', package='demo')",
+        "x = import_module(f'{__package__}.sub')",
+        "x = import_module(__package__ + '.sub')",
+        "if sys.platform in ('linux', 'darwin'): from . import sub",
+        "if sys.platform.startswith(('win', 'cygwin')): pass\nelse: from . import sub",
     ],
 )
 def test_an_import_of_a_module_that_was_left_out_is_an_error(code):
@@ -57,6 +62,8 @@ def test_an_import_of_a_module_that_was_left_out_is_an_error(code):
         "with contextlib.suppress(ImportError): from . import sub",
         "if typing.TYPE_CHECKING:\n    def f(): from . import sub",
         "if sys.platform == 'win32': from . import sub",
+        "if sys.platform not in ['linux', 'darwin']: from . import sub",
+        "x = import_module('.sub', 'other'), import_module(f'{name}.sub'), import_module(__name__ + '.sub')",
         "if sys.version_info < (3, 9) or IS_WINDOWS: from . import sub",
         "if __name__ == '__main__': from . import sub",
         "'''from . import sub'''  # import demo.sub",
@@ -154,6 +161,10 @@ def test_a_binary_without_its_package(left_out, shipped, is_error):
         ('#include "tiles.hpp"', "demo/jit/tiles.hpp"),
         ('  # include "../common/tiles.hpp"', "demo/common/tiles.hpp"),
         ("#include <demo/tiles.hpp>", "demo/include/demo/tiles.hpp"),
+        ("#include <tiles.hpp>", "demo/include/tiles.hpp"),
+        ('#include "tiles.hpp"', "demo/headers/tiles.hpp"),
+        ("#include <cute/tiles.hpp>", "demo/third_party/cutlass/include/cute/tiles.hpp"),
+        ('// as in kernels/*.cu\n#include "tiles.hpp" /* sizes */', "demo/jit/tiles.hpp"),
     ],
 )
 def test_a_shipped_source_needs_its_includes(line, header):
@@ -163,6 +174,14 @@ def test_a_shipped_source_needs_its_includes(line, header):
     assert [finding["where"] for finding in result.report["findings"]] == ["demo/jit/scale.cu"]
     assert "tiles.hpp" in result.says("archive-include-missing")
     assert audit_without(unused, shipped | {header: ""}).report["findings"] == []
+
+
+def test_another_header_of_the_same_name_does_not_count():
+    source = {"demo/add/k.cu": '#include "utils.h"'}
+    result = audit_without({"demo/add/utils.h": ""}, INIT | source | {"demo/mul/utils.h": ""})
+    assert "demo/add/k.cu it includes utils.h" in result.says("archive-include-missing")
+    moved_by_the_build = {"demo/include/utils.h": b""}
+    assert audit_without({}, INIT | source | moved_by_the_build).report["findings"] == []
 
 
 def test_headers_that_the_build_copies_into_the_package():

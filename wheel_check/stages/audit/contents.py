@@ -31,13 +31,15 @@ _NAMES_OTHER_SYSTEM = re.compile(r"darwin|mac|osx|win(dows|32|64)", re.IGNORECAS
 
 def check(wheel: Wheel) -> Iterator[Finding]:
     """Report LFS pointers, files that only look like libraries, and paths of the build machine."""
+    runs_on_linux = linux_platforms(wheel) or "any" in wheel.platforms
+    false_libraries = dict(_false_libraries(wheel)) if runs_on_linux else {}
     for name in wheel.lfs_pointers:
-        severity = "warning" if is_test_code(name) else LFS_POINTER.severity
-        yield LFS_POINTER.at(name, f"{name} is a Git LFS pointer, not the real file", severity=severity)
-    if linux_platforms(wheel) or "any" in wheel.platforms:
-        for name, actually in _false_libraries(wheel):
-            message = f"it is named like a shared library, but is {actually}"
-            yield elf_rules.DAMAGED.at(name, message, hint=_NOT_A_LIBRARY_HINT)
+        if name not in false_libraries:
+            severity = "warning" if is_test_code(name) else LFS_POINTER.severity
+            yield LFS_POINTER.at(name, f"{name} is a Git LFS pointer, not the real file", severity=severity)
+    for name, actually in false_libraries.items():
+        hint = LFS_POINTER.remedy if name in wheel.lfs_pointers else _NOT_A_LIBRARY_HINT
+        yield elf_rules.DAMAGED.at(name, f"it is named like a shared library, but is {actually}", hint=hint)
     for name, path in wheel.build_paths.items():
         if not is_test_code(name) and not name.startswith(f"{wheel.dist_info}/"):
             yield BUILD_PATH.at(name, f"it names {path}, which users will not have")
