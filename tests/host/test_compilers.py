@@ -1,4 +1,4 @@
-"""The compiler caches."""
+"""The launcher in front of the compilers, and the compiler caches."""
 
 import os
 import re
@@ -10,6 +10,8 @@ import zipfile
 import pytest
 from support import C_PROJECT, PURE_PROJECT, check, needs_nvcc, project, write
 from support.binaries import KERNEL, extension_source
+
+from wheel_check.host.compilers import Launcher
 
 pytestmark = pytest.mark.usefixtures("offline")
 needs_ccache = pytest.mark.skipif(not shutil.which("ccache"), reason="needs ccache")
@@ -127,3 +129,28 @@ def test_the_compiler_cache_sees_system_headers_and_new_headers(tmp_path, compil
     assert cache_hits(env) == 0
     assert value_in(check("build", "-C", "p", env=env), "demo/k.bin") == 3
     assert cache_hits(env) == 1
+
+
+def test_a_build_finds_the_real_tools_and_ships_their_real_paths(tmp_path):
+    tools = tmp_path / "toolchain"
+    for name in ("gcc", "gcc-ranlib"):
+        write({tools / name: f'#!/bin/sh\nexec {shutil.which(name)} "$@"\n'})
+        (tools / name).chmod(0o755)
+    script = """
+        $(dirname $CC)/gcc-ranlib --version  # CMake looks for it beside the compiler
+        echo "$CC;$(command -v ar)" > demo/config.h
+    """
+    project(PURE_PROJECT | {"build.sh": script}, 'build.before = "sh -e build.sh"', "p")
+    result = check("build", "-C", "p", env={"CC": str(tools / "gcc")})
+    assert result.status == 0
+    with zipfile.ZipFile(result.wheel("p/.wheel-check/default")) as archive:
+        assert archive.read("demo/config.h").decode() == f"{tools}/gcc;{shutil.which('ar')}\n"
+
+
+def test_a_program_in_cxx_gets_no_shim_on_path(tmp_path):
+    # torch finds ROCm from the place of hipcc on PATH, and CC="python -m ziglang cc" must not wrap every Python.
+    write({"rocm/hipcc": ""})
+    (tmp_path / "rocm/hipcc").chmod(0o755)
+    changes = Launcher(tmp_path / "launcher", "").install({"PATH": str(tmp_path / "rocm"), "CXX": "hipcc -O2"}, {})
+    assert shutil.which("hipcc", path=changes["PATH"]) == str(tmp_path / "rocm/hipcc")
+    assert changes["CXX"] == f"{tmp_path}/launcher/CXX/hipcc -O2"

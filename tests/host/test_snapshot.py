@@ -155,9 +155,10 @@ def test_a_build_writes_nothing_through_a_link_that_leaves_the_source(tmp_path):
     write({"shared/src/demo/__init__.py": "", "shared/note.txt": "beside", "other/version.txt": "mine"})
     Path("shared/src/demo/version.txt").symlink_to("../../../other/version.txt")
     pyproject = (SCM % ".").replace('packages = ["demo"]', 'package-data = { demo = ["*.txt"] }')
-    before = "echo built > src/demo/version.txt; cp src/../note.txt src/demo"
+    before = "echo built > src/demo/version.txt; cp src/../note.txt src/demo; echo built > new.txt"
     folder = project({"pyproject.toml": pyproject}, f'build.before = "{before}"', "p", committed=False)
     (folder / "src").symlink_to("../shared/src")
+    (folder / "new.txt").symlink_to("../shared/not_there_yet.txt")
     commit("p")
     git("tag", "v2.5", folder="p")
     untouched = sorted(Path("shared").rglob("*"))

@@ -9,17 +9,19 @@ from pathlib import Path
 from wheel_check.guest.compiler_launcher import SOURCES, include_folders
 
 _ARCHIVER = re.compile(r"(.*-)?ar(-[\d.]+)?")
+# Without -O, nvcc still optimises the kernels. Its host code mostly just starts them.
 _OPTIMISES_BY_DEFAULT = re.compile(r"nvcc|hipcc|ic[cx]|icp[cx]|nvc(\+\+)?")
 _WRITES_NO_CODE = {"-E", "-M", "-MM", "-fsyntax-only", "--version"}
-_STOPS_BEFORE_LINKING = {"-c", "-dc", "--compile", "--device-c"}
+_STOPS_BEFORE_LINKING = {"-c", "-S", "-dc", "--compile", "--device-c"}
 # Options whose value may be the next word. Each is rewritten as one word, with this start.
 _JOINED = {
     **dict.fromkeys(("-o", "--output-file"), "-o="),
     **dict.fromkeys(("-arch", "--gpu-architecture"), "-arch="),
     **dict.fromkeys(("-Xcompiler", "--compiler-options"), "-Xcompiler="),
+    **dict.fromkeys(("-Xptxas", "--ptxas-options"), "-Xptxas="),
     **dict.fromkeys(("-C", "--codegen"), "-C"),
     **{name: name for name in ("-L", "-l", "-I", "-D", "-include", "-MF", "-MT", "-MQ")},
-    **{name: f"{name}=" for name in ("-Xptxas", "-Xlinker", "-Xclang", "--crate-name", "--crate-type")},
+    **{name: f"{name}=" for name in ("-Xlinker", "-Xclang", "--crate-name", "--crate-type")},
     **{name: f"{name}=" for name in ("--out-dir", "--extern")},
 }
 _RUST_FILES = {
@@ -41,6 +43,7 @@ class Command:
     inputs: list[Path] = field(default_factory=list)  # every other file that it may take code from
     outputs: list[Path] = field(default_factory=list)
     include_folders: list[Path] = field(default_factory=list)
+    writes_objects: bool = False  # it stops before linking
     native: str = ""  # the option that makes its code fit only the build machine
     unoptimised: str = ""  # the option that turns optimisation off, or "no -O option"
 
@@ -64,9 +67,10 @@ def parse_command(words: list[str], cwd: Path) -> Command:
         elif word.startswith(("-Wl,", "-Xlinker=")):
             command.inputs += [_absolute(cwd, part) for part in re.split("[,=]", word) if part.endswith((".a", ".o"))]
     command.inputs += _static_libraries(options, cwd)
+    command.writes_objects = not _STOPS_BEFORE_LINKING.isdisjoint(options)
     if output := _last(options, "-o=") or _last(options, "-o"):  # other options start with -o too
         command.outputs = [_absolute(cwd, output[2:].removeprefix("="))]
-    elif _STOPS_BEFORE_LINKING.intersection(options):
+    elif command.writes_objects:
         command.outputs = [cwd / f"{source.stem}.o" for source in command.sources]
     else:
         command.outputs = [cwd / "a.out"]
@@ -102,9 +106,11 @@ def _native_option(options: list[str]) -> str:
 
 
 def _unoptimised_option(program: str, options: list[str]) -> str:
-    if program == "nvcc":  # its -O is for host code, which mostly just starts the kernels
-        has_device_debug = "-G" in options or "--device-debug" in options
-        return "-G" if has_device_debug and not _last(options, "-dopt", "--dopt") else ""
+    if program == "nvcc":
+        if ("-G" in options or "--device-debug" in options) and not _last(options, "-dopt", "--dopt"):
+            return "-G"
+        if any(option.startswith("-Xptxas=") and "-O0" in option for option in options):
+            return "-Xptxas -O0"
     level = _last(options, "-O")
     if not level and not _OPTIMISES_BY_DEFAULT.fullmatch(program):
         return "no -O option"

@@ -14,7 +14,8 @@ import sys
 import time
 import zlib
 
-SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip", ".i", ".ii", ".f", ".f90", ".f95", ".F", ".F90")
+_FORTRAN = (".f", ".for", ".f90", ".f95", ".f03", ".f08", ".F", ".FOR", ".F90", ".F95", ".F03", ".F08")
+SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cppm", ".cu", ".hip", ".i", ".ii", *_FORTRAN)
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".H", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp", ".def", ".gch")
 _INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
 _NEVER_CACHED = ("ar", "rustc", "hipcc", "distcc", "icecc", "fortran")

@@ -13,8 +13,13 @@ from wheel_check.host import cache
 from wheel_check.util.process import GUEST, query
 
 # The programs on PATH that get a shim, with or without a target before the name and a version after it.
-_SHIMMED = re.compile(r"(\w+(-\w+){1,3}-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+|gfortran|(gcc-|llvm-)?ar)(-[\d.]+)?")
-_ALSO_SHIMMED = ("as", "icc", "icpc", "icx", "icpx", "ccache", "sccache")
+# nvcc and hipcc get none, because builds find the toolkit from their place on PATH.
+_SHIMMED = re.compile(
+    r"(\w+(-\w+){1,3}-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+|gfortran|(gcc-|llvm-)?ar)(-[\d.]+)?"
+    r"|as|icc|icpc|icx|icpx|ccache|sccache"
+)
+# The other tools that CMake looks for in the compiler's own folder.
+_BINUTILS = re.compile(r"(.*-)?(ranlib|strip|nm|objcopy|objdump|readelf|ld|scan-deps)(-[\d.]+)?")
 _CMAKE_LAUNCHERS = ("C_COMPILER", "CXX_COMPILER", "CUDA_COMPILER", "HIP_COMPILER", "C_LINKER", "CXX_LINKER")
 _CACHE_SIZE = "5G"
 
@@ -49,6 +54,7 @@ class Launcher:
 
     def __init__(self, folder: Path, cache_program: str) -> None:
         self.folder, self._cache_program = folder, cache_program
+        self._real_paths: dict[bytes, bytes] = {}  # for each shim, the program that it stands for
         (folder / "commands").mkdir(parents=True)
 
     def install(self, variables: Mapping[str, str], toolchain: Mapping[str, str]) -> dict[str, str]:
@@ -56,17 +62,16 @@ class Launcher:
         (self.folder / "toolchain").write_text(repr(sorted(toolchain.items())))
         search_path, shims = variables["PATH"], self.folder / "bin"
         changes = {"PATH": f"{shims}:{search_path}", **self._cache_variables(variables)}
-        names = _programs_to_shim(search_path)
+        on_path: dict[str, Path] = {}
+        for folder in filter(os.path.isabs, search_path.split(":")):
+            on_path = _programs_in(Path(folder), _SHIMMED) | on_path
+        for name, file in on_path.items():
+            self._shim_program(shims, file, name)
         for name in ("CC", "CXX", "FC"):
             program, space, options = variables.get(name, "").partition(" ")
-            if not shutil.which(program, path=search_path):
-                continue  # the build reports that it is missing
-            if "/" not in program:
-                names.add(program)
-            elif program.startswith("/"):
-                changes[name] = self._write_shim(self.folder / name / Path(program).name, program) + space + options
-        for name in names:
-            self._write_shim(shims / name, name)
+            found = shutil.which(program, path=search_path) or ""  # the build reports a missing one
+            if found.startswith("/") and program not in on_path:
+                changes[name] = self._shim_toolchain(self.folder / name, Path(found)) + space + options
 
         # These tools call a compiler by its full path, but let a launcher run it.
         launch = self._write_shim(self.folder / "launch")
@@ -89,6 +94,22 @@ class Launcher:
             if words:
                 commands.append((Path(cwd), words))
         return commands
+
+    def with_real_paths(self, text: bytes) -> bytes:
+        """Return a text with the path of each shim replaced by that of the program it stands for."""
+        shim = re.escape(os.fsencode(self.folder)) + rb"/\w+/[\w.+-]*[\w+]"
+        return re.sub(shim, lambda found: self._real_paths.get(found[0], found[0]), text)
+
+    def _shim_toolchain(self, folder: Path, compiler: Path) -> str:
+        """Write shims for a compiler and for the tools beside it, which may not be on PATH. Return the compiler's."""
+        for tool in _programs_in(compiler.parent, _SHIMMED, _BINUTILS).values():
+            self._shim_program(folder, tool, str(tool))
+        return self._shim_program(folder, compiler, str(compiler))
+
+    def _shim_program(self, folder: Path, program: Path, command: str) -> str:
+        """Write a shim with a program's name into `folder`, and return its path."""
+        self._real_paths[os.fsencode(folder / program.name)] = os.fsencode(program)
+        return self._write_shim(folder / program.name, command)
 
     def _cache_variables(self, variables: Mapping[str, str]) -> dict[str, str]:
         defaults = {
@@ -120,11 +141,11 @@ def _nvcc(variables: Mapping[str, str]) -> str:
     return f"{home}/bin/nvcc" if home else "nvcc"
 
 
-def _programs_to_shim(search_path: str) -> set[str]:
-    names = set()
-    for folder in filter(os.path.isabs, search_path.split(":")):
-        with suppress(OSError):
-            for file in Path(folder).iterdir():
-                if (file.name in _ALSO_SHIMMED or _SHIMMED.fullmatch(file.name)) and os.access(file, os.X_OK):
-                    names.add(file.name)
-    return names
+def _programs_in(folder: Path, *patterns: re.Pattern[str]) -> dict[str, Path]:
+    """Return the programs in a folder whose names match one of the patterns, by name."""
+    programs = {}
+    with suppress(OSError):
+        for file in folder.iterdir():
+            if any(pattern.fullmatch(file.name) for pattern in patterns) and shutil.which(file):
+                programs[file.name] = file
+    return programs

@@ -38,7 +38,7 @@ def redirect(tree: Path, build_dir: Path) -> None:
             if real.is_dir():
                 shutil.copytree(real, copy, symlinks=True)
                 links += _links_in(copy)
-            else:
+            elif real.is_file():
                 shutil.copy2(real, copy)
             copied.append(real)
         remove(link, inside=build_dir)
@@ -58,9 +58,14 @@ def _links_in(top: Path) -> list[Path]:
 
 
 def _can_copy(top: Path) -> bool:
-    """Return whether a file or folder is small enough, and has only readable files, folders and links in it."""
-    if not all(os.access(folder, os.R_OK) for folder in top.parents):
+    """Return whether a file or folder is small enough, and has only readable files, folders and links in it.
+
+    That is also true for a file that its folder does not have yet, and that the build could create through the link.
+    """
+    if not all(os.path.isdir(folder) and os.access(folder, os.R_OK) for folder in top.parents):  # noqa: PTH112
         return False
+    if not os.path.lexists(top):
+        return True
     size = 0
     paths = [top]  # grows during the loop
     for path in paths:

@@ -127,23 +127,20 @@ def test_a_waived_fault_in_the_archive_keeps_the_wheel():
 def test_a_slow_build_without_a_compiler_cache_and_a_replay_of_another_commit(tmp_path):
     programs = tmp_path / "bin"
     programs.mkdir()
-    for name in ("cp", "sh", "git", "sleep"):
+    for name in ("cp", "sh", "git"):
         (programs / name).symlink_to(shutil.which(name))
     wheel = make_wheel({f"demo/_c{SUFFIX}": extension()}, folder="made")
-    project(config=f'build.command = "sleep $PAUSE; cp {wheel} {{out}}"', folder="p")
-    quick = check("build", "-C", "p", "--out", tmp_path / "first", env={"PATH": str(programs), "PAUSE": "0"})
+    project(config=f'build.command = "cp {wheel} {{out}}"', folder="p")
+    quick = check("build", "-C", "p", "--out", tmp_path / "first", env={"PATH": str(programs)})
     assert "build-replay-differs" not in quick.rules("warning")
+    assert "build-no-compiler-cache" not in quick.rules("note")
     commit("p")
-    slow = check(
-        "build",
-        "-C",
-        "p",
-        "--replay",
-        tmp_path / "first",
-        "--python",
-        sys.executable,
-        env={"PATH": str(programs), "PAUSE": "5"},
+    every_build_is_slow = (
+        "import runpy, wheel_check.stages.build.stage as stage; stage._WORTH_CACHING = 0; "
+        "runpy.run_module('wheel_check', run_name='__main__')"
     )
+    replay = ["--replay", tmp_path / "first", "--python", sys.executable]
+    slow = check("build", "-C", "p", *replay, env={"PATH": str(programs)}, program=("-c", every_build_is_slow))
     assert "ccache" in slow.says("build-no-compiler-cache")
     assert quick.report["source"]["commit"] in slow.says("build-replay-differs")
 

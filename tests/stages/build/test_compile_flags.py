@@ -55,9 +55,13 @@ def test_code_is_followed_through_archives_renames_and_response_files_also_on_ca
         {GCC} -shared -O2 -march=native 5.c -o demo/by_path.so
         echo {GCC} -shared -O2 -march=native 8.c -o demo/logged.so; PATH=/usr/bin:/bin {GCC} -shared -O2 -march=native 8.c -o demo/logged.so
         $(command -v ccache) gcc -c -O3 -O0 -fPIC 6.c; cc -shared 6.o -o demo/slow.so
+        cc -c -O2 -fPIC -march=native 9.c -o 9.os; cc -shared 9.os -o demo/scons.so
+        mkdir gone; cc -c -O2 -fPIC -march=native 10.c -o gone/10.o; ar rcs gone/libten.a gone/10.o
+        cc -shared gone/10.o -o gone/libmoved.so; mv gone/libmoved.so demo/moved.abi3.so; mv gone/libten.a .; rm -r gone
+        cc -shared -Wl,--whole-archive libten.a -Wl,--no-whole-archive -o demo/installed.so
         cc -shared -march=native 7.c -o sound.so; cc -c -march=native 7.c
     """
-    files = {f"{number}.c": code(number) for number in range(1, 9)}
+    files = {f"{number}.c": code(number) for number in range(1, 11)}
     for _ in range(2):
         result = build_with(script, files, env={"CCACHE_DIR": str(tmp_path / "ccache")})
         assert flagged(result, "build-native-code") == {
@@ -66,6 +70,9 @@ def test_code_is_followed_through_archives_renames_and_response_files_also_on_ca
             "by_ld.so",
             "by_path.so",
             "logged.so",
+            "scons.so",
+            "moved.abi3.so",
+            "installed.so",
         }
         assert flagged(result, "build-unoptimised") == {"slow.so"}
 

@@ -17,7 +17,7 @@ def test_uninitialised_submodules_that_the_package_or_the_build_would_use():
     library = project({"vendored.py": ""}, folder="library")
     script = 'if [ -f "third_party/named/vendored.py" ]; then true; fi  # not third_party/unused'
     settings = '    [tool.setuptools]\n        package-dir.more = "mapped"\n        exclude = ["third_party/unused"]'
-    files = PURE_PROJECT | {"CMakeLists.txt": script, "csrc/a.c": ""}
+    files = PURE_PROJECT | {"CMakeLists.txt": script, "csrc/a.c": "", "demo/tests/test_a.py": ""}
     files["pyproject.toml"] += settings
     project(files, 'build.before = "cc -O2 -Ithird_party/headers/include -c csrc/a.c"', "p")
     used = [
@@ -40,6 +40,15 @@ def test_uninitialised_submodules_that_the_package_or_the_build_would_use():
     assert severities == dict(zip(used, ["error"] * 2 + ["warning"] * 4, strict=True))
 
 
+def test_a_submodule_in_a_package_whose_folder_has_another_name():
+    setup = 'from setuptools import setup\nsetup(packages=["demo"], package_dir={"demo": "python"})'
+    project({"pyproject.toml": C_PROJECT["pyproject.toml"], "setup.py": setup, "python/__init__.py": ""})
+    Path("python/vendor").mkdir()
+    git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},python/vendor")
+    commit()
+    assert "python/vendor it is not initialised, so demo is shipped" in check("build").says("build-empty-submodule")
+
+
 def test_a_pointer_in_a_binary_is_an_error_and_one_in_the_sdist_a_warning():
     files = {
         "c.c": extension_source(extra='__asm__(".data\\n.incbin \\"table.bin\\"\\n.text");'),
@@ -54,5 +63,5 @@ def test_a_pointer_in_a_binary_is_an_error_and_one_in_the_sdist_a_warning():
         ("build-lfs-pointer", "error", "it has the Git LFS pointer of table.bin in it, instead of the data"),
         ("build-lfs-pointer", "warning", "it has Git LFS pointers instead of logo.png, table.bin"),
     ]
-    project({"table.bin": "data", "logo.png": "picture"})
+    project({}, 'build.sdist = true\nbuild.before = "echo fetched | tee table.bin logo.png"')  # as `git lfs pull` does
     assert check("build").report["findings"] == []

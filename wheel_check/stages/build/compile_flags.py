@@ -17,7 +17,7 @@ from wheel_check.stages.build.shipped import ShippedFiles
 from wheel_check.util.text import join_truncated
 
 _LONGEST_DETAIL = 2000
-_STATIC_SUFFIXES = (".o", ".obj", ".a", ".rlib", ".rmeta")  # the files whose code a link copies
+_STATIC_SUFFIXES = (".o", ".obj", ".a", ".rlib", ".rmeta")
 
 
 def check(commands: Sequence[Command], shipped: ShippedFiles, tree: Path) -> Iterator[Finding]:
@@ -33,13 +33,14 @@ def check(commands: Sequence[Command], shipped: ShippedFiles, tree: Path) -> Ite
 
 def _suspect_compiles(commands: Sequence[Command], shipped: ShippedFiles) -> dict[str, list[Command]]:
     """Return, for each shipped file that has any, the commands with such options that compiled some of its code."""
-    suspects = _suspects_by_output(commands)
+    static = _static_files(commands)
+    suspects = _suspects_by_output(commands, static)
     found: dict[str, set[Command]] = {}
     explained: set[Command] = set()
     for output, compiles in suspects.items():
         if name := shipped.copy_of(output):
             found.setdefault(name, set()).update(compiles)
-        if name or (output.suffix not in _STATIC_SUFFIXES and output.is_file()):
+        if name or (output not in static and output.is_file()):
             explained |= compiles
     # The link of the other objects is unknown: the project may have run `ld` itself, or moved a file.
     for output, compiles in suspects.items():
@@ -49,7 +50,17 @@ def _suspect_compiles(commands: Sequence[Command], shipped: ShippedFiles) -> dic
     return {name: sorted(compiles, key=lambda command: command.sources) for name, compiles in found.items()}
 
 
-def _suspects_by_output(commands: Sequence[Command]) -> dict[Path, set[Command]]:
+def _static_files(commands: Sequence[Command]) -> set[Path]:
+    """Return the files whose code a link copies: static libraries, and objects with any name, such as SCons's a.os."""
+    files: set[Path] = set()
+    for command in commands:
+        files.update(file for file in (*command.inputs, *command.outputs) if file.suffix in _STATIC_SUFFIXES)
+        if command.writes_objects:
+            files.update(command.outputs)
+    return files
+
+
+def _suspects_by_output(commands: Sequence[Command], static: set[Path]) -> dict[Path, set[Command]]:
     """Return the files that have code from commands with such options, each with those commands."""
     # A path can be written several times, so this follows the commands in their order.
     suspects: dict[Path, set[Command]] = {}
@@ -58,7 +69,7 @@ def _suspects_by_output(commands: Sequence[Command]) -> dict[Path, set[Command]]
         for file in command.inputs:
             if file.suffix == ".a" and file not in suspects and file not in command.outputs and file.is_file():
                 suspects[file] = _suspects_in_archive(file, suspects)
-            if file.suffix in _STATIC_SUFFIXES:
+            if file in static:
                 compiles |= suspects.get(file, set())
         suspects.update(dict.fromkeys(command.outputs, compiles))
     return {output: compiles for output, compiles in suspects.items() if compiles}
@@ -66,6 +77,9 @@ def _suspects_by_output(commands: Sequence[Command]) -> dict[Path, set[Command]]
 
 def _suspects_in_archive(archive: Path, suspects: dict[Path, set[Command]]) -> set[Command]:
     """Return the suspect commands whose objects are in an archive, for which no `ar` command was recorded."""
+    for file, compiles in suspects.items():
+        if file.name == archive.name and not file.exists():  # it was installed, and its build folder removed
+            return compiles
     objects = [file for file in suspects if suspects[file] and file.suffix == ".o" and file.is_file()]
     found: set[Command] = set()
     if objects and archive.stat().st_size:

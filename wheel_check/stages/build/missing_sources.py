@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from wheel_check.config.project import Project
 from wheel_check.formats.compile_command import Command
+from wheel_check.formats.sdist import Sdist
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
 from wheel_check.host.snapshot import Snapshot
+from wheel_check.host.source_layout import top_level_sources
 from wheel_check.run.findings import Finding
 from wheel_check.stages.build import rules
 from wheel_check.stages.build.shipped import ShippedFiles
@@ -49,12 +51,12 @@ def check_submodules(copy: Snapshot, wheels: Sequence[Wheel], used: CompilerFold
     if not empty:
         return
     tree = copy.project
-    installed = {installed_path(name) for wheel in wheels for name in wheel.names}
+    packages = _shipped_packages(tree, wheels)
     links = [file for file in _files_in(tree) if file.is_symlink()]
     for folder in empty:
         name = os.path.relpath(folder, tree)
         places = [folder, *(link for link in links if Path(os.path.realpath(link)).is_relative_to(folder))]
-        if package := next(filter(None, (_shipped_package_of(place, tree, installed) for place in places)), ""):
+        if package := next(filter(None, (_package_of(place, tree, packages) for place in places)), ""):
             yield rules.EMPTY_SUBMODULE.at(name, f"it is not initialised, so {package} is shipped without it")
         elif sign := _sign_of_use(folder, tree, used):
             yield rules.EMPTY_SUBMODULE.at(name, f"it is not initialised, but {sign}", severity="warning")
@@ -65,11 +67,8 @@ def find_lfs_pointers(tree: Path) -> dict[str, bytes]:
     pointers = {}
     for file in _files_in(tree):
         with suppress(OSError):
-            if (
-                file.is_file()
-                and file.stat().st_size in _POINTER_SIZES
-                and (found := _POINTER.match(file.read_bytes()))
-            ):
+            may_be_pointer = file.is_file() and file.stat().st_size in _POINTER_SIZES
+            if may_be_pointer and (found := _POINTER.match(file.read_bytes())):
                 pointers[str(file.relative_to(tree))] = found[1]
     return pointers
 
@@ -86,12 +85,12 @@ def check_embedded_pointers(pointers: dict[str, bytes], shipped: ShippedFiles) -
             yield rules.LFS_POINTER.at(binary, message)
 
 
-def check_sdist_pointers(pointers: dict[str, bytes], sdist: str, members: Sequence[str]) -> Iterator[Finding]:
+def check_sdist_pointers(sdist: Sdist, unpacked: Path) -> Iterator[Finding]:
     """Report the pointers among an sdist's members. This is a warning, since the wheel may not need them."""
-    inside = {member.partition("/")[2] for member in members}
-    if names := sorted(inside.intersection(pointers)):
+    inside = {member.partition("/")[2] for member in sdist.names}
+    if names := sorted(inside.intersection(find_lfs_pointers(unpacked))):
         message = f"it has Git LFS pointers instead of {join_truncated(names)}"
-        yield rules.LFS_POINTER.at(sdist, message, severity="warning")
+        yield rules.LFS_POINTER.at(sdist.path.name, message, severity="warning")
 
 
 def _files_in(tree: Path) -> Iterator[Path]:
@@ -101,18 +100,23 @@ def _files_in(tree: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in sorted(files + linked_folders))
 
 
-def _shipped_package_of(place: Path, tree: Path, installed: set[str]) -> str:
-    """Return the shipped package that `place` is in, or "" if it is in none or belongs to the package's tests."""
-    for folder in place.parents:
-        if folder == tree or not folder.is_relative_to(tree) or is_test_code(f"{place.relative_to(folder)}/"):
-            return ""
-        # The package is shipped if one of its modules is, under the whole path or the end of it (as with src/).
-        parts = folder.relative_to(tree).parts
-        packages = ["/".join(parts[start:]) for start in range(len(parts))]
-        for module in folder.glob("*.py"):
-            if package := next((each for each in packages if f"{each}/{module.name}" in installed), ""):
-                return package
-    return ""
+def _shipped_packages(tree: Path, wheels: Sequence[Wheel]) -> dict[Path, str]:
+    """Return the folders of the source that have a module in a wheel, each with its installed path."""
+    packages = {}
+    for wheel in wheels:
+        sources = top_level_sources(tree, wheel)
+        for path in map(installed_path, wheel.names):
+            top, _, rest = path.partition("/")
+            if top in sources and rest.endswith(".py") and (sources[top] / rest).exists():
+                packages[(sources[top] / rest).parent] = path.rpartition("/")[0]
+    return packages
+
+
+def _package_of(place: Path, tree: Path, packages: dict[Path, str]) -> str:
+    """Return the shipped package that `place` is in, or "" if it is in none or belongs to tests."""
+    if is_test_code(f"{os.path.relpath(place, tree)}/"):
+        return ""
+    return next((packages[folder] for folder in place.parents if folder in packages), "")
 
 
 def _sign_of_use(folder: Path, tree: Path, used: CompilerFolders) -> str:

@@ -1,6 +1,7 @@
 """Rewrites the backend's output under its final name, so that it depends only on the commit and the toolchain."""
 
 import posixpath
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +12,13 @@ from wheel_check.formats.repack import Content, extract, repack
 from wheel_check.formats.sdist import Sdist, repack_sdist
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.formats.zip import Archive
+from wheel_check.host.compilers import Launcher
 from wheel_check.host.patching import blank_nvcc_names, set_search_path
 from wheel_check.host.pythons import Python
 from wheel_check.run.folder import Folder
+from wheel_check.util.errors import FormatError
 
+_LARGEST_SETTINGS = 1 << 20  # a larger file is data or code, and does not record the compiler
 _ANY_DEEP_FOLDER = "/a/b/c/d"  # lets `relpath` handle members that install above site-packages
 
 
@@ -26,6 +30,7 @@ class Normalizer:
     build_dir: Path
     python: Python
     epoch: int
+    launcher: Launcher
 
     @property
     def package_folders(self) -> tuple[Path, Path]:
@@ -34,7 +39,7 @@ class Normalizer:
 
     def write_wheel(self, wheel: Wheel, wanted: Identity) -> Path:
         """Write the wheel under the wanted name and version, and return its path."""
-        changes = self._binaries_without_build_traces(wheel)
+        changes = self._binaries_without_build_traces(wheel) | self._texts_without_shims(wheel)
         name, stem = wheel.path.name, ""
         if wanted != Identity(wheel.metadata.name, wheel.metadata.version):
             changes[f"{wheel.dist_info}/METADATA"] = with_identity(wheel.texts["METADATA"], wanted.name, wanted.version)
@@ -75,6 +80,19 @@ class Normalizer:
                 if search_path != elf.search_path:
                     set_search_path(file, search_path, is_runpath=elf.runpath is not None, log=self.folder.log("build"))
                     changes[member.name] = file
+        return changes
+
+    def _texts_without_shims(self, wheel: Wheel) -> dict[str, Content]:
+        """Return the text files in which the build recorded a compiler's shim, with the real compiler instead."""
+        changes: dict[str, Content] = {}
+        with Archive(wheel.path) as source:
+            for member in source.members:
+                if member.name in wheel.binaries or member.size > _LARGEST_SETTINGS:
+                    continue
+                with suppress(FormatError):  # the audit reports it
+                    text = source.read(member)
+                    if b"\0" not in text and (changed := self.launcher.with_real_paths(text)) != text:
+                        changes[member.name] = changed
         return changes
 
     def _portable_search_path(self, member: str, elf: Elf) -> list[str]:

@@ -47,9 +47,11 @@ class ShippedFiles:
             return ""
         if output.name in self._by_file_name:
             return self._by_file_name[output.name]
-        if ".so" in output.suffixes:  # it was moved, and may have got an ABI tag or lost a version
+        if ".so" in output.suffixes:  # it was moved, and may have got an ABI tag, or lost a version or its "lib"
             stem = output.name.partition(".")[0]
-            return next((name for name in self.binaries if Path(name).name.startswith(f"{stem}.")), "")
+            for start in (f"{stem}.", f"{stem.removeprefix('lib')}."):
+                if same := [name for name in self.binaries if Path(name).name.startswith(start)]:
+                    return same[0]
         return ""
 
     def with_code_of(self, object_file: Path) -> str:

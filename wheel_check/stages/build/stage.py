@@ -80,7 +80,7 @@ class _BuildStage:
         self._log = run.folder.log("build")
         executable = self._environment.executable
         self._builder = Builder(settings, run.project, build_dir, copy.project, executable, variables, self._log)
-        self._normalizer = Normalizer(run.folder, build_dir, python, epoch)
+        self._normalizer = Normalizer(run.folder, build_dir, python, epoch, self._builder.launcher)
         self._naming = _naming(run)
         self._own: Identity | None = None  # known before the build only where a nightly's name needs it
         self._wheels: list[Wheel] = []  # as the backend wrote them
@@ -106,7 +106,7 @@ class _BuildStage:
             for file in built.wheels:
                 yield from self._store_wheel(file)
             yield from self._check_build(pointers)
-            yield from self._store_sdists(built, pointers)
+            yield from self._store_sdists(built)
         if self._has_binaries and seconds > _WORTH_CACHING and not builder.installed_cache:
             message = f"with ccache, a rebuild would save most of these {seconds:.0f} s"
             yield rules.NO_COMPILER_CACHE.at("ccache", message)
@@ -183,7 +183,7 @@ class _BuildStage:
         yield from missing_sources.check_submodules(copy, self._wheels, used_folders)
         yield from missing_sources.check_embedded_pointers(lfs_pointers, shipped)
 
-    def _store_sdists(self, built: Built, lfs_pointers: dict[str, bytes]) -> Iterator[Finding]:
+    def _store_sdists(self, built: Built) -> Iterator[Finding]:
         """Put into the record only the sdists that a wheel has been built from."""
         run = self._run
         is_wanted = run.config.build.sdist
@@ -203,7 +203,7 @@ class _BuildStage:
                 if fault := sdist_trial.check(file, self._wheels, self._builder, self._environment, self._log):
                     yield fault
                     continue
-            yield from missing_sources.check_sdist_pointers(lfs_pointers, file.name, sdist.names)
+            yield from missing_sources.check_sdist_pointers(sdist, self._builder.tree)
             own, wanted = self._identities(Metadata(sdist.pkg_info))
             backend = run.project.setting("build-system", "build-backend") or "setuptools"
             if path := self._normalizer.write_sdist(sdist, own, wanted, backend):
