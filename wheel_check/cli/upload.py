@@ -100,8 +100,8 @@ def _upload_folders(
         jobs = [Job(stack.enter_context(lock_folder(path)), load_record(path)) for path in paths]
         cells = [choice.cell.name for choice in expected] if configuration.has_matrix else []
         outcome = _Outcome([job.record for job in jobs], list(dict.fromkeys(cells)))
-        for record in outcome.records:  # the failure of an earlier upload says nothing about the wheel
-            record.findings = [finding for finding in record.findings if finding.stage != UPLOAD]
+        for record in outcome.records:  # forget an earlier upload; its failure says nothing about the wheel
+            record.clear([])
         try:
             outcome.approval = approve(jobs, expected, others, configuration, options)
             send(outcome.approval.upload_sets)

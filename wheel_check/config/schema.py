@@ -181,6 +181,7 @@ class Publish(Table, frozen=True):
     repository: Literal["pypi", "testpypi", ""] = ""
     repository_url: Url = ""
     index_url: Url = ""
+    first_upload: bool = False
     rules: Literal["pypi", "none"] | None = None
     size_limit: str | int = "100 MiB"
     timeout: Seconds = 900

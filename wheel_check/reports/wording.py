@@ -47,4 +47,6 @@ def conclusion(record: Record) -> str:
         upload = f"Uploaded {join_truncated(record.uploaded, 20)}."
     else:
         upload = "Nothing was uploaded."
+    if record.already_published:
+        upload += f" The destination already had {join_truncated(record.already_published, 20)}."
     return f"{reason or 'all six stages'}. {upload}"

@@ -158,6 +158,7 @@ def _combine(records: Sequence[Record]) -> Record:
     merged.gpus = _unique(record.gpus for record in records)
     merged.suites = _unique(record.suites for record in records)
     merged.uploaded = _unique(record.uploaded for record in records)
+    merged.already_published = _unique(record.already_published for record in records)
     findings = _unique(record.findings for record in records)
     merged.findings = [finding for finding in findings if finding.rule != suite_rules.NEVER_EXECUTED.id]
     merged.source.dirty = sorted({name for record in records for name in record.source.dirty})

@@ -124,6 +124,7 @@ class Record(Struct):
     environments: dict[str, list[str]] = {}
     gpus: list[Gpu] = []
     uploaded: list[str] = []
+    already_published: list[str] = []  # not sent, because the destination has the same bytes
     started: str = ""  # when the command that made this record began
     cell: str = ""  # these three are set only where there is a [matrix]
     axes: dict[str, str] = {}
@@ -209,7 +210,7 @@ class Record(Struct):
         """Forget the results of these stages, and of any upload."""
         self.stages = [Stage(stage.name) if stage.name in names else stage for stage in self.stages]
         self.findings = [finding for finding in self.findings if finding.stage not in (*names, UPLOAD)]
-        self.uploaded = []
+        self.uploaded, self.already_published = [], []
         if "test" in names:
             self.tests, self.suites, self.shard = [], [], None
 

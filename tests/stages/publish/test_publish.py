@@ -58,6 +58,8 @@ def test_a_release_uploads_the_tested_bytes_and_a_repeat_is_harmless(index):
     again = check("release", env=LOGIN)
     assert again.status == 0
     assert index.uploads == 2
+    assert "Uploaded" not in again.text
+    assert (again.report["uploaded"], again.report["already_published"]) == ([], list(recorded))
     assert "publish-already-there" in again.rules("note")
     assert not any(b"correct-horse" in file.read_bytes() for file in Path(".wheel-check").rglob("*.*"))
 
@@ -274,12 +276,12 @@ def test_the_whole_set_is_checked_before_the_first_file_goes(index):
 
 
 def test_a_server_that_says_yes_to_everything_is_no_upload():
-    def sign_in_page(environ, start_response):
+    def empty_page(environ, start_response):
         environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
         start_response("200 OK", [("Content-Type", "text/html")])
-        return [b"Please sign in"]
+        return [b"<h1>Links for demo</h1>"]
 
-    with serving(sign_in_page) as url:
+    with serving(empty_page) as url:
         releasable(url, "publish.timeout = 4")
         result = check("release", env=LOGIN)
     assert result.status == 3

@@ -1,7 +1,9 @@
 """Works out where uploads go. Only the configuration decides that; the environment supplies the credentials."""
 
+import base64
 import configparser
 import os
+import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
@@ -18,6 +20,8 @@ _PYPIRC_KEYS = {
     "ca_cert": "TWINE_CERT",
     "client_cert": "TWINE_CLIENT_CERT",
 }
+_AZURE_UPLOAD = re.compile(r"(.*/_packaging/[^/]+/pypi)/upload/?")
+_SHORTEST_TOKEN = 20
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,10 @@ class Destination:
     """An index to upload to, with its credentials."""
 
     upload_url: str
-    index_url: str
+    index_urls: tuple[str, ...]  # where its files may be listed; the first that answers is used
     timeout: float
     variables: dict[str, str] = field(repr=False, compare=False)  # twine's, with the credentials
+    trusts_not_found: bool = False  # a 404 means a new project, even if the index has no root page
 
 
 def destination_of(settings: Publish) -> Destination:
@@ -36,14 +41,39 @@ def destination_of(settings: Publish) -> Destination:
         raise UsageError("no destination is configured", "Set `repository` or `repository-url` under [publish].")
     stated = urlsplit(settings.repository_url or known_indexes()[settings.repository][0])
     url = stated._replace(netloc=stated.netloc.rpartition("@")[2]).geturl()
-    site = next((site for upload, site in known_indexes().values() if _is_same_url(upload, url)), url)
-    index_url = settings.index_url or site.rstrip("/").removesuffix("/legacy") + "/simple/"
     in_url = {"TWINE_USERNAME": unquote(stated.username or ""), "TWINE_PASSWORD": unquote(stated.password or "")}
     variables: dict[str, str] = {}
     for source in (_from_pypirc(url), in_url, os.environ):
         variables |= {name: source[name] for name in _PYPIRC_KEYS.values() if source.get(name)}
-    secrets.learn(variables.get("TWINE_PASSWORD", ""))
-    return Destination(url, index_url.rstrip("/") + "/", settings.timeout, variables)
+    learn_login(variables.get("TWINE_USERNAME", ""), variables.get("TWINE_PASSWORD", ""))
+    known = _known_index_url(url)
+    index_url = settings.index_url.rstrip("/") + "/" if settings.index_url else known
+    index_urls = (index_url,) if index_url else _usual_index_urls(url)
+    is_certain = bool(known) and index_url == known
+    return Destination(url, index_urls, settings.timeout, variables, is_certain or settings.first_upload)
+
+
+def learn_login(username: str, password: str) -> None:
+    """Remember credentials as secrets, also in the form of the HTTP header, which a server may repeat in an error."""
+    if password:
+        secrets.learn(password, base64.b64encode(os.fsencode(f"{username}:{password}")).decode())
+    if len(username) >= _SHORTEST_TOKEN and "@" not in username:  # some indexes take a token as the user's name
+        secrets.learn(username)
+
+
+def _known_index_url(upload_url: str) -> str:
+    """Return the index of PyPI, TestPyPI or an Azure Artifacts feed, or "" for any other upload URL."""
+    for upload, site in known_indexes().values():
+        if _is_same_url(upload, upload_url):
+            return f"{site.rstrip('/')}/simple/"
+    azure = _AZURE_UPLOAD.fullmatch(upload_url)
+    return f"{azure[1]}/simple/" if azure else ""
+
+
+def _usual_index_urls(upload_url: str) -> tuple[str, ...]:
+    """Return where most servers have their index, Artifactory among them, and then where devpi has it."""
+    base = upload_url.rstrip("/").removesuffix("/legacy")
+    return f"{base}/simple/", f"{upload_url.rstrip('/')}/+simple/"
 
 
 def _from_pypirc(url: str) -> dict[str, str]:

@@ -45,7 +45,7 @@ def loopback_index(folder: Path, timeout: float) -> Iterator[Destination]:
         try:
             url = f"http://127.0.0.1:{server.server_port}/"
             yield Destination(
-                url, f"{url}simple/", timeout, {"TWINE_USERNAME": "rehearsal", "TWINE_PASSWORD": password}
+                url, (f"{url}simple/",), timeout, {"TWINE_USERNAME": "rehearsal", "TWINE_PASSWORD": password}
             )
         finally:
             server.shutdown()

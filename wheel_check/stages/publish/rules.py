@@ -50,7 +50,7 @@ SORTS_BELOW = Rule(
 UNREACHABLE = Rule(
     "publish-index-unreachable",
     "warning",
-    "The destination's index could not be read in a dry run, so conflicts are unchecked. In a release this is exit 3.",
+    "A dry run could not find or read the index, so conflicts are unchecked. In an upload this is exit 3.",
     "Check the network, the credentials and `publish.index-url`.",
 )
 

@@ -1,126 +1,131 @@
-"""Reads a project's page on a simple index, in its JSON or its HTML form."""
+"""Reads which files an index has. "None" counts as an answer only once the index is known to be there."""
 
 import hashlib
-from collections.abc import Collection
-from contextlib import suppress
-from html.parser import HTMLParser
-from urllib.parse import parse_qs, unquote, urljoin, urlsplit
+from collections.abc import Collection, Iterator
+from http import HTTPStatus
+from urllib.parse import urljoin, urlsplit
 
 import requests
 
 from wheel_check.config.indexes import is_pypi
+from wheel_check.stages.publish.client import HINT, NEEDS_LOGIN, Client
 from wheel_check.stages.publish.destination import Destination
+from wheel_check.stages.publish.pages import Links, Page
 from wheel_check.util.errors import RunnerError
 
-_JSON = "application/vnd.pypi.simple.v1+json"
-_Links = dict[str, tuple[str, str]]  # file name -> URL, and sha256 if it is stated
+_ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.5"}
+_MOST_REDIRECTS = 5
+_LARGEST_PAGE = 256 << 20
+_START_OF_ROOT = 64 << 10  # the root page of a mirror lists every project on PyPI
 
 
 class Index:
-    """Reads the pages of a destination's index."""
+    """Reads the pages of a destination's index.
 
-    def __init__(self, destination: Destination, *, timeout: float, trusts_environment: bool = True) -> None:
-        self._destination, self._timeout = destination, timeout
-        self._session = requests.Session()
-        self._session.trust_env = trusts_environment
+    `deadline` is the number of seconds for one project's page, with all retries. `publish.timeout` can shorten it.
+    """
+
+    def __init__(
+        self, destination: Destination, *, silence: float, deadline: float, trusts_environment: bool = True
+    ) -> None:
+        self._destination, self._deadline = destination, min(deadline, destination.timeout)
+        self._client = Client(destination, silence=silence, trusts_environment=trusts_environment)
+        self.url = destination.index_urls[0]  # after a read, the one that answered
+
+    def links(self, project: str) -> Links:
+        """Return the project's files. Raise `RunnerError` if the index cannot be read, or is not there."""
+        return self._client.read_within(self._deadline, f"{self.url}{project}/", lambda: self._find_links(project))
 
     def files(self, project: str, ours: Collection[str], *, download: bool = False) -> dict[str, str]:
         """Return the sha256 of each of the project's files, by name.
 
         A file in `ours` is downloaded and hashed if the page gives no hash, or if `download` is set.
         """
-        url = f"{self._destination.index_url}{project}/"
-        try:
-            with self._session:
-                hashes = {}
-                for name, (link, stated) in self._links(url).items():
-                    must_download = name in ours and (download or not stated)
-                    hashes[name] = self._hash(link) if must_download else stated
-                return hashes
-        except (requests.RequestException, ValueError, LookupError, TypeError, AttributeError) as error:
-            cause = error if isinstance(error, requests.HTTPError) else type(error).__name__
-            hint = "Check the network, the credentials and `publish.index-url`."
-            raise RunnerError(f"cannot read the index at {url}: {cause}", hint) from None
+        hashes = {}
+        for name, link in self.links(project).items():
+            must_download = name in ours and (download or not link.sha256)
+            hashes[name] = self._hash(link.url) if must_download else link.sha256
+        return hashes
 
-    def _links(self, url: str) -> _Links:
-        response = self._get(url, allow_redirects=False)
-        for _ in range(5):
-            target = urljoin(response.url, response.headers.get("location", ""))
-            if not response.is_redirect:
-                break
-            # Some indexes redirect to PyPI for a project that they lack, and that is not the destination.
-            if is_pypi(target) and not is_pypi(url):
-                return {}
-            response = self._get(target, allow_redirects=False)
-        if response.status_code == requests.codes.not_found:
+    def _find_links(self, project: str) -> Links:
+        destination = self._destination
+        for url in destination.index_urls:
+            links = self._project_links(url, project)
+            if links is not None or self._has_root(url):
+                self.url = url
+                return links or {}
+        if destination.trusts_not_found:
             return {}
-        response.raise_for_status()
-        if "json" in response.headers.get("content-type", ""):
-            return {
-                file["filename"]: (urljoin(response.url, file["url"]), (file["hashes"].get("sha256") or "").lower())
-                for file in response.json()["files"]
-            }
-        return parse_html(response.text, response.url)
+        raise RunnerError(
+            f"there is no index at {' or '.join(destination.index_urls)}, so an upload could replace a published file",
+            "Set `publish.index-url` to the URL that pip installs from, and check the credentials. If the URL is right "
+            f"and the index has no root page, set `publish.first-upload = true` until it has {project}.",
+        )
+
+    def _project_links(self, index_url: str, project: str) -> Links | None:
+        """Return the files on the project's page, or None if the server says that there is no such page."""
+        url = f"{index_url}{project}/"
+        page, links = None, None
+        for page in self._pages(url, _LARGEST_PAGE):
+            if links := page.files_of(project) if page else None:
+                break
+        if page and links is None:
+            raise RunnerError(f"the page at {url} is not an index's list of files; it may be a sign-in page", HINT)
+        return links
+
+    def _has_root(self, url: str) -> bool:
+        for page in self._pages(url, _START_OF_ROOT, whole=False):
+            # A server may redirect any unknown path to its home page.
+            if page and _last_part(page.url) == _last_part(url) and page.is_project_list():
+                return True
+        return False
+
+    def _pages(self, url: str, most: int, *, whole: bool = True) -> Iterator[Page | None]:
+        """Yield the page as anyone sees it, and then as the credentials show it. None means that it is not there."""
+        response = self._follow(url, signs_in=False)
+        if response is None or response.status_code not in NEEDS_LOGIN:
+            yield self._read(response, most, whole=whole)
+            if not self._client.login_for(url):
+                return
+        yield self._read(self._follow(url, signs_in=True), most, whole=whole)
+
+    def _follow(self, url: str, *, signs_in: bool) -> requests.Response | None:
+        """Return the response after all redirects, or None if the index sends us to PyPI for a project it lacks."""
+        target = url
+        for _ in range(_MOST_REDIRECTS + 1):
+            login = self._client.login_for(target) if signs_in else None
+            response = self._client.get(target, login, _ACCEPT, allow_redirects=False)
+            if not response.is_redirect:
+                return response
+            response.close()
+            target = urljoin(response.url, response.headers["location"])
+            if is_pypi(target) and not is_pypi(url):
+                return None
+        raise requests.TooManyRedirects
+
+    def _read(self, response: requests.Response | None, most: int, *, whole: bool) -> Page | None:
+        if response is None or response.status_code == HTTPStatus.NOT_FOUND:
+            return None
+        if response.status_code != HTTPStatus.OK:
+            raise requests.HTTPError(f"it answered {response.status_code} {response.reason}", response=response)
+        body = bytearray()
+        for chunk in self._client.chunks(response):
+            body += chunk
+            if len(body) >= most:
+                if whole:
+                    raise RunnerError(f"the page at {response.url} is too large to be a list of files", HINT)
+                break
+        return Page(response.url, body.decode(errors="replace"), "json" in response.headers.get("content-type", ""))
 
     def _hash(self, url: str) -> str:
-        digest = hashlib.sha256()
-        with self._get(url, allow_redirects=True) as response:
-            response.raise_for_status()
-            for chunk in response.iter_content(1 << 20):
+        def download() -> str:
+            digest = hashlib.sha256()
+            for chunk in self._client.chunks(self._client.get_file(url, {})):
                 digest.update(chunk)
-        return digest.hexdigest()
+            return digest.hexdigest()
 
-    def _get(self, url: str, *, allow_redirects: bool) -> requests.Response:
-        variables = self._destination.variables
-
-        def get(login: tuple[str, str] | None) -> requests.Response:
-            return self._session.get(
-                url,
-                headers={"Accept": f"{_JSON}, text/html;q=0.5", "Cache-Control": "no-cache"},
-                auth=login,
-                timeout=self._timeout,
-                allow_redirects=allow_redirects,
-                stream=True,
-                verify=variables.get("TWINE_CERT", True),
-                cert=variables.get("TWINE_CLIENT_CERT"),
-            )
-
-        response = get(None)
-        # Credentials are shown only when asked for, and only to the server that they are for.
-        if response.status_code in (401, 403) and (login := self._login(url)):
-            return get(login)
-        return response
-
-    def _login(self, url: str) -> tuple[str, str] | None:
-        from twine import auth, exceptions
-
-        index = urlsplit(self._destination.index_url)
-        if index.username and _origin(url) == _origin(self._destination.index_url):
-            return unquote(index.username), unquote(index.password or "")
-        if _origin(url) == _origin(self._destination.upload_url):
-            variables = self._destination.variables
-            given = auth.CredentialInput(variables.get("TWINE_USERNAME"), variables.get("TWINE_PASSWORD"))
-            resolver = auth.Private({"repository": self._destination.upload_url}, given)  # also asks the keyring
-            with suppress(exceptions.TwineException):
-                return resolver.username or "", resolver.password or ""
-        return None
+        return self._client.read_within(self._destination.timeout, url, download)
 
 
-def _origin(url: str) -> tuple[str, str | None, int | None]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port
-
-
-def parse_html(page: str, base: str) -> _Links:
-    """Return the files that an HTML page links to. `base` is the page's URL."""
-    links = {}
-
-    class Anchors(HTMLParser):
-        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-            if tag == "a" and (href := dict(attrs).get("href")):
-                parts = urlsplit(urljoin(base, href))
-                stated = parse_qs(parts.fragment).get("sha256", [""])[0].lower()
-                links[unquote(parts.path.rpartition("/")[2])] = parts._replace(fragment="").geturl(), stated
-
-    Anchors().feed(page)
-    return links
+def _last_part(url: str) -> str:
+    return urlsplit(url).path.removesuffix("index.html").rstrip("/").rpartition("/")[2]

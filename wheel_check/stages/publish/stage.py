@@ -14,7 +14,7 @@ from wheel_check.stages.publish.simple_index import Index
 from wheel_check.util.errors import RunnerError
 from wheel_check.util.text import count
 
-_INDEX_TIMEOUT = 3.0  # seconds
+_SILENCE, _DEADLINE = 3.0, 10.0  # seconds; a dry run does not wait long for the destination
 
 
 def execute(run: Run) -> Iterator[Finding]:
@@ -22,12 +22,12 @@ def execute(run: Run) -> Iterator[Finding]:
     yield from _rehearse(run)
     if run.config.publish.has_destination:
         yield from rules.check_identity(run.record)
-        index = Index(destination_of(run.config.publish), timeout=_INDEX_TIMEOUT)
+        index = Index(destination_of(run.config.publish), silence=_SILENCE, deadline=_DEADLINE)
         run.progress.doing("reading the destination")
         try:
             yield from compare_index.compare(index, run.record.files, run.record.channel)
         except RunnerError as error:
-            yield rules.UNREACHABLE.at("destination", str(error))
+            yield rules.UNREACHABLE.at("destination", str(error), hint=error.hint)
     run.stage.summary = f"dry run of {count(len(run.record.files), 'file')} on a loopback index"
 
 
@@ -39,9 +39,11 @@ def _rehearse(run: Run) -> Iterator[Finding]:
             [run.path(file) for file in files], rehearsal, sealed_variables(), run.folder.log("publish")
         )
         if result.status:
-            yield rules.REHEARSAL.at(files[0].name, "twine could not upload to the loopback index", detail=result.tail)
+            detail = twine.explain_failure(result.output).text
+            yield rules.REHEARSAL.at(files[0].name, "twine could not upload to the loopback index", detail=detail)
             return
-        served = compare_index.listed_for(Index(rehearsal, timeout=60, trusts_environment=False), files, download=True)
+        index = Index(rehearsal, silence=60, deadline=60, trusts_environment=False)
+        served = compare_index.listed_for(index, files, download=True)
     for file in files:
         if served[file.name].get(file.name) != file.sha256:
             yield rules.REHEARSAL.at(file.name, "the loopback index does not serve the bytes that were tested")

@@ -1,7 +1,6 @@
 """The upload. This is the only code that sends a file to any place other than loopback."""
 
 import os
-import re
 import shutil
 import time
 from pathlib import Path
@@ -15,12 +14,10 @@ from wheel_check.stages.publish.simple_index import Index
 from wheel_check.util import console
 from wheel_check.util.errors import Error, RunnerError
 from wheel_check.util.files import scratch_folder, sha256
-from wheel_check.util.text import join_truncated, last_lines
+from wheel_check.util.text import join_truncated
 
-_INDEX_TIMEOUT = 30.0  # seconds
-_RUNNERS_FAULT = re.compile(
-    r"ConnectionError|Timeout|ProxyError|SSLError|HTTPError: (40[13]|429|5\d\d)|NonInteractive|TrustedPublishing"
-)
+_SILENCE, _DEADLINE = 30.0, 60.0  # seconds, for reading one page of the index
+_TIME_TO_APPEAR = 30.0  # seconds
 
 
 def send(upload_sets: dict[Destination, UploadSet]) -> None:
@@ -36,7 +33,8 @@ def send(upload_sets: dict[Destination, UploadSet]) -> None:
                 _upload([copies[destination] / name for name in names], destination, log)
                 _confirm(destination, [upload_set.files[name] for name in names])
             for job in upload_set.jobs:
-                job.record.uploaded = [file.name for file in job.record.files]
+                job.record.uploaded = [file.name for file in job.record.files if file.name in names]
+                job.record.already_published = [file.name for file in job.record.files if file.name not in names]
 
 
 def _copy_files(upload_set: UploadSet, target: Path) -> None:
@@ -53,7 +51,7 @@ def _copy_files(upload_set: UploadSet, target: Path) -> None:
 
 def _new_names(destination: Destination, upload_set: UploadSet) -> list[str]:
     """Return the files that the destination lacks. Wheels come first, or installers would compile the sdist."""
-    index = Index(destination, timeout=min(_INDEX_TIMEOUT, destination.timeout))
+    index = Index(destination, silence=_SILENCE, deadline=_DEADLINE)
     findings = list(compare_index.compare(index, list(upload_set.files.values()), "stable"))
     for finding in findings:
         if finding.severity == "error":
@@ -71,24 +69,25 @@ def _upload(files: list[Path], destination: Destination, log: Path) -> None:
     if result.stalled:
         raise RunnerError(f"the upload stalled, and timed out after {destination.timeout:g} s", hint)
     if result.status:
-        error_type = RunnerError if _RUNNERS_FAULT.search(result.output) else Error
-        raise error_type(f"the upload failed:\n{last_lines(result.output, 6)}", hint)
+        failure = twine.explain_failure(result.output)
+        error_type = RunnerError if failure.is_runners_fault else Error
+        raise error_type(f"the upload failed:\n{failure.text}", hint)
 
 
 def _confirm(destination: Destination, files: list[Artifact]) -> None:
     """Wait until the index lists the files. Status 200 proves nothing, since a proxy's sign-in page gives it too."""
     if is_pypi(destination.upload_url):
         return  # its answer can be trusted, and its pages are minutes behind
-    deadline = time.monotonic() + min(_INDEX_TIMEOUT, destination.timeout)
+    deadline = time.monotonic() + min(_TIME_TO_APPEAR, destination.timeout)
+    index = Index(destination, silence=_SILENCE, deadline=_DEADLINE)
     while True:
-        listed = compare_index.listed_for(Index(destination, timeout=_INDEX_TIMEOUT), files)
+        listed = compare_index.listed_for(index, files)
         missing = [file.name for file in files if listed[file.name].get(file.name) != file.sha256]
         if not missing:
             return
         if time.monotonic() > deadline:
             raise RunnerError(
-                f"the server took the upload, but {destination.index_url} does not list {join_truncated(missing)} "
-                "as tested",
+                f"the server took the upload, but {index.url} does not list {join_truncated(missing)} as tested",
                 "Check `publish.repository-url` and `publish.index-url`.",
             )
         time.sleep(1)
