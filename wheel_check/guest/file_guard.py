@@ -12,7 +12,7 @@ import sys
 from _thread import get_ident
 from os import fsdecode
 from os.path import relpath
-from posix import stat
+from posix import scandir, stat, utime
 from stat import S_ISDIR
 from sys import _getframe
 
@@ -50,12 +50,23 @@ class FileGuard:
                 self._on_event(event, arguments)
 
         sys.addaudithook(audit)
-        for name in ("stat", "lstat", "listdir", "scandir"):
-            choose = self._folder_to_list if name in ("listdir", "scandir") else self._require_visible
+        for name, is_hidden, answer in (
+            ("stat", self._is_hidden_from_stat, _raise_not_found),
+            ("access", self._is_hidden_from_stat, lambda _: False),
+            ("lstat", self._is_hidden_file, _raise_not_found),
+            ("listdir", self._is_hidden_folder, lambda _: []),
+            ("scandir", self._is_hidden_folder, lambda _: scandir(self._layout["empty_folder"])),
+            ("mkdir", self._is_hidden_folder, utime),  # it then counts as made during the tests
+        ):
             original = getattr(os, name)
-            replacement = _Redirected(original, choose)
+            replacement = _Guarded(original, is_hidden, answer)
             setattr(os, name, replacement)
-            for supported in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+            for supported in (
+                os.supports_fd,
+                os.supports_dir_fd,
+                os.supports_follow_symlinks,
+                os.supports_effective_ids,
+            ):
                 if original in supported:
                     supported.add(replacement)
 
@@ -87,30 +98,36 @@ class FileGuard:
             for module in modules_in(text):
                 self._imports.check_for_subprocess(module)
 
-    def _require_visible(self, path: Any) -> Any:
+    def _require_visible(self, path: Any) -> None:
         __tracebackhide__ = True
-        if self._is_hidden(path, is_folder=False):
-            message = "No such file or directory (it is in the project, but a user's working folder would not have it)"
-            raise FileNotFoundError(errno.ENOENT, message, os.fspath(path))
-        return path
+        if self._is_hidden_file(path):
+            _raise_not_found(path)
 
-    def _folder_to_list(self, path: Any) -> Any:
-        """Return an empty folder in place of a hidden one. The folder itself stays, so that os.makedirs works."""
-        return self._layout["empty_folder"] if self._is_hidden(path, is_folder=True) else path
+    def _is_hidden_file(self, path: Any) -> bool:
+        return self._is_hidden(path, lambda _, is_folder: not is_folder)
 
-    def _is_hidden(self, path: Any, *, is_folder: bool) -> bool:
+    def _is_hidden_folder(self, path: Any) -> bool:
+        return self._is_hidden(path, lambda _, is_folder: is_folder)
+
+    def _is_hidden_from_stat(self, path: Any) -> bool:
+        """Return whether a path is hidden. A folder with an absolute path is not: it may lie above a test's file."""
+        return self._is_hidden(path, lambda is_relative, is_folder: is_relative or not is_folder)
+
+    def _is_hidden(self, path: Any, can_hide: Callable[[bool, bool], bool]) -> bool:
+        """Return whether a path is hidden. `can_hide` is told whether it is relative, and whether it is a folder."""
         if isinstance(path, int) or get_ident() in self._deciding:
             return False
         self._deciding.add(get_ident())
         try:
-            return self._decide(fsdecode(path), is_folder)
+            return self._decide(fsdecode(path), can_hide)
         except Exception:  # a bad path, a removed folder or a test's mock: the real call deals with it
             return False
         finally:
             self._deciding.discard(get_ident())
 
-    def _decide(self, given: str, is_folder: bool) -> bool:
-        if given.startswith("/") and not given.startswith(self._layout["copy"]):
+    def _decide(self, given: str, can_hide: Callable[[bool, bool], bool]) -> bool:
+        is_relative = not given.startswith("/")
+        if not is_relative and not given.startswith(self._layout["copy"]):
             return False
         frame = self._wheel_frame()
         start = self._view.working_folder() if frame else ""
@@ -120,11 +137,12 @@ class FileGuard:
         if not self._view.in_project(path) or f"{start}/".startswith(f"{path}/"):
             return False
         status = stat(path)
-        if S_ISDIR(status.st_mode) != is_folder or status.st_ctime_ns > self._view.prepared_at:
+        if not can_hide(is_relative, S_ISDIR(status.st_mode)) or status.st_ctime_ns > self._view.prepared_at:
             return False  # what was written during the tests is not the project's
         name, parts = relpath(path, self._layout["project"]), relpath(path, start).split("/")
-        is_relative = not given.startswith("/")
         if not self._provenance.wheel_chose_file(path, parts, frame, is_relative=is_relative):
+            return False
+        if path in sys.path:  # as when importlib.metadata searches: the tests' settings put it there
             return False
         is_waived = name in self._layout["waived_files"]
         reader = self._view.installed_path(frame.f_code.co_filename)
@@ -144,19 +162,27 @@ class FileGuard:
         return None
 
 
-class _Redirected:
-    """A function of `os` whose path goes through `choose` first. Like a built-in, it does not bind to a class."""
+class _Guarded:
+    """A function of `os` that returns `answer` for a hidden path. Like a built-in, it does not bind to a class."""
 
-    def __init__(self, function: Callable[..., Any], choose: Callable[[Any], Any]) -> None:
-        self.__wrapped__, self._choose = function, choose
+    def __init__(
+        self, function: Callable[..., Any], is_hidden: Callable[[Any], bool], answer: Callable[[Any], Any]
+    ) -> None:
+        self.__wrapped__, self._is_hidden, self._answer = function, is_hidden, answer
         self.__module__, self.__name__, self.__qualname__ = "os", function.__name__, function.__name__
 
     @as_import_machinery
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         __tracebackhide__ = True
-        if arguments and options.get("dir_fd") is None:
-            arguments = (self._choose(arguments[0]), *arguments[1:])
+        if arguments and options.get("dir_fd") is None and self._is_hidden(arguments[0]):
+            return self._answer(arguments[0])
         return self.__wrapped__(*arguments, **options)
 
     def __reduce__(self) -> str:
         return self.__name__
+
+
+def _raise_not_found(path: Any) -> None:
+    __tracebackhide__ = True
+    message = "No such file or directory (it is in the project, but a user's working folder would not have it)"
+    raise FileNotFoundError(errno.ENOENT, message, os.fspath(path))

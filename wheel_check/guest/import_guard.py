@@ -162,6 +162,8 @@ class ImportGuard:
             statement = (file, caller.f_lasti, name, *(fromlist or ()))
             if statement in self._checked or self._view.owner_of_file(file) in (LIBRARY, PYTEST):
                 return
+        elif caller and "__import__" not in caller.f_code.co_names and not Importer(self._view).is_statement:
+            return  # C code looks up the module of an object, as pickle does
         named = module if fromlist or level else sys.modules.get(name)
         if spec := self._check_loaded(named, name):
             for attribute in fromlist or ():

@@ -8,17 +8,21 @@ from __future__ import annotations
 
 import sys
 from _io import FileIO
+from itertools import islice
 from os import PathLike, environ, fspath
+from types import FrameType, GeneratorType, ModuleType
 
+from .code_kinds import is_test_code
 from .view import LIBRARY, PYTEST, TESTS, WHEEL, View, absolute
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
-    from types import FrameType
+    from typing import Any
 
 _NOT_FROM_TESTS = ("PWD", "OLDPWD", "PYTHONPATH", "PYTEST_", "COV_CORE_", "COVERAGE_")
 _MOST_ITEMS = 1000  # of one container
+_MOST_VALUES = 5000  # of one search
 _VARIABLE_ARGUMENTS = (0x04, 0x08)  # the code flags for *args and **kwargs
 
 
@@ -43,33 +47,54 @@ class Provenance:
         passed += [module for value in passed if " " in value for module in modules_in(value)]
         if any(f"{value.replace(':', '.')}.".startswith(f"{prefix}.") for value in passed):
             return False
-        if not any(parts[0] in value for value in call.arguments) and self._count(WHEEL, ".", parts, call) == len(
-            parts
-        ):
+        named = self._count(WHEEL, ".", parts, call)
+        if named == len(parts) and not any(parts[0] in value for value in call.arguments):
             return True
-        return self._count(WHEEL, ".", parts, call) > self._count(TESTS, ".", parts, call)
+        if is_test_code(name.replace(".", "/") + ".py"):  # the word "tests" alone proves nothing
+            return False
+        return named > self._count(TESTS, ".", parts, call)
 
     def wheel_chose_file(self, path: str, parts: list[str], frame: FrameType, *, is_relative: bool) -> bool:
-        """Return whether the wheel itself named a file. `parts` lead to it from the working folder."""
+        """Return whether the wheel itself named a file or a folder. `parts` lead to it from the working folder."""
         call = _Call(self._view, frame)
         named = self._count(WHEEL, "/", parts, call)
-        if not named or path in self._files[TESTS] or self._leads_to(path, self._outside_values()):
+        if not named or path in self._files[TESTS] or self._related(path, self._outside_values()):
             return False
-        arguments = [value for value in call.arguments if self._leads_to(path, [value])]
-        if is_relative and named == len(parts) and not arguments:
+        is_spelled_out = named == len(parts)
+        arguments = self._related(path, call.arguments)
+        if is_relative and not arguments and (is_spelled_out or self._starts_with_constant(path, call)):
             return True
         if not is_relative:  # most likely made from a test's __file__, unless the wheel asks for the working folder
             asks_for_folder = "cwd()" in self._words_of(WHEEL, "/", call)
             if named < len(parts) - asks_for_folder:
                 return False
-        # The other arguments may be the wheel's own defaults.
         if any(value.startswith("/") or value in call.constants for value in arguments):
             return False
-        return not self._leads_to(path, call.test_values) and named > self._count(TESTS, "/", parts, call)
+        if self._related(path, call.test_values):
+            return False
+        # The calling test does not hold the argument, so it is the function's default or comes from an earlier call.
+        spelled_by_caller = {word for text in call.constants for word in text.split("/")}
+        is_default = call.has_test_frame and self._related(path, call.plain_arguments)
+        if is_default and is_spelled_out and parts[-1] not in spelled_by_caller:
+            return True
+        return named > self._count(TESTS, "/", parts, call)
 
-    def _leads_to(self, path: str, values: Iterable[str]) -> bool:
-        """Return whether one of the values is this path, or one of the project's folders above it."""
-        return any(f"{path}/".startswith(absolute(value) + "/") and self._view.in_project(value) for value in values)
+    def _starts_with_constant(self, path: str, call: _Call) -> bool:
+        """Return whether the start of a path is a constant of the running wheel code, and is in none of its globals."""
+        constants = [text for frame in call.wheel_frames for text in _texts(frame.f_code.co_consts) if text.strip("./")]
+        if not self._related(path, constants):
+            return False
+        used = [value for frame in call.wheel_frames for value in _used_globals(frame)]
+        return not self._related(path, _texts(used, with_attributes=True))
+
+    def _related(self, path: str, values: Iterable[str]) -> list[str]:
+        """Return the values that name this path, something in it, or one of the project's folders above it."""
+        related = []
+        for value in values:
+            other = absolute(value) + "/"
+            if other.startswith(f"{path}/") or (f"{path}/".startswith(other) and self._view.in_project(value)):
+                related.append(value)
+        return related
 
     def _outside_values(self) -> list[str]:
         """Return what the tests may have passed through the environment or the command line."""
@@ -124,26 +149,37 @@ class _Call:
     """The texts and paths on both sides of the call that led from the tests into the wheel's current frame."""
 
     def __init__(self, view: View, innermost: FrameType) -> None:
-        self.wheel_files: set[str] = set()
-        self.test_values: list[str] = []  # of the variables that the tests' frames use
-        self.constants: set[str] = set()  # of those frames
-        entry = innermost  # the wheel's function that the tests called
+        self.wheel_frames: list[FrameType] = []
+        self._test_frames: list[FrameType] = []
         frame: FrameType | None = innermost
         while frame and frame.f_code.co_name != "_find_and_load":  # an import passes no arguments
             owner = view.owner(frame)
             if owner == WHEEL:
-                entry = frame
-                self.wheel_files.add(frame.f_code.co_filename)
+                self.wheel_frames.append(frame)
             elif owner not in (LIBRARY, PYTEST) and not frame.f_code.co_filename.startswith("<frozen"):
-                self._add_test_frame(frame)
+                self._test_frames.append(frame)
             frame = frame.f_back
-        self.arguments = list(_texts(_arguments_of(entry), depth=2, with_attributes=True))
+        self.wheel_files = {each.f_code.co_filename for each in self.wheel_frames}
+        self.has_test_frame = bool(self._test_frames)
+        self.constants = {text for each in self._test_frames for text in _texts(each.f_code.co_consts)}
+        self._entry = self.wheel_frames[-1] if self.wheel_frames else innermost  # the function that the tests called
 
-    def _add_test_frame(self, frame: FrameType) -> None:
-        code = frame.f_code
-        values = [frame.f_globals.get(name) for name in code.co_names] + list(frame.f_locals.values())
-        self.test_values += _texts(values, depth=2)
-        self.constants.update(_texts(code.co_consts, depth=1))
+    @property
+    def test_values(self) -> list[str]:
+        """The texts in the variables that the tests' frames use."""
+        values = [[*_used_globals(frame), *frame.f_locals.values()] for frame in self._test_frames]
+        return [text for each in values for text in _texts(each)]
+
+    @property
+    def arguments(self) -> list[str]:
+        """The texts in the arguments and the closure of the wheel's function, also inside objects."""
+        closure = [self._entry.f_locals.get(name) for name in self._entry.f_code.co_freevars]
+        return list(_texts([*_arguments_of(self._entry), *closure], with_attributes=True))
+
+    @property
+    def plain_arguments(self) -> list[str]:
+        """The arguments of the wheel's function that are texts or paths themselves."""
+        return list(filter(None, map(_as_text, _arguments_of(self._entry))))
 
 
 def modules_in(command: str) -> list[str]:
@@ -162,26 +198,43 @@ def _arguments_of(frame: FrameType) -> list[object]:
     code = frame.f_code
     count = code.co_argcount + code.co_kwonlyargcount + sum(bool(code.co_flags & flag) for flag in _VARIABLE_ARGUMENTS)
     variables = frame.f_locals
-    return [variables.get(name) for name in (*code.co_varnames[:count], *code.co_freevars)]
+    return [variables.get(name) for name in code.co_varnames[:count]]
 
 
-def _texts(values: Iterable[object], depth: int, *, with_attributes: bool = False) -> Iterator[str]:
-    """Yield the strings and paths among the values, and in containers down to this depth."""
-    for value, _ in zip(values, range(_MOST_ITEMS)):
-        kind = type(value)  # unlike isinstance(), this does not make a lazy object load itself
-        if issubclass(kind, (str, PathLike)):
-            text = fspath(value)  # type: ignore[call-overload]
-            if isinstance(text, str) and text:
-                yield text
-        elif depth:
-            yield from _texts(_contents(value, with_attributes), depth - 1, with_attributes=with_attributes)
+def _used_globals(frame: FrameType) -> list[object]:
+    return [frame.f_globals.get(name) for name in frame.f_code.co_names]
 
 
-def _contents(value: object, with_attributes: bool) -> Iterable[object]:
-    if type(value) in (list, tuple, set, frozenset):
-        return value  # type: ignore[return-value]
-    if type(value) is dict:
-        return value.values()
-    if with_attributes and type(value).__dictoffset__:
+def _texts(values: Iterable[object], *, with_attributes: bool = False) -> Iterator[str]:
+    """Yield the strings and paths among the values and inside them, the least deep ones first."""
+    queue = list(values)  # grows during the loop
+    seen = set()
+    for value in queue:
+        if text := _as_text(value):
+            yield text
+        elif len(queue) < _MOST_VALUES and id(value) not in seen:
+            seen.add(id(value))
+            queue += _contents(value, with_attributes)
+
+
+def _as_text(value: object) -> str:
+    if not issubclass(
+        type(value), (str, PathLike)
+    ):  # unlike isinstance(), this does not make a lazy object load itself
+        return ""
+    text = fspath(value)  # type: ignore[call-overload]
+    return text if isinstance(text, str) else ""
+
+
+def _contents(value: Any, with_attributes: bool) -> Iterable[object]:
+    kind = type(value)
+    for container in (list, tuple, set, frozenset):
+        if issubclass(kind, container):
+            return list(islice(container.__iter__(value), _MOST_ITEMS))  # runs no code of a subclass
+    if issubclass(kind, dict):
+        return list(islice(dict.values(value), _MOST_ITEMS))
+    if kind is GeneratorType:  # such as `folder.iterdir()`, which looks at the folder only when the wheel iterates
+        return list(value.gi_frame.f_locals.values()) if value.gi_frame else ()
+    if with_attributes and kind.__dictoffset__ and not issubclass(kind, (type, ModuleType)):
         return list(object.__getattribute__(value, "__dict__").values())
     return ()

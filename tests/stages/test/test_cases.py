@@ -69,11 +69,15 @@ def test_a_crashed_case_is_retried_and_the_others_run_once(tmp_path):
     assert sorted(ran()) == sorted([*range(20), ran()[2]])
 
 
-def test_a_case_that_cannot_be_found_again_is_not_retried(tmp_path):
-    tests = shuffled(tmp_path, "Opaque", "assert case.n != 2")
-    result = suite(tests, '[[test.override]]\nmatch = "*"\nreason = "x"\nretries = 1')
-    assert sorted(ran()) == list(range(6))
-    assert "not retried" in result.says("test-failed")
+@pytest.mark.parametrize(
+    ("body", "errors"),
+    [("assert case.n != 2", {"test-failed"}), ("assert len(ran) != 3", set()), ("if len(ran) == 3: os.abort()", set())],
+)
+def test_a_case_that_cannot_be_found_again_is_retried_with_its_whole_function(tmp_path, body, errors):
+    result = suite(shuffled(tmp_path, "Opaque", body), '[[test.override]]\nmatch = "*"\nreason = "x"\nretries = 1')
+    assert sorted(ran()[-6:]) == list(range(6))
+    assert len(ran()) == (9 if "abort" in body else 12)
+    assert result.errors == errors
 
 
 def test_generated_tests_with_numbered_names_are_cases_too(tmp_path):

@@ -180,27 +180,39 @@ READERS = """
     def own_source(): open(os.path.join("demo", "shipped.txt")).close()
     def from_cwd(name="other"): (pathlib.Path.cwd() / "assets" / f"{name}.txt").read_text()
     def listed(): assert glob.glob("templates/*")
+    def joined(name="computed"): open(os.path.join("data", name + ".txt")).close()
     def by_program(): subprocess.run(["cat", "data/table.txt"], check=True)
 """
-DATA = ("demo/table.txt", "demo/tests/table.txt", "demo/shipped.txt", "data/table.txt", "data/default.txt", "assets/other.txt", "templates/a.txt")  # fmt: skip
+DATA = ("demo/table.txt", "demo/tests/table.txt", "demo/shipped.txt", "data/table.txt", "data/default.txt", "data/computed.txt", "assets/other.txt", "templates/a.txt")  # fmt: skip
 
 
 @pytest.mark.parametrize("mode", ["prepend", "importlib"])
 def test_the_wheel_cannot_open_the_projects_files(mode):
-    names = ("beside", "in_tests_folder", "relative", "default", "own_source", "from_cwd", "listed", "by_program")
+    names = (
+        "beside",
+        "in_tests_folder",
+        "relative",
+        "default",
+        "own_source",
+        "from_cwd",
+        "listed",
+        "joined",
+        "by_program",
+    )
     source = dict.fromkeys(DATA, "x") | {"demo/__init__.py": READERS, "demo/tests/__init__.py": ""}
-    source["demo/tests/test_a.py"] = calls(*names) + "def test_reads(): assert open('data/table.txt').read() == 'x'"
+    source["demo/tests/test_a.py"] = calls(*names) + "def test_reads(): assert open('data/default.txt').read() == 'x'"
     result = run_in_checkout(source, ["demo/__init__.py", "demo/shipped.txt"], f'args = "--import-mode={mode}"')
     outcomes = result.tests
     assert outcomes.pop("test_reads") == "passed"
     assert outcomes == {f"test_{name}{suffix}": "failed" for name in names for suffix in ("", "_in_child")}
+    assert result.rules("warning") == {"test-file-hidden"}
     assert "demo/__init__.py looked for data/table.txt" in result.says("test-file-hidden")
 
 
 def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
     package = """
         import concurrent.futures, importlib, inspect, os, pathlib, pickle, sys, warnings
-        WORDS = ("data", "tests", "demo", "plugins", os.getcwd())
+        WORDS = ("data", "tests", "demo", "plugins", "pluggy", os.getcwd())
         def read(path="data/table.txt"): return open(path).read()
         def read_config(folder): return open(os.path.join(folder, "setup.cfg")).read()
         def read_in_thread(path): return concurrent.futures.ThreadPoolExecutor().submit(read, path).result()
@@ -208,6 +220,11 @@ def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
         def optional(): return read("local.cfg") if os.path.exists("local.cfg") else "default"
         def cache():
             os.makedirs("data", exist_ok=True); pathlib.Path("data/cache.txt").write_text("x"); return read("data/cache.txt")
+        def shipped_first(): return "checkout" if os.path.isdir("plugins") or os.access("local.cfg", os.R_OK) else "user"
+        def own_folder():
+            if not os.path.exists("out"): os.mkdir("out")
+            assert os.path.isdir("out")
+        def read_all(paths): return {"data": [read(path) for path in paths]}["data"]
         def waived(): return read("user.cfg")
         def load(name): return importlib.import_module(name)
         def copy(thing): return pickle.loads(pickle.dumps(thing))
@@ -218,7 +235,7 @@ def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
             def read(self): return read(self.path)
     """
     tests = """
-        import pathlib, pickle, helpers
+        import pathlib, pickle, helpers, pluggy
         ROOT = pathlib.Path(__file__).parents[1]
         class Thing: pass
         @pytest.fixture
@@ -233,20 +250,22 @@ def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
         def test_variable(monkeypatch): monkeypatch.setenv("DEMO_FILE", "data/table.txt"); assert demo.read_variable() == "x"
         def test_other_folder(monkeypatch): monkeypatch.chdir("data"); assert demo.optional() == "x"
         def test_optional(): assert demo.optional() == "default"
+        def test_checkout(): assert demo.shipped_first() == "user"; demo.own_folder()
+        def test_lazy_listing(): assert len(demo.read_all(pathlib.Path("data").iterdir())) == 3
         def test_written(): assert demo.cache() == "x"
         def test_waived(): assert demo.waived() == "x"
         def test_child(): subprocess.run(["python", "-c", "import demo, sys; demo.read(sys.argv[1])", "data/table.txt"], check=True)
         def test_module(): assert demo.load("plugins.mine").X and demo.load("helpers") is helpers
         def test_stub(monkeypatch): monkeypatch.syspath_prepend(ROOT / "tests/stubs"); demo.backend()
         def test_mock(monkeypatch): monkeypatch.setitem(sys.modules, "backend", helpers); demo.backend()
-        def test_pickle(): assert demo.copy(Thing()) and demo.copy(os.stat) is os.stat
+        def test_pickle(): assert demo.copy(Thing()) and demo.copy(pluggy.HookimplMarker('x')) and demo.copy(os.stat) is os.stat
         def test_source(): assert "def test_source" in demo.source(test_source)
         def test_warning_level():
             with pytest.warns(UserWarning) as caught: import demo.old
             assert caught[0].filename == __file__
     """
     shipped = {"demo/__init__.py": package, "demo/old.py": "import warnings; warnings.warn('old', stacklevel=2)"}
-    files = dict.fromkeys(["data/table.txt", "data/a.csv", "data/local.cfg", "local.cfg", "user.cfg"], "x")
+    files = dict.fromkeys(["data/table.txt", "data/a.csv", "data/local.cfg", "local.cfg", "user.cfg", "out/a"], "x")
     write(
         shipped
         | files
@@ -255,9 +274,12 @@ def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
     waiver = '[[allow]]\nrule = "test-file-hidden"\nwhere = "user.cfg"\nreason = "users have one"'
     result = suite({"tests/test_a.py": tests}, waiver, package=shipped)
     assert result.status == 0
-    assert list(result.tests.values()) == ["passed"] * 18
+    assert list(result.tests.values()) == ["passed"] * 20
     assert {finding["where"]: finding["severity"] for finding in result.report["findings"]} == {
-        "local.cfg": "warning",
+        "local.cfg": "note",  # the wheel did without these
+        "plugins": "note",
+        "out": "note",
+        "data": "note",
         "user.cfg": "note",
         "pytest": "note",  # DEMO_FILE was set
     }

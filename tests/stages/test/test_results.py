@@ -54,6 +54,24 @@ def test_otherwise_such_cases_do_not_run(before, after, attempts):
     assert "could not tell it from the other cases" in rest[0].result.message
 
 
+def test_a_retry_of_such_a_function_cannot_replace_a_failure_that_gets_none():
+    results = Results([])
+    final, retried = results.add_cases(cases("ab"))
+    final.add_attempt("failed", 1)
+    retried.add_attempt("failed", 1)
+    final.is_taken = True
+    assert results.take([retried], cases("xy")) == []
+    assert "not retried" in retried.result.message
+
+
+def test_a_pass_that_must_be_repeated_does_not_count_if_the_case_is_gone():
+    results = Results([])
+    first, _ = results.add_cases(cases("ab"))
+    first.add_attempt("passed", 1)
+    assert results.take([first], cases("b")) == []
+    assert first.result.outcome == "not-run"
+
+
 def test_an_override_still_skips_a_case_of_such_a_function():
     results = Results([Override(match="*[case1]", reason="broken", skip=True)])
     entries = results.add_cases(cases("abc"))

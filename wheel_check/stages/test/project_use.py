@@ -15,9 +15,12 @@ _ADD_IT = "Add it to the packages that are built."
 
 
 def check_project_use(
-    observations: list[Observation], tree: Tree, site: Path, test_modules: set[str]
+    observations: list[Observation], tree: Tree, site: Path, test_modules: set[str], *, have_all_passed: bool
 ) -> Iterator[Finding]:
-    """Report each module and file of the project that was needed although the wheel lacks it."""
+    """Report each module and file of the project that was needed although the wheel lacks it.
+
+    If all tests have passed, the wheel did not need the files that were hidden from it.
+    """
     sites = ImportSites(site)
     findings: dict[tuple[str, str], Finding] = {}
     for observation in observations:
@@ -36,7 +39,8 @@ def check_project_use(
                 finding = _check_left_out(observation, tree, test_modules)
             case HiddenFile(file, reader, is_waived):
                 effect = "got it" if is_waived else "was told that it is missing, as it would be for a user"
-                finding = rules.FILE_HIDDEN.at(file, f"{reader} looked for {file} in the working folder, and {effect}")
+                message = f"{reader} looked for {file} in the working folder, and {effect}"
+                finding = rules.FILE_HIDDEN.at(file, message, severity="note" if have_all_passed else None)
         if finding:
             findings.setdefault((finding.where, finding.severity), finding)
     yield from findings.values()

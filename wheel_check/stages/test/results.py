@@ -42,6 +42,11 @@ class Entry:
         """Whether it has no outcome yet."""
         return self.result.outcome == "not-run"
 
+    @property
+    def is_skipped_by_override(self) -> bool:
+        """Whether an override keeps it from running."""
+        return any(override.skip for override in self.overrides)
+
     def timeout(self, default: float) -> float:
         """Return its time limit. The last override that sets one wins."""
         return next((override.timeout for override in reversed(self.overrides) if override.timeout), default)
@@ -106,7 +111,7 @@ class Results:
         """Find tests of an earlier collection among a new process's `cases`, and return them with their positions.
 
         A case is recognised by its key, never by its id or its position. If the cases of a function cannot be
-        recognised and none has run yet, this process takes all of them. Any other such case is left out.
+        recognised, this process takes all of them: if none has run yet, or for a retry. Any other is left out.
         """
         wanted_by_function: dict[str, list[Entry]] = {}
         for entry in wanted:
@@ -126,19 +131,26 @@ class Results:
         old_keys = Counter(entry.case.key for entry in known)
         new_keys = Counter(case.key for case in cases)
         recognised = {case.key: case for case in cases if old_keys[case.key] == new_keys[case.key] == 1}
-        if len(recognised) < len(known) == len(cases) and _can_run_together(known):
+        is_unrecognised = len(recognised) < len(known) == len(cases)
+        if is_unrecognised and _can_run_together(known):
             for entry, case in zip(known, cases, strict=True):
                 entry.case = case
                 entry.result, entry.overrides = self._initial_state(case)
             return [(entry, entry.case) for entry in known if entry.is_pending]
+        if is_unrecognised and _can_retry_together(wanted, known, cases):
+            # Each case runs once more, so it does not matter which of them an id now stands for.
+            in_order = sorted(cases, key=lambda case: case.id)
+            for entry, case in zip(sorted(known, key=lambda entry: entry.case.id), in_order, strict=True):
+                entry.case = case
+            return [(entry, entry.case) for entry in known if not entry.is_skipped_by_override]
         pairs = []
         for entry in wanted:
             if entry.case.key in recognised:
                 pairs.append((entry, recognised[entry.case.key]))
-            elif entry.is_pending:
-                entry.result.message = _NOT_RECOGNISED
             elif entry.result.outcome in FAILURES:
                 entry.result.message += f" (not retried: {_NOT_RECOGNISED})"
+            else:  # even if it has passed before, it was wanted again
+                entry.result.outcome, entry.result.message = "not-run", _NOT_RECOGNISED
         return pairs
 
     def _initial_state(self, case: Case) -> tuple[TestResult, list[Override]]:
@@ -162,6 +174,17 @@ def _can_run_together(entries: list[Entry]) -> bool:
     if any(entry.is_taken or entry.attempts for entry in entries):
         return False
     return len({tuple(entry.own_variables.items()) for entry in entries if entry.is_pending}) == 1
+
+
+def _can_retry_together(wanted: list[Entry], known: list[Entry], cases: list[Case]) -> bool:
+    """Return whether a case is to run again, and all `known` cases of its function can run again with it."""
+    if not any(entry.attempts for entry in wanted):
+        return False
+    if any(entry.is_taken and (entry.is_pending or entry.result.outcome in FAILURES) for entry in known):
+        return False  # one of them is running, or has failed and gets no retry
+    if sorted(entry.case.id for entry in known) != sorted(case.id for case in cases):
+        return False
+    return all(entry.own_variables == wanted[0].own_variables for entry in known)
 
 
 def _skip_message(override: Override) -> str:

@@ -95,7 +95,7 @@ FILE_HIDDEN = Rule(
     "test-file-hidden",
     "warning",
     "The wheel's code looked for a file of the project through the working folder. Users do not run it there, so "
-    "the file was hidden from it.",
+    "the file was hidden from it. This is only a note if every test passed without the file.",
     "Ship the file, and find it with importlib.resources. If it stands for a file of the user's, a waiver makes it "
     "visible.",
 )

@@ -47,9 +47,9 @@ def _batch_for_each_file(state: State, files: dict[str, str]) -> list[Batch]:
 
 def _find_again(state: State, tests: list[Entry], cases: list[Case]) -> Choice:
     taken = state.results.take(tests, cases)
-    if len(taken) > len(tests):
-        function = taken[0][1].case.function
-        state.add_once(rules.CASES_TOGETHER.at(function, f"its {len(taken)} cases ran in one process"))
+    wanted = set(tests)
+    for function in {test.case.function for _, test in taken if test not in wanted}:
+        state.add_once(rules.CASES_TOGETHER.at(function, "all its cases ran in one process"))
     return Choice(taken)
 
 

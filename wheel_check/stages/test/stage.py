@@ -188,7 +188,11 @@ class _Session:
         """Report what the guards have seen. `wanted` are the test requirements."""
         run, wheel, environment = self._run, self._wheel, self._environment
         observations = read_observations(self._observations)
-        yield from check_project_use(observations, self._tree, environment.site_packages, self._state.test_modules)
+        results, test_modules = self._state.results.all, self._state.test_modules
+        have_all_passed = bool(results) and all(result.outcome == "passed" for result in results)
+        yield from check_project_use(
+            observations, self._tree, environment.site_packages, test_modules, have_all_passed=have_all_passed
+        )
         if imports := [each for each in observations if isinstance(each, DependencyImport)]:
             requirements = dependencies(wheel.metadata, environment.python, wanted, self._names)
             requested = requested_names(requirements, run.project.path)
