@@ -46,8 +46,9 @@ def isolated(tmp_path, monkeypatch, cache):
     """Each test works in its own folder, with none of the developer's credentials or CI's variables."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WHEEL_CHECK_CACHE", str(cache))
+    monkeypatch.delenv("WHEEL_CHECK_RUN_TIME", raising=False)
     for name in list(os.environ):
-        if name.startswith(("TWINE_", "GITHUB_", "SOURCE_DATE_EPOCH", "NOXSESSION", "COLUMNS", "LINES")):
+        if name.startswith(("TWINE_", "GITHUB_", "CI_COMMIT_", "SOURCE_DATE_EPOCH", "NOXSESSION", "COLUMNS", "LINES")):
             monkeypatch.delenv(name)
 
 

@@ -37,7 +37,7 @@ def run(
     cell: str | Sequence[str] | None = None,
     variant: str | None = None,
     python: AnyPath | Sequence[AnyPath] | None = None,
-    channel: Literal["nightly", "stable"] | None = None,
+    channel: Literal["nightly", "rc", "stable"] | None = None,
     config: AnyPath | None = None,
     out: AnyPath | None = None,
     shard: str | None = None,

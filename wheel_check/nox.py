@@ -19,6 +19,7 @@ __all__ = ["register"]
 
 def register(project: str | os.PathLike[str] = ".") -> None:
     """Add the sessions, one for each cell of a matrix. `project` is the folder to validate, relative to the noxfile."""
+    _share_run_time()
     sessions = _Sessions(os.fspath(project))
     for command in COMMANDS.values():
         if command.session:
@@ -106,6 +107,14 @@ class _Sessions:
             vars(sys)["exit"] = lambda code=None: real_exit(max(statuses) if _is_nox_failure(code) else code)
         self._statuses.setdefault(cell, status)
         raise nox.command.CommandFailed(f"exit status {status}")
+
+
+def _share_run_time() -> None:
+    """Under --parallel, hand one {run_time} to the processes that nox starts for the sessions."""
+    if os.environ.get("NOX_PARALLEL") or any(word.startswith(("--parallel", "-j")) for word in sys.argv[1:]):
+        from wheel_check.run.options import RUN_TIME_VARIABLE, start_time
+
+        os.environ.setdefault(RUN_TIME_VARIABLE, start_time())
 
 
 def _matrix_cells(project: Path) -> list[matrix.Cell]:

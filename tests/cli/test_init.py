@@ -17,7 +17,9 @@ def test_init_writes_what_is_missing_and_overwrites_nothing(offline):
     assert Path("noxfile.py").read_text() == "# mine\n"
     assert "register()" in result.text
     assert "wheel-check matrix --json" in Path(".github/workflows/wheels.yml").read_text()
-    assert "dev20240506070809" in check("build").wheel().name
+    built = check("build", env={"WHEEL_CHECK_RUN_TIME": "2027-01-02T04:17:00+01:00"})
+    assert built.wheel().name == "demo-1.0.dev20270102031700-py3-none-any.whl"
+    assert check("build", "--replay=.wheel-check/default", "--out=again").wheel().name == built.wheel().name
 
 
 def test_init_sees_torch_and_cuda():

@@ -1,9 +1,11 @@
 """The workflow that `init` writes."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -61,7 +63,7 @@ def test_a_project_with_no_matrix(index, tmp_path, shards):
 @needs_jq
 def test_one_failed_build_stops_the_upload_but_not_the_other_tests(index, tmp_path):
     config = f"""
-        nightly = {{ name = "demo-{{part}}", version = "{{base}}.dev1" }}
+        nightly = {{ name = "demo-{{part}}", version = "{{base}}.dev{{run_time}}" }}
         publish.repository-url = "{index.url}"
         matrix.part = ["bad", "good"]
         build.before = "test {{part}} = good"
@@ -71,3 +73,24 @@ def test_one_failed_build_stops_the_upload_but_not_the_other_tests(index, tmp_pa
     assert index.uploads == 0
     merged = json.loads((played.artifacts / "report/report.json").read_text())
     assert [cell["verdict"] for cell in merged["cells"]] == ["failed", "passed"]
+    builds = [json.loads(path.read_text()) for path in played.artifacts.glob("built-*/*/report.json")]
+    assert len({build["started"] for build in builds}) == 2
+    planned = re.search(r"time=(\d+)", (tmp_path / "plan-0/output").read_text())[1]
+    assert {build["run_time"] for build in builds} == {planned}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "channel"),
+    [
+        ("branch", "1.2rc1", "nightly"),
+        ("tag", "v1.2.0", "stable"),
+        ("tag", "v1.2.0-torch2.13", "stable"),
+        ("tag", "v1.2.0rc1", "rc"),
+        ("tag", "v1.2.0-RC.2", "rc"),
+    ],
+)
+def test_the_tag_chooses_the_channel(kind, name, channel):
+    script = yaml.safe_load(WORKFLOW.read_text())["jobs"]["plan"]["steps"][-1]["run"].partition("cells=$(")[0]
+    variables = {"GITHUB_REF_TYPE": kind, "GITHUB_REF_NAME": name, "GITHUB_OUTPUT": "output"}
+    subprocess.run(["bash", "-ec", script], env=os.environ | variables, check=True)
+    assert f"channel={channel}\n" in Path("output").read_text()

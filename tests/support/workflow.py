@@ -23,7 +23,7 @@ class Played:
 
 def play(path, origin, folder):
     workflow, played = yaml.safe_load(path.read_text()), Played(folder / "artifacts")
-    context = {"github.ref_type == 'tag' && 'stable' || 'nightly'": "nightly", "env.PROJECT": "."}
+    context = {"env.PROJECT": "."}
     context |= {f"secrets.{key}": value for key, value in LOGIN.items()}
     for name, job in workflow["jobs"].items():
         needs = [job["needs"]] if isinstance(job.get("needs"), str) else job.get("needs", [])

@@ -17,7 +17,7 @@ OPTIONS = {
         Option("config", "FILE", "read the configuration from this file"),
         Option("cell", "PATTERN", "the cells of the matrix to run (default: all); can be repeated", True),
         Option("variant", "NAME", "only this variant (default: the first, or all if there is a matrix)"),
-        Option("channel", "nightly|stable", "stable ignores [nightly] (default: nightly)"),
+        Option("channel", "nightly|rc|stable", "which of these tables names the wheels (default: nightly)"),
         Option("python", "X", "the Python to use: a version or a path; can be repeated", True),
         Option("out", "DIR", "the run folder (default: .wheel-check/CELL), or for several cells their parent"),
         Option("shard", "I/N", "run part I, from 1, of the tests split N ways"),

@@ -23,8 +23,8 @@ _NIGHTLY = """\
 # Every key is optional. `wheel-check run` builds, checks and rehearses; it never uploads.
 
 [nightly]
-# {clock} keeps each night's version apart, and .dev keeps it from users who did not ask for it.
-version = "{{base}}.dev{clock}"
+# {run_time} keeps each night's version apart, and .dev keeps it from users who did not ask for it.
+version = "{base}.dev{run_time}"
 
 # `wheel-check release` needs a destination:
 # [publish]
@@ -39,8 +39,7 @@ def init(options: Options) -> int:
     top = enclosing_repository(project.path)
     _write(project.path / "noxfile.py", _NOXFILE, "add `from wheel_check.nox import register` and `register()` to it")
     if project.setting("tool", "wheel-check") is None:
-        clock = "{commit_time}" if top else "{today}"
-        _write(project.path / "wheel-check.toml", _NIGHTLY.format(clock=clock) + "".join(_torch_tables(project)))
+        _write(project.path / "wheel-check.toml", _NIGHTLY + "".join(_torch_tables(project)))
     _write_workflow(project.path, top or project.path)
     console.write([("", "Next: nox -s test_wheel_nightly")], sys.stdout)
     return 0
@@ -74,6 +73,7 @@ def _torch_tables(project: Project) -> Iterator[str]:
         yield '\n[build]\nrequires = ["torch"]  # setup.py imports it\n'
     if _has_cuda_sources(project.path):
         yield '\n[variants.cpu]\ngpu = "none"\nnightly.name = "{name}-cpu"  # two files cannot have one name\n'
+        yield 'rc.name = "{name}-cpu"\nstable.name = "{name}-cpu"\n'
         yield '\n[variants.cuda]\ngpu = "cuda"\naudit.gpu-archs = "8.0;9.0+PTX"\n'
         yield '# ci.runner = "gpu"  # the label of your GPU runners\n'
         yield 'build.env = { TORCH_CUDA_ARCH_LIST = "8.0;9.0+PTX", FORCE_CUDA = "1" }\n'

@@ -14,7 +14,7 @@ from wheel_check.formats.compare import Difference, differences
 from wheel_check.host import snapshot
 from wheel_check.run.cells import CellPlan
 from wheel_check.run.folder import Folder, lock_folder
-from wheel_check.run.options import Options
+from wheel_check.run.options import RUN_TIME_VARIABLE, Options
 from wheel_check.run.record import load_record
 from wheel_check.stages.build import rules
 from wheel_check.util import process
@@ -71,7 +71,8 @@ def _reproduce_cell(plan: CellPlan, options: Options) -> CellRun:
     flags = [f"--{name}={value}" for name, value in given.items() if value]
     with scratch_folder() as scratch, Progress() as progress:
         with progress.step("reproduce", "first build"):
-            _Build(options.project, out, options.replay).run(flags, scratch / "log")
+            first = _Build(options.project, out, options.replay, variables={RUN_TIME_VARIABLE: options.run_time})
+            first.run(flags, scratch / "log")
         time.sleep(_ZIP_TIME_STEP)
         with progress.step("reproduce", "second build, from another path, cache, umask, time zone and core count"):
             checkout = scratch / "another checkout"

@@ -52,9 +52,11 @@ def prepare(options: Options, configuration: Configuration, stages: tuple[str, .
     for plan in plans:
         plan.settings.require_variables(stages)
     if plans and "build" in stages and configuration.has_matrix:
-        # A job that runs one cell of a nightly must also notice a clash with the cells of the other jobs.
+        # A job that runs one cell must also notice a clash with the cells of the other jobs. Only where a release
+        # keeps the project's own name and version, the user may have chosen one of several such cells.
         channel = plans[0].channel
-        cells = configuration.cells if channel == "nightly" else [plan.choice.cell for plan in plans]
+        is_named = any(configuration.settings(cell, channel).naming.renames for cell in configuration.cells)
+        cells = configuration.cells if channel == "nightly" or is_named else [plan.choice.cell for plan in plans]
         check_file_names(configuration, cells, channel, Project(options.project))
     if len(plans) > 1 and _STAGES_WITH_PYTHON.intersection(stages):
         from wheel_check.host.pythons import find_python

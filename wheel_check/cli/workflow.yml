@@ -23,7 +23,6 @@ env:
   # What `pip install` takes for wheel-check. It stands here because pull requests from forks get no variables.
   WHEEL_CHECK: ""
   PROJECT: "."
-  CHANNEL: ${{ github.ref_type == 'tag' && 'stable' || 'nightly' }}
   # Shorter than the jobs' own limit, so that a run that hangs still writes its reports.
   TIME_LIMIT: 330m
 
@@ -39,6 +38,8 @@ jobs:
     outputs:
       builds: ${{ steps.cells.outputs.builds }}
       tests: ${{ steps.cells.outputs.tests }}
+      channel: ${{ steps.cells.outputs.channel }}
+      time: ${{ steps.cells.outputs.time }} # for {run_time}, so that all cells get one version
     steps:
       - uses: actions/checkout@v5
         with: { persist-credentials: false }
@@ -50,7 +51,13 @@ jobs:
         id: cells
         # Cells that differ only in their Python are built in one job, so that an abi3 or pure wheel is built once.
         run: |
-          cells=$(wheel-check matrix --json --channel "$CHANNEL")
+          channel=nightly
+          if [[ $GITHUB_REF_TYPE == tag ]]; then
+            channel=stable
+            if [[ ${GITHUB_REF_NAME,,} =~ [0-9][-._]?rc([^a-z]|$) ]]; then channel=rc; fi
+          fi
+          printf 'channel=%s\ntime=%s\n' "$channel" "$(date -u +%Y%m%d%H%M%S)" >> "$GITHUB_OUTPUT"
+          cells=$(wheel-check matrix --json --channel "$channel")
           builds=$(jq -c 'group_by(.build) | map({
             name: .[0].build,
             runner: .[0]["build-runner"],
@@ -71,6 +78,8 @@ jobs:
         include: ${{ fromJSON(needs.plan.outputs.builds) }}
     env:
       CELLS: ${{ matrix.cells }}
+      CHANNEL: ${{ needs.plan.outputs.channel }}
+      WHEEL_CHECK_RUN_TIME: ${{ needs.plan.outputs.time }}
       CCACHE_MAXSIZE: 500M
     steps:
       - uses: actions/checkout@v5
@@ -166,11 +175,11 @@ jobs:
           overwrite: true
 
   upload:
-    needs: [build, test, merge]
+    needs: [plan, build, test, merge]
     if: github.event_name == 'schedule' || github.event_name == 'push' || inputs.upload
     runs-on: ubuntu-latest
     timeout-minutes: 120
-    environment: ${{ github.ref_type == 'tag' && 'stable' || 'nightly' }}
+    environment: ${{ needs.plan.outputs.channel }}
     permissions:
       contents: read
       id-token: write # for trusted publishing, which twine uses when there is no password
@@ -187,6 +196,7 @@ jobs:
         run: python -m pip install "$WHEEL_CHECK"
       - name: Upload
         env:
+          CHANNEL: ${{ needs.plan.outputs.channel }}
           TWINE_USERNAME: ${{ secrets.TWINE_USERNAME }}
           TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD }}
         run: nox -s wheel_upload -- "$RUNNER_TEMP/runs" --cell '*' --channel "$CHANNEL"

@@ -1,1 +1,1 @@
-"""The settings: their schema, how they are loaded, the project's own metadata, and nightly names."""
+"""The settings: their schema, how they are loaded, the project's own metadata, and the channels' names."""

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from wheel_check.config.loading import Configuration
 from wheel_check.config.matrix import Cell
 from wheel_check.config.project import Project
-from wheel_check.config.schema import Nightly
 from wheel_check.util.errors import UsageError
 
 
@@ -18,13 +17,15 @@ def check_file_names(configuration: Configuration, cells: Sequence[Cell], channe
     for cell in cells:
         settings = configuration.settings(cell, channel)
         config = settings.config
-        templates = config.nightly if channel == "nightly" else Nightly()
+        templates = settings.naming
         has_fixed_name = project.name or (templates.name and "{name}" not in templates.name)
-        has_fixed_version = templates.version or project.setting("project", "version")
-        if not has_fixed_name or not has_fixed_version or settings.unset.keys() & {"nightly.name", "nightly.version"}:
+        keeps_own_label = "{version}" in (templates.version or "{version}") and "+" not in templates.version
+        has_fixed_version = not keeps_own_label or project.setting("project", "version")
+        needs_variable = settings.unset.keys() & {f"{channel}.name", f"{channel}.version"}
+        if not has_fixed_name or not has_fixed_version or needs_variable:
             continue
         name = (templates.name or "{name}").replace("{variant}", cell.variant)
-        version = templates.version.replace("{variant}", cell.variant)
+        version = (templates.version or "{version}").replace("{variant}", cell.variant)
         destination = config.publish.repository or config.publish.repository_url
         build = cell.variant, settings.build_digest
         key = name, version, cell.python, config.repair.platform, destination
@@ -37,8 +38,7 @@ def check_file_names(configuration: Configuration, cells: Sequence[Cell], channe
 
 
 def _hint(one: Cell, other: Cell, channel: str) -> str:
-    if channel != "nightly":
-        return "The stable channel keeps the project's own name and version. Select one of them with --cell."
     facts = [{"variant": cell.variant, **cell.axes} for cell in (one, other)]
     differing = [f"{{{axis}}}" for axis, value in facts[0].items() if facts[1].get(axis) != value]
-    return f"Put {' or '.join(differing) or '{variant}'} into `nightly.name`, or after a + in `nightly.version`."
+    hint = f"Put {' or '.join(differing) or '{variant}'} into `{channel}.name`, or after a + in `{channel}.version`."
+    return hint if channel == "nightly" else f"{hint} Without [{channel}], you can select one of them with --cell."

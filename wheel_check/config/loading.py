@@ -71,7 +71,7 @@ class Configuration:
                 filled["publish"].setdefault("rules", "none")
             config = checking.convert(filled)
             constant_config = checking.convert(constant) if placeholders.templates else config
-            self._settings[key] = Settings(config, constant_config, placeholders.templates, placeholders.unset)
+            self._settings[key] = Settings(config, constant_config, placeholders.templates, placeholders.unset, channel)
             _learn_secrets(config)
         return self._settings[key]
 

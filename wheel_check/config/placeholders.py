@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wheel_check.config.files import RawTable
+from wheel_check.config.schema import CHANNELS, PLACEHOLDERS
 from wheel_check.util.text import suggestion
 
 _PLACEHOLDER = re.compile(r"(?<![${])\{([A-Za-z][\w-]*(?::\w+)?)\}")
@@ -69,8 +70,9 @@ class Placeholders:
 
     def _value_of(self, name: str, path: str, variable: Mapping[str, str]) -> str:
         unchanged = f"{{{name}}}"
-        if name == "variant" and path.startswith("nightly."):
-            return unchanged  # `Naming` fills it in, and stored digests have it in this form
+        is_for_naming = name in PLACEHOLDERS and path.partition(".")[0] in CHANNELS
+        if is_for_naming and (name == "variant" or name not in self.fixed):
+            return unchanged  # `Naming` fills it in, and stored digests have {variant} in this form
         if name in self.fixed:
             return self.fixed[name]
         if name in self.variable:

@@ -17,7 +17,8 @@ Words = Annotated[str, Meta(pattern=r"\S")]
 Variables = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], str | int]
 Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*$|^$")]
 FILE_LINE = re.compile(r"\s*(?P<option>-r|-c|--requirement|--constraint)[\s=]*(?P<file>[^\s=].*?)\s*")
-PLACEHOLDERS = ("name", "base", "commit_time", "today", "sha", "variant")
+CHANNELS = ("nightly", "rc", "stable")  # each has a table of its name
+PLACEHOLDERS = ("name", "version", "base", "run_time", "commit_time", "today", "calver", "sha", "rc", "variant")
 
 
 class Table(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True, omit_defaults=True):
@@ -160,8 +161,8 @@ class Allow(Table, frozen=True):
     match: str = ""
 
 
-class Nightly(Table, frozen=True):
-    """`[nightly]`: the templates for a nightly's name and version."""
+class Channel(Table, frozen=True):
+    """`[nightly]`, `[rc]` or `[stable]`: the templates for the name and version in that channel."""
 
     name: str = ""
     version: str = ""
@@ -173,6 +174,15 @@ class Nightly(Table, frozen=True):
                 raise ValueError(
                     f"unknown placeholder {{{key}}}{hint}; there are {', '.join(PLACEHOLDERS)} and the axes"
                 )
+
+    @property
+    def renames(self) -> bool:
+        """Whether any template is set."""
+        return bool(self.name or self.version)
+
+    def uses(self, *placeholders: str) -> bool:
+        """Return whether the name or the version has one of these placeholders."""
+        return any(f"{{{placeholder}}}" in self.name + self.version for placeholder in placeholders)
 
 
 class Publish(Table, frozen=True):
@@ -221,7 +231,9 @@ class Config(Table, frozen=True):
     test: Test = field(default_factory=Test)
     check: tuple[Check, ...] = ()
     allow: tuple[Allow, ...] = ()
-    nightly: Nightly = field(default_factory=Nightly)
+    nightly: Channel = field(default_factory=Channel)
+    rc: Channel = field(default_factory=Channel)
+    stable: Channel = field(default_factory=Channel)
     publish: Publish = field(default_factory=Publish)
     ci: Ci = field(default_factory=Ci)
     gpu: Literal["cuda", "rocm", "none"] | None = None
@@ -231,6 +243,10 @@ class Config(Table, frozen=True):
         names = [check.name for check in self.check]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two checks are both named '{repeated[0]}'")
+
+    def channel(self, name: str) -> Channel:
+        """Return the table of the channel with this name."""
+        return {"nightly": self.nightly, "rc": self.rc, "stable": self.stable}[name]
 
 
 def parse_size(value: str | int) -> int:

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
-from wheel_check.config.schema import Config
+from wheel_check.config.schema import CHANNELS, Channel, Config
 from wheel_check.util.errors import UsageError
 
 # The keys whose change makes a stage's result invalid.
 _KEYS_OF_STAGE = {
-    "build": r"environment\.(?!user-supplied).*|build\.(?!timeout).*|nightly\..*",
+    "build": r"environment\.(?!user-supplied).*|build\.(?!timeout).*|(nightly|rc|stable)\..*",
     "repair": r"repair\..*",
     "audit": r"audit\..*|gpu|repair\.exclude|environment\.user-supplied|publish\.(rules|size-limit|repository.*)",
     "smoke": r"smoke\..*|gpu|min-gpus|environment\.user-supplied",
@@ -24,7 +24,7 @@ _KEYS_OF_STAGE = {
 _USERS_OF_TABLE = {
     "environment": ["build", "smoke", "test"],
     "build": ["build", "repair"],
-    "nightly": ["build"],
+    **{channel: ["build"] for channel in CHANNELS},
     "smoke": ["smoke"],
     "test": ["test"],
     "check": ["test"],
@@ -46,6 +46,12 @@ class Settings:
     constant: Config  # without the keys that have such placeholders
     templates: dict[str, Any]  # those keys, as they were written
     unset: dict[str, str]  # key -> an environment variable that it needs and is not set
+    channel: str = "nightly"
+
+    @property
+    def naming(self) -> Channel:
+        """The templates for the name and version in this channel."""
+        return self.config.channel(self.channel)
 
     @property
     def digest(self) -> str:
@@ -60,18 +66,21 @@ class Settings:
 
     def stage_digest(self, stage: str) -> str:
         """Return a hash of the settings that this stage's result depends on."""
-        return _hash(_only_of(stage, _by_key(self.constant) | self.templates))[:16]
+        # Stored digests of the stable channel have [nightly] in them, though it has no effect there.
+        channels = [self.channel, "nightly"] if self.channel == "stable" else [self.channel]
+        values = _without_other_channels(_by_key(self.constant) | self.templates, channels)
+        return _hash(_only_of(stage, values))[:16]
 
     @property
     def build_digest(self) -> str:
         """A hash of the settings that decide the wheel's bytes, with all placeholders filled in. It is never stored."""
-        values = self.templates | _by_key(self.config)
+        values = _without_other_channels(self.templates | _by_key(self.config), [self.channel])
         return _hash([_only_of("build", values), _only_of("repair", values), self.config.environment.user_supplied])
 
     def require_variables(self, stages: Iterable[str]) -> None:
         """Raise an error if the settings of these stages need an environment variable that is not set."""
         stages = list(stages)
-        for key, variable in self.unset.items():
+        for key, variable in _without_other_channels(self.unset, [self.channel]).items():
             if set(_USERS_OF_TABLE.get(key.partition(".")[0], stages)).intersection(stages):
                 raise UsageError(f"{key} uses {{env:{variable}}}, but that variable is not set")
 
@@ -85,6 +94,11 @@ def _by_key(config: Config) -> dict[str, Any]:
         else:
             values[name] = value
     return values
+
+
+def _without_other_channels(values: dict[str, Any], channels: list[str]) -> dict[str, Any]:
+    others = set(CHANNELS).difference(channels)
+    return {key: value for key, value in values.items() if key.partition(".")[0] not in others}
 
 
 def _only_of(stage: str, values: dict[str, Any]) -> dict[str, Any]:

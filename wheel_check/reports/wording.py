@@ -43,6 +43,9 @@ def conclusion(record: Record) -> str:
     reason = count(len(errors), "error") if record.verdict == "failed" else "; ".join(record.gaps())
     if any(finding.stage == UPLOAD and finding.rule != LEFT_OUT.id for finding in record.findings):
         upload = "The upload did not finish."
+    elif record.unchanged_since:
+        published = join_truncated(record.unchanged_since)
+        upload = f"There is nothing new to upload: only the version differs from {published}."
     elif record.uploaded:
         upload = f"Uploaded {join_truncated(record.uploaded, 20)}."
     else:

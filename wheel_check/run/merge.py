@@ -159,6 +159,8 @@ def _combine(records: Sequence[Record]) -> Record:
     merged.suites = _unique(record.suites for record in records)
     merged.uploaded = _unique(record.uploaded for record in records)
     merged.already_published = _unique(record.already_published for record in records)
+    merged.unchanged_since = _unique(record.unchanged_since for record in records)
+    merged.tags = _unique(record.tags for record in records)
     findings = _unique(record.findings for record in records)
     merged.findings = [finding for finding in findings if finding.rule != suite_rules.NEVER_EXECUTED.id]
     merged.source.dirty = sorted({name for record in records for name in record.source.dirty})

@@ -1,13 +1,18 @@
 """The options that were given on the command line."""
 
 import datetime
+import os
 import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from wheel_check.config.schema import CHANNELS
 from wheel_check.util.errors import UsageError
+
+RUN_TIME_VARIABLE = "WHEEL_CHECK_RUN_TIME"
+_FIRST_YEAR = 1970
 
 
 class Shard(NamedTuple):
@@ -57,6 +62,7 @@ class Options:
     rule: str | None  # for `explain`
     partial: bool
     started: str  # tells the results of this command from those of earlier ones
+    run_time: str  # the value of {run_time}, which all jobs of a run share
     session: NoxSession | None
     forced_pythons: tuple[str, ...]  # from nox's --force-python
     python: str | None = None  # the one for the cell that is running
@@ -71,8 +77,9 @@ class Options:
         project = path("project") or Path.cwd()
         if not project.is_dir():
             raise UsageError(f"the project {project} is not a folder")
-        if given.get("channel") not in (None, "nightly", "stable"):
-            raise UsageError(f"unknown channel '{given['channel']}'", "Choose nightly or stable.")
+        if given.get("channel") not in (None, *CHANNELS):
+            raise UsageError(f"unknown channel '{given['channel']}'", "Choose nightly, rc or stable.")
+        started = given.get("started") or start_time()
         return cls(
             project=project,
             arguments=tuple(Path(word).absolute() for word in given.get("arguments") or ()),
@@ -90,7 +97,8 @@ class Options:
             json=given.get("json", False),
             rule=given.get("rule"),
             partial=given.get("partial", False),
-            started=given.get("started") or start_time(),
+            started=started,
+            run_time=_parse_run_time(os.environ.get(RUN_TIME_VARIABLE) or started),
             session=given.get("session"),
             forced_pythons=tuple(given.get("forced_pythons") or ()),
         )
@@ -107,6 +115,19 @@ def split_words(text: str, origin: str) -> tuple[str, ...]:
         return tuple(shlex.split(text))
     except ValueError as error:
         raise UsageError(f"cannot split {origin} into words: {error}") from None
+
+
+def _parse_run_time(text: str) -> str:
+    """Return a time as 20270102031700, in UTC. It is given in that form, or in ISO 8601."""
+    try:
+        moment = datetime.datetime.fromisoformat(re.sub(r"^(\d{8})(\d{6})$", r"\1T\2", text.strip()))
+        # A date alone, or seconds since 1970, would parse too, but are not what was meant.
+        if re.fullmatch(r"\d{14}|\d{4}-?\d\d-?\d\d[T ].+", text.strip()) and moment.year >= _FIRST_YEAR:
+            in_utc = moment.astimezone(datetime.UTC) if moment.tzinfo else moment
+            return f"{in_utc:%Y%m%d%H%M%S}"
+    except (ValueError, OverflowError):
+        pass
+    raise UsageError(f"{RUN_TIME_VARIABLE} is '{text}', which is not a time", "Set it to $(date -u +%Y%m%d%H%M%S).")
 
 
 def _parse_shard(text: str) -> Shard | None:

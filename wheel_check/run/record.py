@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from wheel_check import __version__
-from wheel_check.config.schema import Allow
+from wheel_check.config.schema import CHANNELS, Allow
 from wheel_check.host.facts import Gpu, Source
 from wheel_check.run.findings import Finding, has_errors, waiver_reason
 from wheel_check.run.options import Shard
@@ -106,9 +106,11 @@ class Record(Struct):
     verdict: Verdict = "incomplete"
     variant: str = ""
     channel: str = "nightly"
-    project: str = ""  # its own name, before any nightly renaming
+    project: str = ""  # its own name, before a channel renames it
     config: str = ""
     date: str = ""
+    run_time: str = ""  # the value of {run_time}
+    tags: list[str] = []  # the git tags that the build was made from
     source: Source = field(default_factory=Source)
     wheels: list[Artifact] = []
     sdists: list[Artifact] = []
@@ -125,6 +127,7 @@ class Record(Struct):
     gpus: list[Gpu] = []
     uploaded: list[str] = []
     already_published: list[str] = []  # not sent, because the destination has the same bytes
+    unchanged_since: list[str] = []  # the published files of which this nightly is a copy, so that it was not sent
     started: str = ""  # when the command that made this record began
     cell: str = ""  # these three are set only where there is a [matrix]
     axes: dict[str, str] = {}
@@ -210,7 +213,7 @@ class Record(Struct):
         """Forget the results of these stages, and of any upload."""
         self.stages = [Stage(stage.name) if stage.name in names else stage for stage in self.stages]
         self.findings = [finding for finding in self.findings if finding.stage not in (*names, UPLOAD)]
-        self.uploaded, self.already_published = [], []
+        self.uploaded, self.already_published, self.unchanged_since = [], [], []
         if "test" in names:
             self.tests, self.suites, self.shard = [], [], None
 
@@ -245,6 +248,8 @@ def load_record(folder: Path) -> Record:
         raise UsageError(f"{path} is not a wheel-check record: {error}", hint) from None
     if tuple(stage.name for stage in record.stages) != STAGES:
         raise UsageError(f"{path} does not list the six stages")
+    if record.channel not in CHANNELS:
+        raise UsageError(f"{path} is of the unknown channel '{record.channel}'")
     if any(file.path != f"dist/{file.name}" or file.name in ("", ".", "..") for file in record.files):
         raise UsageError(f"{path} names a file outside dist/")
     return record

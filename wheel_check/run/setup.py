@@ -1,5 +1,6 @@
 """Sets up a run: locks its folder, and starts a new record or continues the old one."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -47,16 +48,26 @@ def open_run(options: Options, plan: CellPlan, stages: tuple[str, ...]) -> Itera
 def new_record(plan: CellPlan, options: Options, replay: Record | None) -> Record:
     """Return the record of a run that has done nothing yet."""
     cell = plan.choice.cell
+    run_time = _replayed_time(replay) or options.run_time
     return Record(
         variant=cell.variant,
         channel=plan.channel,
         config=plan.settings.digest,
-        date=replay.date if replay else options.started.partition("T")[0],
+        date=f"{run_time[:4]}-{run_time[4:6]}-{run_time[6:8]}",
+        run_time=run_time,
         started=options.started,
         cell=cell.name if plan.matrix else "",
         axes=dict(cell.axes),
         matrix=plan.matrix,
     )
+
+
+def _replayed_time(replay: Record | None) -> str:
+    """Return the time of the run that is replayed, or "". For an old record, that is the start of its day."""
+    if not replay:
+        return ""
+    run_time = replay.run_time or replay.date.replace("-", "") + "000000"
+    return run_time if re.fullmatch(r"\d{14}", run_time) else ""
 
 
 def _folder_path(options: Options, path: Path, continues: bool) -> Path:

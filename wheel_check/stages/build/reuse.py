@@ -37,6 +37,7 @@ def execute(run: Run, source: Folder) -> list[Finding]:
     if source.graft.is_dir():
         shutil.copytree(source.graft, run.folder.graft, dirs_exist_ok=True)
     record.source, record.project, record.tools = built.source, built.project, built.tools
+    record.tags = built.tags
     record.python = find_python(run.options.python).version
     pins = built.environments.get("build")
     if pins is not None:

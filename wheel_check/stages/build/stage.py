@@ -20,6 +20,7 @@ from wheel_check.host.runner import Runner
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, has_errors
 from wheel_check.run.record import Record
+from wheel_check.run.tags import release_tags
 from wheel_check.stages.build import compile_flags, missing_sources, rules, sdist_trial
 from wheel_check.stages.build.backend import Builder, BuildFailed, Built
 from wheel_check.stages.build.built_libraries import save_for_grafting
@@ -54,6 +55,7 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
         copy = snapshot.take(run.project.path, folder / "src", include=settings.include, avoid=avoid)
         outside_links.redirect(folder / "src", folder)
         record.source = copy.source
+        record.tags = _tags(run)
         if dirty := record.source.dirty:
             commit = record.source.commit[:7]
             message = f"{count(len(dirty), 'file')} not as in commit {commit}: {join_truncated(dirty, 10)}"
@@ -82,7 +84,7 @@ class _BuildStage:
         self._builder = Builder(settings, run.project, build_dir, copy.project, executable, variables, self._log)
         self._normalizer = Normalizer(run.folder, build_dir, python, epoch, self._builder.launcher)
         self._naming = _naming(run)
-        self._own: Identity | None = None  # known before the build only where a nightly's name needs it
+        self._own: Identity | None = None  # known before the build only where the channel's name needs it
         self._wheels: list[Wheel] = []  # as the backend wrote them
 
     def execute(self) -> Iterator[Finding]:
@@ -218,10 +220,19 @@ class _BuildStage:
 
 def _naming(run: Run) -> Naming | None:
     """Return how to rename the wheel, or None if it keeps the project's own name and version."""
-    templates, record = run.config.nightly, run.record
-    if record.channel == "stable" or not (templates.name or templates.version):
+    templates, record = run.config.channel(run.record.channel), run.record
+    if not templates.renames:
         return None
-    return Naming(templates, record.variant, record.date, record.source.commit, record.source.time)
+    source = record.source
+    return Naming(record.channel, templates, record.variant, record.run_time, source.commit, source.time, record.tags)
+
+
+def _tags(run: Run) -> list[str]:
+    """Return the tags of the commit. A replay keeps the recorded ones, because {rc} comes from them."""
+    commit = run.record.source.commit
+    if run.replay and run.replay.source.commit == commit:
+        return run.replay.tags
+    return release_tags(run.project.path, commit)
 
 
 def _replay_differences(replayed: Record, current: Record) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from wheel_check.config.loading import Configuration
 from wheel_check.config.settings import Settings
 from wheel_check.run import merge
 from wheel_check.run.cells import Choice, settings_of
+from wheel_check.run.findings import waiver_reason
 from wheel_check.run.folder import Folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import Artifact, Record
@@ -31,6 +32,7 @@ class UploadSet:
 
     files: dict[str, Artifact] = field(default_factory=dict)
     jobs: list[Job] = field(default_factory=list)
+    is_needless_if_unchanged: bool = False  # it is part of a whole nightly with {run_time} in its version
 
 
 @dataclass
@@ -86,22 +88,42 @@ def approve(
         reasons = "".join(f"\n{name}: {reason}" for name, reason in left_out.items())
         raise Error(f"refusing to upload: {'not every' if passed else 'no'} cell passed{reasons}")
     if expected:
-        _check_one_release(passed, allow_other_days=options.partial)
-    return Approval(_group_by_destination(passed), left_out)
+        _check_one_release(passed, allow_other_runs=options.partial)
+    upload_sets = _group_by_destination(passed)
+    if not left_out and _is_whole_timed_nightly(passed, configuration):
+        for upload_set in upload_sets.values():
+            upload_set.is_needless_if_unchanged = True
+    return Approval(upload_sets, left_out)
 
 
-def _check_one_release(builds: list[_Build], *, allow_other_days: bool) -> None:
-    """Raise an error if the cells are of different channels, or have different days in their names or versions."""
-    channels, days = set(), set()
+def _is_whole_timed_nightly(builds: list[_Build], configuration: Configuration) -> bool:
+    """Return whether all builds are nightlies with {run_time} in their version, and no cell of a matrix is absent.
+
+    An absent cell may be uploaded by another command, and skipping these would then leave users with mixed versions.
+    """
+    names = {build.jobs[0].record.cell_name for build in builds}
+    if configuration.has_matrix and any(cell.name not in names for cell in configuration.cells):
+        return False
+    return all(each.settings.channel == "nightly" and "{run_time}" in each.settings.naming.version for each in builds)
+
+
+def _check_one_release(builds: list[_Build], *, allow_other_runs: bool) -> None:
+    """Raise an error if the cells are of different channels, or have different times in their names or versions."""
+    channels, days, times = set(), set(), set()
     for build in builds:
-        record, nightly = build.jobs[0].record, build.settings.config.nightly
+        record, naming = build.jobs[0].record, build.settings.naming
         channels.add(record.channel)
-        if record.channel == "nightly" and "{today}" in nightly.name + nightly.version:
+        if naming.uses("today", "calver"):
             days.add(record.date)
+        if naming.uses("run_time"):
+            times.add(record.run_time)
     if len(channels) > 1:
         raise Error(f"refusing to upload: the cells are of different channels: {', '.join(sorted(channels))}")
-    if len(days) > 1 and not allow_other_days:
-        message = f"refusing to upload: the cells are the nightlies of different days: {', '.join(sorted(days))}"
+    if len(times) > 1 and not allow_other_runs:
+        message = f"refusing to upload: the cells differ in their {{run_time}}: {join_truncated(sorted(times))}"
+        raise Error(message, "Build all cells in one command, or give every build job the same WHEEL_CHECK_RUN_TIME.")
+    if len(days) > 1 and not allow_other_runs:
+        message = f"refusing to upload: the cells were built on different days: {', '.join(sorted(days))}"
         raise Error(message, "Build the older cells again. `--partial` uploads them as they are.")
 
 
@@ -126,7 +148,9 @@ def _reason_to_refuse(record: Record, settings: Settings | None, options: Option
         return "it was not built from a git commit"
     if record.source.dirty:
         return f"it was built from a dirty tree, with uncommitted changes in {join_truncated(record.source.dirty)}"
-    return next((finding.message for finding in rules.check_identity(record)), "")
+    findings = [*rules.check_identity(record), *rules.check_tags(record, options.project)]
+    unwaived = (finding for finding in findings if not waiver_reason(finding, settings.config.allow))
+    return next((finding.message for finding in unwaived if finding.severity == "error"), "")
 
 
 def _shares_failed_wheel(build: _Build, failed_files: dict[str, str], left_out: dict[str, str]) -> bool:
@@ -146,6 +170,7 @@ def _group_by_destination(builds: list[_Build]) -> dict[Destination, UploadSet]:
         upload_set.jobs += jobs
         for file in jobs[0].record.files:
             if upload_set.files.setdefault(file.name, file).sha256 != file.sha256:
-                hint = "Put {variant} and the other axes into `nightly.name` or `nightly.version`."
+                channel = jobs[0].record.channel
+                hint = f"Put {{variant}} and the other axes into `{channel}.name` or `{channel}.version`."
                 raise Error(f"refusing to upload: two different files are both named {file.name}", hint)
     return upload_sets

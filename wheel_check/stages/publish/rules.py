@@ -1,6 +1,7 @@
 """The rules of the publish stage and of the upload."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from packaging.utils import (
     InvalidSdistFilename,
@@ -11,8 +12,11 @@ from packaging.utils import (
 )
 from packaging.version import Version
 
+from wheel_check.config.tags import own_tags, parse_tags
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.run.record import Artifact, Record
+from wheel_check.run.tags import release_tags
+from wheel_check.util.text import join_truncated
 
 REHEARSAL = Rule(
     "publish-rehearsal",
@@ -24,9 +28,22 @@ REHEARSAL = Rule(
 FINAL_VERSION = Rule(
     "publish-final-version",
     "error",
-    "A nightly would publish a final version under the project's own name, which every user would install.",
-    'Set `nightly.version = "{base}.dev{commit_time}"` or `nightly.name`, or release with --channel stable.',
+    "A nightly or an rc would publish a final version under the project's own name, which every user would install.",
+    'Set `nightly.version = "{base}.dev{run_time}"`, `rc.version = "{base}rc{rc}"` or another name, or release with '
+    "--channel stable.",
     waivable=False,
+)
+TAG_MISMATCH = Rule(
+    "publish-tag-mismatch",
+    "error",
+    "A stable or rc release would have another version than its git tag.",
+    "Correct the project's version and tag that commit, or correct the tag. Then build again.",
+)
+FOREIGN_TAG = Rule(
+    "publish-foreign-tag",
+    "warning",
+    "The commit's only version tags have another name in them, and another version than this release.",
+    "If the tag is meant for this project, correct it or the project's version.",
 )
 CONFLICT = Rule(
     "publish-conflict",
@@ -64,15 +81,32 @@ def release_of(file: str) -> tuple[str, Version] | None:
 
 
 def check_identity(record: Record) -> Iterator[Finding]:
-    """Report the files of a nightly that have the project's own name and a final version."""
-    if record.channel != "nightly":
+    """Report the files of a nightly or an rc that have the project's own name and a final version."""
+    if record.channel == "stable":
         return
     for file in record.files:
         if not (release := release_of(file.name)):
             continue
         name, version = release
         if not version.is_prerelease and name == canonicalize_name(record.project or name):
-            yield FINAL_VERSION.at(file.name, f"this nightly would publish {name} {version}, a final version")
+            yield FINAL_VERSION.at(file.name, f"this {record.channel} would publish {name} {version}, a final version")
+
+
+def check_tags(record: Record, project: Path) -> Iterator[Finding]:
+    """Report a stable or rc release whose commit has version tags, but none with the release's version."""
+    if record.channel == "nightly" or record.source.dirty:  # with uncommitted edits, it is not the tagged source
+        return
+    tags = parse_tags(release_tags(project, record.source.commit, record.tags))
+    releases = {release: file.name for file in record.files if (release := release_of(file.name))}
+    for (name, version), file in releases.items():
+        public = Version(version.public)
+        # A tag such as v1 moves along with all 1.x releases, so it neither confirms nor contradicts one.
+        exact = [tag for tag in tags if len(tag.version.release) > 1 or str(tag.version) != str(public.major)]
+        own = own_tags(exact, [name, record.project, project.name])
+        relevant, rule = (own, TAG_MISMATCH) if own else (exact, FOREIGN_TAG)
+        if relevant and all(tag.version != public for tag in relevant):
+            listed = join_truncated(tag.name for tag in relevant)
+            yield rule.at(file, f"the commit is tagged {listed}, but the version to publish is {version}")
 
 
 def check_against_index(file: Artifact, listed: Mapping[str, str], channel: str) -> Iterator[Finding]:

@@ -20,6 +20,7 @@ _SILENCE, _DEADLINE = 3.0, 10.0  # seconds; a dry run does not wait long for the
 def execute(run: Run) -> Iterator[Finding]:
     """Rehearse the upload, and compare the files with those on the destination."""
     yield from _rehearse(run)
+    yield from rules.check_tags(run.record, run.project.path)
     if run.config.publish.has_destination:
         yield from rules.check_identity(run.record)
         index = Index(destination_of(run.config.publish), silence=_SILENCE, deadline=_DEADLINE)

@@ -11,6 +11,7 @@ from wheel_check.stages.publish import compare_index, rules, twine
 from wheel_check.stages.publish.destination import Destination
 from wheel_check.stages.publish.gate import UploadSet
 from wheel_check.stages.publish.simple_index import Index
+from wheel_check.stages.publish.unchanged import find_published_copies
 from wheel_check.util import console
 from wheel_check.util.errors import Error, RunnerError
 from wheel_check.util.files import scratch_folder, sha256
@@ -27,6 +28,8 @@ def send(upload_sets: dict[Destination, UploadSet]) -> None:
         for destination, upload_set in upload_sets.items():
             _copy_files(upload_set, copies[destination])
         new_names = {destination: _new_names(destination, each) for destination, each in upload_sets.items()}
+        if _has_nothing_new(upload_sets, copies):
+            return
         for destination, upload_set in upload_sets.items():
             if names := new_names[destination]:
                 log = upload_set.jobs[0].folder.log("upload")
@@ -35,6 +38,19 @@ def send(upload_sets: dict[Destination, UploadSet]) -> None:
             for job in upload_set.jobs:
                 job.record.uploaded = [file.name for file in job.record.files if file.name in names]
                 job.record.already_published = [file.name for file in job.record.files if file.name not in names]
+
+
+def _has_nothing_new(upload_sets: dict[Destination, UploadSet], folders: dict[Destination, Path]) -> bool:
+    """Return whether the last published nightly has the same contents. If so, note that in the records."""
+    if not all(each.is_needless_if_unchanged for each in upload_sets.values()):
+        return False
+    files = {where: [folders[where] / name for name in each.files] for where, each in upload_sets.items()}
+    if not (published := find_published_copies(files)):
+        return False
+    for upload_set in upload_sets.values():
+        for job in upload_set.jobs:
+            job.record.unchanged_since = [published[file.name] for file in job.record.files]
+    return True
 
 
 def _copy_files(upload_set: UploadSet, target: Path) -> None:
