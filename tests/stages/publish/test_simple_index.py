@@ -99,6 +99,7 @@ def test_an_index_without_a_root_page_needs_a_setting_only_for_the_first_upload(
         answering('<form><input type="password"></form>'),
         answering('<form><input type="password"></form>', only="/simple/"),
         answering("", "302 Found", [("Location", "/loop")]),
+        answering('<h1>Links for demo</h1><a href="/get?id=1">demo-1.0.tar.gz</a>'),
         answering("", "204 No Content"),
         answering("", "403 Forbidden"),
     ],
@@ -111,6 +112,18 @@ def test_other_pages_are_not_taken_for_an_empty_index(server):
 @pytest.mark.parametrize("page", ["", "<html><body></body></html>", "<h1>Links for demo</h1>", "<title>Demo</title>"])
 def test_a_page_with_no_files_is_an_empty_project(page):
     assert listed(answering(page)) == []
+
+
+@pytest.mark.parametrize("status", ["200 OK", "203 Non-Authoritative Information", "400 Bad Request"])
+def test_a_sign_in_page_is_answered_with_the_credentials(status):
+    server = Devpi(*SERVERS["warehouse"])
+    server.files[WHEEL] = b"old"
+
+    def guarded(environ, start_response):
+        application = server if "HTTP_AUTHORIZATION" in environ else answering("Please sign in", status)
+        return application(environ, start_response)
+
+    assert listed(guarded) == [WHEEL]
 
 
 def test_busy_answers_are_retried_until_the_deadline():
@@ -135,7 +148,8 @@ def test_the_deadline_holds_for_an_index_that_trickles():
 @pytest.mark.parametrize(("answer", "status"), [("400 Bad Request", 1), ("403 Forbidden", 3)])
 def test_the_servers_reason_is_shown_without_secrets(answer, status):
     server, header = Devpi(), base64.b64encode(b"nightly:correct-horse").decode()
-    server.refusal = answer, f"<style>p {{}}</style>\n<p>Timeout is [not] a classifier.</p>\ncorrect-horse {header}"
+    reason = f"<style>p {{}}</style>\n<p>Timeout is [not] a classifier.</p>\ncorrect-horse {header}"
+    server.refusal = answer, reason + "\n<br>" * 200
     with serving(server) as url:
         write({"wheel-check.toml": f'publish.repository-url = "{url}team/dev/"'})
         folder = passed_folder("1.0", channel="stable").parent.parent

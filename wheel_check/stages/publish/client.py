@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 Login = tuple[str, str]
 HINT = "Check the network, the credentials and `publish.index-url`."
 # Some servers answer 404 to hide a private project.
-NEEDS_LOGIN = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+_NEEDS_LOGIN = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 _PAUSES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # seconds before each retry, unless the server names a longer time
 _CHUNK = 64 << 10
 
@@ -86,7 +86,7 @@ class Client:
     def get_file(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         """Return the response for a file, with credentials if the server wants them. Raise an error if it fails."""
         response = self.get(url, None, headers, allow_redirects=True)
-        if response.status_code in NEEDS_LOGIN and (login := self.login_for(url)):
+        if response.status_code in _NEEDS_LOGIN and (login := self.login_for(url)):
             response.close()
             response = self.get(url, login, headers, allow_redirects=True)
         response.raise_for_status()

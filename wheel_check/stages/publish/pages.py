@@ -36,6 +36,8 @@ class Page(NamedTuple):
         html = _Html(self.text, self.url)
         if any(_is_file_of(project, name) for name in html.links):
             return html.links
+        if any(_is_file_of(project, word) for word in html.words):
+            return None  # it has files, but not the links that a simple index must have
         says_only_its_name = {canonicalize_name(word) for word in html.words} <= {project}
         has_usual_heading = re.search(r"(?i)\b(links for|index of)\b", " ".join(html.words))
         return {} if (says_only_its_name or has_usual_heading) and not html.asks_for_password else None

@@ -8,7 +8,7 @@ from urllib.parse import urljoin, urlsplit
 import requests
 
 from wheel_check.config.indexes import is_pypi
-from wheel_check.stages.publish.client import HINT, NEEDS_LOGIN, Client
+from wheel_check.stages.publish.client import HINT, Client
 from wheel_check.stages.publish.destination import Destination
 from wheel_check.stages.publish.pages import Links, Page
 from wheel_check.util.errors import RunnerError
@@ -83,11 +83,12 @@ class Index:
     def _pages(self, url: str, most: int, *, whole: bool = True) -> Iterator[Page | None]:
         """Yield the page as anyone sees it, and then as the credentials show it. None means that it is not there."""
         response = self._follow(url, signs_in=False)
-        if response is None or response.status_code not in NEEDS_LOGIN:
+        # A sign-in page can have any status, so a refusal is an error only if there are no credentials left to try.
+        is_refused = response is not None and response.status_code != HTTPStatus.OK
+        if not is_refused or not self._client.login_for(url):
             yield self._read(response, most, whole=whole)
-            if not self._client.login_for(url):
-                return
-        yield self._read(self._follow(url, signs_in=True), most, whole=whole)
+        if self._client.login_for(url):
+            yield self._read(self._follow(url, signs_in=True), most, whole=whole)
 
     def _follow(self, url: str, *, signs_in: bool) -> requests.Response | None:
         """Return the response after all redirects, or None if the index sends us to PyPI for a project it lacks."""

@@ -38,8 +38,12 @@ def send(files: Sequence[Path], destination: Destination, variables: Mapping[str
         *(["--client-cert", own["TWINE_CLIENT_CERT"]] if "TWINE_CLIENT_CERT" in own else []),
         *(file.name for file in files),
     ]
+    logged = log.stat().st_size if log.exists() else 0
     # By name, from their folder: twine would take brackets in a path for a pattern.
-    return process.run(command, log, variables=own, cwd=files[0].parent, timeout=destination.timeout)
+    result = process.run(command, log, variables=own, cwd=files[0].parent, timeout=destination.timeout)
+    # The result has only the end of the output, and a server's error page can be longer than that.
+    output = log.read_bytes()[logged:].decode(errors="replace").partition("\n")[2]
+    return process.Result(result.status, output, result.stalled)
 
 
 def explain_failure(output: str) -> Failure:
