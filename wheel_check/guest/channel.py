@@ -67,9 +67,19 @@ class Channel:
         """Send an event. A process that a test forked stays silent, unless it finds that forks are unusable."""
         if self._getpid() == self._pid or event == "ForkUnusable":
             fields["event"] = event
-            data = (self._encode(fields) + "\n").encode()
-            while data:
-                data = data[self._write(self._descriptor, data) :]
+            self._send_line(self._encode(fields).encode())
+
+    def send_started(self, position: int) -> None:
+        """Send `Started`. This and `send_passed` avoid the JSON encoder, which is slow for each test."""
+        if self._getpid() == self._pid:
+            self._send_line(b'{"event": "Started", "position": %d}' % position)
+
+    def send_passed(self, position: int, seconds: float) -> None:
+        """Send the `Result` of a test that has passed, with nothing else to report."""
+        if self._getpid() == self._pid:
+            self._send_line(
+                b'{"event": "Result", "position": %d, "outcome": "passed", "seconds": %f}' % (position, seconds)
+            )
 
     def share(self, descriptors: list[int]) -> None:
         """Give the supervisor copies of these file descriptors."""
@@ -78,6 +88,11 @@ class Channel:
     def receive(self) -> Any:
         """Wait for the supervisor's next message, and return it."""
         return self._decode(self._reader.readline().decode())
+
+    def _send_line(self, line: bytes) -> None:
+        data = line + b"\n"
+        while data:
+            data = data[self._write(self._descriptor, data) :]
 
 
 @cache

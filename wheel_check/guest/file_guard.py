@@ -129,6 +129,8 @@ class FileGuard:
         is_relative = not given.startswith("/")
         if not is_relative and not given.startswith(self._layout["copy"]):
             return False
+        if self._view.is_known_test_file(given):  # pytest examines it for each test
+            return False
         frame = self._wheel_frame()
         start = self._view.working_folder() if frame else ""
         if not frame or not start:  # a test that changes the folder chooses what is in it

@@ -159,8 +159,10 @@ class ImportGuard:
         statement = None
         if caller and _is_at_import_statement(caller):
             file = caller.f_code.co_filename
+            if self._view.owner_of_file(file) in (LIBRARY, PYTEST):
+                return
             statement = (file, caller.f_lasti, name, *(fromlist or ()))
-            if statement in self._checked or self._view.owner_of_file(file) in (LIBRARY, PYTEST):
+            if statement in self._checked:
                 return
         elif caller and "__import__" not in caller.f_code.co_names and not Importer(self._view).is_statement:
             return  # C code looks up the module of an object, as pickle does

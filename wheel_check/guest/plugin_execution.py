@@ -38,6 +38,8 @@ class _Test:
         is_subtest = hasattr(report, "context")
         if not is_subtest:
             self.seconds += report.duration
+        if report.outcome == "passed" and report.when != "call":
+            return
         self.has_failed_teardown |= report.failed and report.when == "teardown"
         if self.outcome in _FAILURES:
             return
@@ -66,7 +68,7 @@ class Execution:
 
     def __init__(self, listener: Listener, changes: Changes, captures: Captures, gpu: GpuMonitor) -> None:
         self._listener, self._changes, self._captures, self._gpu = listener, changes, captures, gpu
-        self._send = channel().send
+        self._channel = channel()
         self._test = _Test()
         self._has_final_checks = False
 
@@ -94,21 +96,24 @@ class Execution:
         position = item.stash.get(POSITION, -1)
         self._listener.start()
         self._changes.begin_test()
-        self._send("Started", position=position)
+        self._channel.send_started(position)
         yield
         has_failed = test.outcome in _FAILURES
         gpu_error = self._gpu.check(in_test=True) if self._gpu.is_expected or has_failed else ""
         if gpu_error and not has_failed:
             test.outcome, test.message = "failed", f"it left the GPU unusable: {gpu_error}"
-        if test.outcome:
-            self._send(
+        variables = self._changes.during_test()
+        if test.outcome == "passed" and not variables and not self._has_final_checks:
+            self._channel.send_passed(position, test.seconds)
+        elif test.outcome:
+            self._channel.send(
                 "Result",
                 position=position,
                 outcome=test.outcome,
                 seconds=test.seconds,
                 message=test.message,
                 detail=test.detail,
-                variables=self._changes.during_test(),
+                variables=variables,
                 gpu_error=gpu_error,
                 is_shared_failure=test.has_failed_teardown and test.ends_shared_fixture and position > 0,
                 has_final_checks=self._has_final_checks,

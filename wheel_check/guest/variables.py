@@ -13,6 +13,7 @@ from typing import Any
 from .code_kinds import is_test_code
 
 _PYTESTS_OWN = (b"PYTEST_", b"COV_CORE_", b"COVERAGE_")
+_SET_FOR_EACH_TEST = b"PYTEST_CURRENT_TEST"
 
 
 class Changes:
@@ -29,11 +30,13 @@ class Changes:
 
         def putenv(name: Any, value: Any, /) -> None:
             put(name, value)
-            self._note(os.fsencode(name), os.fsencode(value))
+            if name != _SET_FOR_EACH_TEST:
+                self._note(os.fsencode(name), os.fsencode(value))
 
         def unsetenv(name: Any, /) -> None:
             unset(name)
-            self._note(os.fsencode(name), None)
+            if name != _SET_FOR_EACH_TEST:
+                self._note(os.fsencode(name), None)
 
         vars(os).update(putenv=putenv, unsetenv=unsetenv)  # os.environ calls these
 

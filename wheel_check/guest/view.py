@@ -84,6 +84,10 @@ class View:
             self._owners[file] = self._find_owner(file)
         return self._owners[file]
 
+    def is_known_test_file(self, path: str) -> bool:
+        """Return whether this file has already been found to hold the tests' code."""
+        return self._owners.get(path) == TESTS
+
     def owner(self, frame: FrameType) -> str:
         """Return whose code a frame runs."""
         return self.owner_of_file(frame.f_code.co_filename)

@@ -118,10 +118,14 @@ Event = (
     | Finished
     | Exited
 )
+_DECODER = msgspec.json.Decoder(Event)
 
 
 def decode(line: bytes) -> Event:
     """Return the event on one line of the channel."""
-    # msgspec's own parser refuses lone surrogates, which file names and messages can contain.
-    event: Event = msgspec.convert(json.loads(line), Event)
+    event: Event
+    try:
+        event = _DECODER.decode(line)
+    except msgspec.DecodeError:  # it refuses lone surrogates, which file names and messages can contain
+        event = msgspec.convert(json.loads(line), Event)
     return event
