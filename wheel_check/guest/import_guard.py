@@ -19,7 +19,7 @@ from os.path import dirname, join
 from sys import _getframe
 
 from .code_kinds import is_test_code
-from .view import LIBRARY, PLUMBING, PYTEST, TESTS, WHEEL, View, absolute, as_import_machinery
+from .view import LIBRARY, PLUMBING, PYTEST, TESTS, WHEEL, View, absolute, as_import_machinery, namespace_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -169,7 +169,7 @@ class ImportGuard:
         named = module if fromlist or level else sys.modules.get(name)
         if spec := self._check_loaded(named, name):
             for attribute in fromlist or ():
-                self._check_loaded(_namespace(named).get(attribute), f"{spec.name}.{attribute}")
+                self._check_loaded(namespace_of(named).get(attribute), f"{spec.name}.{attribute}")
         if statement:
             self._checked.add(statement)
 
@@ -179,7 +179,7 @@ class ImportGuard:
         Return the module's spec, or None if this is something else, such as a test's replacement for the module.
         """
         __tracebackhide__ = True
-        spec = _namespace(module).get("__spec__")
+        spec = namespace_of(module).get("__spec__")
         if not isinstance(spec, ModuleSpec) or not spec.name.endswith(name):
             return None
         location = _location(spec)
@@ -267,14 +267,6 @@ def _location(spec: ModuleSpec) -> str:
     # Iterating over a namespace's path would start a new search.
     first = next(iter(getattr(folders, "_path", folders) or ()), "")
     return absolute(first) if first else ""
-
-
-def _namespace(module: object) -> dict[str, Any]:
-    """Return a module's attributes without making a lazy module load itself. Any other object has none."""
-    if not issubclass(type(module), type(sys)):
-        return {}
-    namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
-    return namespace
 
 
 def _is_at_import_statement(frame: FrameType) -> bool:

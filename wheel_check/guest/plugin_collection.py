@@ -26,7 +26,6 @@ class Collection:
         self._folders = {folder for file in self._files or () for folder in file.parents}
         self._ignored = set(map(Path, orders["ignored"]))
         self._skipped = [(re.compile(pattern, re.DOTALL), message) for pattern, message in orders["skipped"]]
-        self._named: list[Path] = []  # by pytest's arguments
         self._listed: dict[str, str] = {}
         self._deselected: list[str] = []
         self._test_modules: list[str] = []
@@ -42,15 +41,20 @@ class Collection:
             path = Path(os.path.abspath(self._config.invocation_params.dir / name))
             is_module = self._config.option.pyargs and not name.endswith(".py") and "/" not in name
             if is_module or not path.exists() or self._is_wanted(path):
-                self._named.append(path)
-                gives_no_tests = self._lists_files or self._skip_message(os.path.relpath(path, self._config.rootpath))
+                gives_no_tests = self._lists_files or self._skip_message(self._id_of(path))
                 arguments.append(name if gives_no_tests else argument)  # pytest would not find a selection in it
         self._config.args = arguments
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        """Leave out what is not in the orders. None lets the project's own hooks decide."""
-        return None if self._is_wanted(collection_path) or collection_path.name == "__init__.py" else True
+        """Leave out what is not in the orders, and skipped folders. None lets the project's own hooks decide."""
+        if not self._is_wanted(collection_path) and collection_path.name != "__init__.py":
+            return True
+        name = self._id_of(collection_path) if self._skipped else ""
+        if self._skip_message(name) and self._has_test_files(collection_path):
+            self._report_skip(name)
+            return True
+        return None
 
     def pytest_pycollect_makemodule(self, module_path: Path) -> None:
         """Note a file that pytest takes for a test module."""
@@ -61,19 +65,14 @@ class Collection:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
         """Report the file or folder that is collected next. An empty report keeps a file from being imported."""
         is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
-        is_path = "::" not in collector.nodeid and collector.parent is not None
-        if (
-            is_path
-            and (message := self._skip_message(collector.nodeid))
-            and (is_file or self._can_skip(collector.path))
-        ):
-            channel().send("NotCollected", id=collector.nodeid, outcome="skipped", message=message, detail="")
+        if is_file and self._skip_message(collector.nodeid):
+            self._report_skip(collector.nodeid)
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         if is_file and self._lists_files:
             self._listed.setdefault(str(collector.path), collector.nodeid)
         if is_file and (self._lists_files or not self._is_wanted(collector.path)):
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
-        if is_path:
+        if "::" not in collector.nodeid and collector.parent:
             channel().send("Collecting", id=collector.nodeid, path=str(collector.path))
         return None
 
@@ -127,9 +126,14 @@ class Collection:
         """Return the message of the override that skips all tests in a file or folder, or ""."""
         return next((message for pattern, message in self._skipped if pattern.fullmatch(f"{name}::")), "")
 
-    def _can_skip(self, folder: Path) -> bool:
-        """Return whether a folder can be left out. pytest fails if it cannot reach a file that an argument names."""
-        return folder.is_dir() and not any(folder in path.parents for path in self._named)
+    def _report_skip(self, name: str) -> None:
+        channel().send("NotCollected", id=name, outcome="skipped", message=self._skip_message(name), detail="")
+
+    def _id_of(self, path: Path) -> str:
+        return os.path.relpath(path, self._config.rootpath)
+
+    def _has_test_files(self, folder: Path) -> bool:
+        return folder.is_dir() and any(any(folder.rglob(pattern)) for pattern in self._config.getini("python_files"))
 
     def _is_wanted(self, path: Path) -> bool:
         if path in self._ignored:

@@ -13,7 +13,7 @@ from os import PathLike, environ, fspath
 from types import FrameType, GeneratorType, ModuleType
 
 from .code_kinds import is_test_code
-from .view import LIBRARY, PYTEST, TESTS, WHEEL, View, absolute
+from .view import LIBRARY, PYTEST, TESTS, WHEEL, View, absolute, namespace_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -120,8 +120,7 @@ class Provenance:
 
     def _find_loaded_files(self, running: set[str]) -> None:
         self._module_count = len(sys.modules)
-        modules = [module for module in list(sys.modules.values()) if issubclass(type(module), type(sys))]
-        files = [object.__getattribute__(module, "__dict__").get("__file__") for module in modules]
+        files = [namespace_of(module).get("__file__") for module in list(sys.modules.values())]
         for file in [*files, *running]:
             if isinstance(file, str) and not file.endswith(".so"):
                 owner = self._view.owner_of_file(file)
@@ -222,7 +221,10 @@ def _as_text(value: object) -> str:
         type(value), (str, PathLike)
     ):  # unlike isinstance(), this does not make a lazy object load itself
         return ""
-    text = fspath(value)  # type: ignore[call-overload]
+    try:
+        text = fspath(value)  # type: ignore[call-overload]
+    except Exception:  # one odd object must not end the search
+        return ""
     return text if isinstance(text, str) else ""
 
 
@@ -235,6 +237,9 @@ def _contents(value: Any, with_attributes: bool) -> Iterable[object]:
         return list(islice(dict.values(value), _MOST_ITEMS))
     if kind is GeneratorType:  # such as `folder.iterdir()`, which looks at the folder only when the wheel iterates
         return list(value.gi_frame.f_locals.values()) if value.gi_frame else ()
-    if with_attributes and kind.__dictoffset__ and not issubclass(kind, (type, ModuleType)):
+    if not with_attributes or not kind.__dictoffset__ or issubclass(kind, (type, ModuleType)):
+        return ()
+    try:
         return list(object.__getattribute__(value, "__dict__").values())
-    return ()
+    except Exception:  # a proxy may compute its __dict__
+        return ()

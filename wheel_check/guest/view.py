@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import FrameType
-    from typing import TypeVar
+    from typing import Any, TypeVar
 
     from .channel import Layout
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 LAYOUT_FILE = "layout.marshal"  # beside this module
 _OWN_FOLDER = join(dirname(__file__), "")
+_MODULE = type(sys)
 
 # Whose code a frame runs
 WHEEL = "wheel"
@@ -125,6 +126,14 @@ def absolute(path: str) -> str:
         return normpath(path if path.startswith("/") else join(getcwd(), path))
     except OSError:
         return ""
+
+
+def namespace_of(module: object) -> dict[str, Any]:
+    """Return a module's attributes without running code of its class, as a lazy module has. Other objects have none."""
+    if not issubclass(type(module), _MODULE):
+        return {}
+    namespace: dict[str, Any] = vars(_MODULE)["__dict__"].__get__(module)
+    return namespace
 
 
 def as_import_machinery(function: Function) -> Function:

@@ -352,3 +352,28 @@ def test_a_folder_that_the_wheel_ships_without_its_init_file_is_a_namespace():
     result = run_in_checkout(code | {"demo/native/__init__.py": "ONLY_IN_SOURCE = 1", "test_a.py": tests}, code)
     assert result.tests == {"test_a": "passed", "test_b": "failed"}
     assert result.errors == {"test-failed"}
+
+
+def test_the_tests_cannot_complete_the_installed_wheel():
+    package = {"demo/__init__.py": "import os\nHERE = os.path.dirname(__file__)\nopen(HERE + '/cache', 'w').write('1')"}
+    write(package | {"demo/table.txt": "x", "demo/cache": "0"})
+    result = suite("def test_a(): import shutil; shutil.copy('demo/table.txt', demo.HERE)", package=package)
+    assert [(each["rule"], each["where"]) for each in result.report["findings"]] == [
+        ("test-wheel-changed", "demo/table.txt")
+    ]
+
+
+def test_lazy_modules_and_odd_objects_do_not_disturb_the_guards():
+    tests = """
+        class Lazy(type(sys)):
+            __dict__ = property(lambda self: 1 / 0)
+        class NoPath:
+            __dict__ = property(lambda self: 1 / 0)
+            def __fspath__(self): raise ValueError
+        sys.modules["lazy"] = Lazy("lazy")
+        def test_a():
+            with pytest.raises(FileNotFoundError): demo.read(NoPath())
+    """
+    write({"data/table.txt": "x"})
+    package = {"demo/__init__.py": "def read(_): import lazy; open('data/table.txt')"}
+    assert suite(tests, package=package).tests == {"test_a": "passed"}

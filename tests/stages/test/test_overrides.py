@@ -103,9 +103,9 @@ def test_a_retry_hides_no_failure_of_the_session(tmp_path, conftest, first, fail
 @pytest.mark.parametrize("config", ["", 'isolation = "file"\npaths = ["a", "b/test_b.py::test_b", "c", "test_d.py"]'])
 def test_a_skipped_file_or_folder_is_not_imported(config):
     broken = dict.fromkeys(["a/test_a.py", "b/test_b.py", "c/deep/conftest.py", "c/deep/test_c.py"], "os.abort()")
-    patterns = ("a/test_a.py::*", "b", "c/deep/")
+    patterns = ("a/test_a.py::*", "b", "c/*deep/")
     config += "".join(f'\n[[test.override]]\nmatch = "{each}"\nreason = "no driver"\nskip = true' for each in patterns)
-    result = suite(broken | {"test_d.py": "def test_d(): pass"}, config)
+    result = suite(broken | {"test_d.py": "def test_d(): pass", "c/not_deep/data.txt": ""}, config)
     assert result.status == 0
     assert sorted(result.tests.values()) == ["passed", "skipped", "skipped", "skipped"]
     assert "3 skipped: override: no driver" in result.says("test-skips")

@@ -1,5 +1,6 @@
 """Notices changes to the installed wheel. A write to a source file is one too, since that is a link to the wheel."""
 
+import filecmp
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +11,7 @@ from wheel_check.host.installed_files import installed_packages
 from wheel_check.host.venv import Environment
 from wheel_check.run.findings import Finding
 from wheel_check.stages.test import rules
+from wheel_check.stages.test.tree import Tree
 from wheel_check.util.text import join_truncated
 
 
@@ -48,3 +50,25 @@ class InstalledFiles:
             with suppress(OSError):
                 entries.update(folder / name for name in os.listdir(self._site / folder) if name != "__pycache__")  # noqa: PTH208
         return entries
+
+
+def check_copied_files(tree: Tree, site: Path, since_ns: int) -> Iterator[Finding]:
+    """Report files of the project that have been copied into the installed packages. The wheel's caches are fine."""
+    for installed, source in tree.sources.items():
+        for folder, _, names in os.walk(site / installed):
+            if Path(folder).stat().st_ctime_ns < since_ns or Path(folder).name == "__pycache__":
+                continue
+            for file in (Path(folder, name) for name in names):
+                original = source / file.relative_to(site / installed)
+                is_new = file.lstat().st_ctime_ns >= since_ns
+                if is_new and _is_copy(file, original):
+                    name = str(file.relative_to(site))
+                    yield rules.WHEEL_CHANGED.at(
+                        name, f"the wheel lacks {name}, and the tests copied it from the project"
+                    )
+
+
+def _is_copy(file: Path, original: Path) -> bool:
+    if original.is_symlink() or not original.is_file() or not file.is_file():  # a shipped file's source is a link
+        return False
+    return file.stat().st_size > 0 and filecmp.cmp(file, original, shallow=False)

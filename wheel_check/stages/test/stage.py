@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import mkdtemp
@@ -21,7 +22,7 @@ from wheel_check.stages.common.install import copy_project, installed
 from wheel_check.stages.common.requirements import test_requirements
 from wheel_check.stages.test import rules
 from wheel_check.stages.test.commands import Commands
-from wheel_check.stages.test.installed_changes import InstalledFiles
+from wheel_check.stages.test.installed_changes import InstalledFiles, check_copied_files
 from wheel_check.stages.test.isolation import install_guards
 from wheel_check.stages.test.launcher import Launcher
 from wheel_check.stages.test.native_files import check_opened, files_named_in_binaries
@@ -168,10 +169,11 @@ class _Session:
                 folder = state.settings.directory or "the project"
                 raise UsageError(f"test.paths: there is no {path} in {folder}, or git ignores it")
         wheel_files, project_files = files_to_watch(wheel, site), files_named_in_binaries(wheel, site, start)
-        earlier = self._observations.stat().st_size
+        earlier, started = self._observations.stat().st_size, time.time_ns()
         with OpenWatch([*project_files, *wheel_files]) as watch:
             self._supervise()
             opened = watch.opened()
+        state.findings += check_copied_files(self._tree, site, started)
         opened_in_project = {file: binary for file, binary in project_files.items() if file in opened}
         state.findings += check_opened(opened_in_project, self._tree.project, state.test_modules)
         if WheelUsed() not in read_observations(self._observations, earlier) and opened.isdisjoint(wheel_files):
