@@ -6,7 +6,7 @@ import zipfile
 import pytest
 from support import write
 from support.devpi import Devpi
-from support.index import serving
+from support.index import LOGIN, serving
 from support.uploads import in_process, passed_folder
 
 from wheel_check.stages.publish import upload
@@ -124,3 +124,14 @@ def test_cells_of_different_runs_are_refused(server):
     night(SECOND, parts="b")
     result = in_process("upload")
     assert (result.status, "WHEEL_CHECK_RUN_TIME" in result.text, server.files) == (1, True, {})
+
+
+def test_a_private_pypiserver_is_compared_too(index, monkeypatch):
+    for name, value in LOGIN.items():
+        monkeypatch.setenv(name, value)
+    naming = 'nightly.version = "{base}.dev{run_time}+{part}"\nmatrix.part = ["a", "b"]\n'
+    write({"wheel-check.toml": f'{naming}publish.repository-url = "{index.url}"'})
+    write(as_published(night(FIRST)), index.packages)
+    night(SECOND)
+    result = in_process("upload", "--json")
+    assert (result.status, result.report["unchanged_since"], index.uploads) == (0, sorted(index.files), 0)
