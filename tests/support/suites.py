@@ -14,6 +14,8 @@ HEAD = "import ctypes, os, signal, subprocess, sys, time\nimport pytest\nimport 
 ISOLATIONS = pytest.mark.parametrize("isolation", ["session", "file", "test"])
 # Holds the GIL, with every signal blocked.
 STUCK = "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); ctypes.PyDLL(None).sleep(300)"
+# Only for the culprit of `between`, so that a slow start of pytest does not count against it.
+SHORT_TIMEOUT = 'override = [{ match = "*::test_culprit", timeout = 1, reason = "it hangs" }]'
 
 
 def suite(files, config="", *flags, package=PACKAGE, env=None):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from .import_guard import ImportGuard
 
 _READ_EVENTS = ("open", "ctypes.dlopen", "sqlite3.connect")
-_WATCHED_EVENTS = frozenset((*_READ_EVENTS, "subprocess.Popen", "exec"))
+_WATCHED_EVENTS = frozenset((*_READ_EVENTS, "subprocess.Popen", "os.chdir", "exec"))
 _CREATES_FILE = os.O_CREAT
 
 
@@ -77,8 +77,12 @@ class FileGuard:
                 self._view.report("WheelUsed")
         elif event == "subprocess.Popen":
             _, command, folder, _ = arguments
-            if folder is None and isinstance(command, list) and self._wheel_frame():
+            if folder is not None:
+                self._require_enterable(folder)
+            elif isinstance(command, list) and self._wheel_frame():
                 self._check_command(command)
+        elif event == "os.chdir":
+            self._require_enterable(arguments[0])
         elif event == "open":
             if not arguments[2] & _CREATES_FILE:
                 self._require_visible(arguments[0])
@@ -102,6 +106,11 @@ class FileGuard:
         __tracebackhide__ = True
         if self._is_hidden_file(path):
             _raise_not_found(path)
+
+    def _require_enterable(self, folder: Any) -> None:
+        __tracebackhide__ = True
+        if self._is_hidden_from_stat(folder):
+            _raise_not_found(folder)
 
     def _is_hidden_file(self, path: Any) -> bool:
         return self._is_hidden(path, lambda _, is_folder: not is_folder)

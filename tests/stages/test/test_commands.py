@@ -1,10 +1,11 @@
 """`test.directory`, `test.env`, `test.before` and `[[check]]`."""
 
 import json
+import signal
 from pathlib import Path
 
 import pytest
-from support import check, write
+from support import check, make_wheel, start, wait_for, write
 from support.suites import PACKAGE, junit, suite
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -111,3 +112,15 @@ def test_each_check_runs_in_one_shard_and_the_merge_needs_all():
     report = Path("run2/report.json")
     report.write_text(json.dumps(json.loads(report.read_text()) | {"tests": []}))
     assert "check::b" in check("report", "run1", "run2").says("test-check-missing")
+
+
+def test_an_interrupted_run_names_the_check_that_was_running():
+    config = checks(first="false", second=f"touch {Path.cwd()}/started; sleep 300")
+    write({"test_a.py": "import demo\ndef test_a(): pass", "wheel-check.toml": config})
+    with start("test", make_wheel(folder="wheels"), "--json") as process:
+        wait_for(Path("started").exists)
+        process.terminate()
+        findings = json.loads(process.communicate()[0])["findings"]
+    assert process.returncode == 128 + signal.SIGTERM
+    places = {(each["rule"], each["where"]) for each in findings}
+    assert places >= {("test-check-failed", "check::first"), ("test-interrupted", "check::second")}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import Outcome, is_running, make_wheel, start, wait_for, write
-from support.suites import HEAD, ISOLATIONS, STUCK, between, junit, suite
+from support.suites import HEAD, ISOLATIONS, SHORT_TIMEOUT, STUCK, between, junit, suite
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -36,7 +36,7 @@ def test_a_crash_is_pinned_on_its_test_and_the_rest_run(culprit, words, isolatio
 
 @pytest.mark.parametrize("isolation", ["session", "file"])
 def test_a_hang_in_c_with_signals_blocked_shows_its_stack(isolation):
-    result = suite(between(STUCK), f'timeout = 3\nisolation = "{isolation}"')
+    result = suite(between(STUCK), f'{SHORT_TIMEOUT}\nisolation = "{isolation}"')
     assert result.tests == {"test_first": "passed", "test_culprit": "timeout", "test_last": "passed"}
     assert re.search(r'test_a.py", line \d+ in test_culprit', result.says("test-timeout"))
 

@@ -23,6 +23,14 @@ def test_some_test_must_make_a_gpu_context(stand_in_cuda, body, errors):
     assert check("test", make_wheel(), config=CUDA).errors == errors
 
 
+def test_other_commands_do_not_count_as_gpu_use(stand_in_cuda):
+    write(
+        {"test_a.py": "import demo\ndef test_a(): pass", "gpu.py": DRIVER % "libcuda.so.1" + "driver.stand_in_kernel()"}
+    )
+    config = CUDA + 'test.before = "python gpu.py"\ncheck = [{ name = "gpu", command = "python gpu.py" }]'
+    assert check("test", make_wheel(), config=config).errors == {"test-gpu-unused"}
+
+
 @pytest.mark.parametrize(("vendor", "library"), [("cuda", "libcuda.so.1"), ("rocm", "libamdhip64.so")])
 @pytest.mark.parametrize("notices", [True, False])
 def test_a_poisoned_context_fails_one_test(request, vendor, library, notices):

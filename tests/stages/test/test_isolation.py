@@ -181,6 +181,7 @@ READERS = """
     def from_cwd(name="other"): (pathlib.Path.cwd() / "assets" / f"{name}.txt").read_text()
     def listed(): assert glob.glob("templates/*")
     def joined(name="computed"): open(os.path.join("data", name + ".txt")).close()
+    def entered(): subprocess.run(["cat", "a.txt"], cwd="templates", check=True)
     def by_program(): subprocess.run(["cat", "data/table.txt"], check=True)
 """
 DATA = ("demo/table.txt", "demo/tests/table.txt", "demo/shipped.txt", "data/table.txt", "data/default.txt", "data/computed.txt", "assets/other.txt", "templates/a.txt")  # fmt: skip
@@ -197,6 +198,7 @@ def test_the_wheel_cannot_open_the_projects_files(mode):
         "from_cwd",
         "listed",
         "joined",
+        "entered",
         "by_program",
     )
     source = dict.fromkeys(DATA, "x") | {"demo/__init__.py": READERS, "demo/tests/__init__.py": ""}

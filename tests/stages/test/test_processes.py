@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support import MACHINE, check, command, make_wheel, start, write
-from support.suites import HEAD, STUCK, between, suite
+from support.suites import HEAD, SHORT_TIMEOUT, STUCK, between, suite
 
 from wheel_check.host.pythons import find_python
 from wheel_check.util.errors import RunnerError
@@ -75,7 +75,7 @@ def test_other_pythons(minor, monkeypatch):
     for name in ("PIP_NO_INDEX", "PIP_CONFIG_FILE", "PIP_FIND_LINKS"):  # an older Python takes an older pytest
         monkeypatch.setenv(name, MACHINE.get(name, ""))
     tests = between(STUCK) + f"\ndef test_version(): assert sys.version_info[1] == {minor}"
-    result = suite(tests, 'isolation = "file"\ntimeout = 4', "--python", f"3.{minor}")
+    result = suite(tests, f'isolation = "file"\n{SHORT_TIMEOUT}', "--python", f"3.{minor}")
     assert list(result.tests.values()) == ["passed", "timeout", "passed", "passed"]
     assert "in test_culprit" in result.says("test-timeout")
     assert check("smoke", make_wheel(), "--python", f"3.{minor}").status == 0
