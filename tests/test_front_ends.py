@@ -99,3 +99,11 @@ def test_the_users_own_tasks_stay():
     assert {"above", "below", "docs.inner", "wheel-build"} <= set(listed)
     assert "inner" not in listed
     assert invoke("below").text == "ran\n"
+
+
+def test_each_nox_session_takes_its_own_options():
+    write(FRONT_ENDS)
+    alone = nox("-s", "wheel_audit", "--", "--shard", "1/2", make_wheel())
+    assert alone.status == 2
+    assert "--shard is not an option of audit" in alone.text
+    assert nox("-s", "wheel_audit", "wheel_publish", "wheel_repair", "--", "--shard", "1/2", make_wheel()).status == 0

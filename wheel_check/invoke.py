@@ -95,7 +95,7 @@ class _CommandTask(Task[Any]):
 def _argument(option: Option) -> Argument:
     kind: type = str if option.value else bool
     return Argument(
-        names=(option.name, "C") if option.name == "project" else (option.name,),
+        names=(option.name, option.letter) if option.letter else (option.name,),
         kind=list if option.is_repeatable else kind,
         help=option.help,
         attr_name=option.name.replace("-", "_") if "-" in option.name else None,

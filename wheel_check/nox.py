@@ -65,7 +65,7 @@ class _Sessions:
             status = self._run_cell(words, session, command.session)
         else:
             forced = [session.python] if nox_options.force_pythons else []
-            status = cli.main(words, started=self._started, forced_pythons=forced)
+            status = cli.main(words, beside=_selected_commands(session), started=self._started, forced_pythons=forced)
         if status:
             self._fail(cell, status)
 
@@ -83,7 +83,8 @@ class _Sessions:
             for other in (runner, *later):
                 other.signatures = list(dict.fromkeys([f"{name}({self._name_of(other)})", *other.signatures]))
         this = NoxSession(own, queued, later_cells - {own})
-        status = cli.main(words, started=self._started, forced_pythons=runner.global_config.force_pythons, session=this)
+        forced, beside = runner.global_config.force_pythons, _selected_commands(session)
+        status = cli.main(words, beside=beside, started=self._started, forced_pythons=forced, session=this)
         # Drop the sessions that the options do not select, and those that --force-python has made the same as this one.
         for other in later:
             if self._name_of(other) == own or self._name_of(other) not in queued:
@@ -128,6 +129,14 @@ def _matrix_cells(project: Path) -> list[matrix.Cell]:
         return matrix.list_cells(tables) if matrix.has_matrix(tables) else []
     except (UsageError, ValueError):
         return []
+
+
+def _selected_commands(session: nox.Session) -> list[str]:
+    """Return the commands whose sessions nox has selected. A worker of --parallel cannot know, so it gets all."""
+    manifest = session._runner.manifest
+    runners = manifest._all_sessions if _is_parallel_worker(session) else [*manifest._consumed, *manifest._queue]
+    names = {runner.name for runner in runners}
+    return [command.name for command in COMMANDS.values() if command.session in names]
 
 
 def _tags(cell: matrix.Cell) -> list[str]:

@@ -5,22 +5,22 @@ Listing sessions or printing help loads this module alone, so it imports nothing
 
 from collections import namedtuple
 
-# `value` is the placeholder in help; an option without one is a switch.
-Option = namedtuple("Option", "name value help is_repeatable", defaults=[False])
+# `value` is the placeholder in help; an option without one is a switch. `letter` is its short form.
+Option = namedtuple("Option", "name value help is_repeatable letter", defaults=[False, ""])
 # `session` is the nox name; `arguments` is (name, how many, as argparse counts).
 Command = namedtuple("Command", "name session help arguments options")
 
 OPTIONS = {
     option.name: option
     for option in (
-        Option("project", "DIR", "the project's folder (also -C)"),
+        Option("project", "DIR", "the project's folder", letter="C"),
         Option("config", "FILE", "read the configuration from this file"),
         Option("cell", "PATTERN", "the cells of the matrix to run (default: all); can be repeated", True),
         Option("variant", "NAME", "only this variant (default: the first, or all if there is a matrix)"),
         Option("channel", "nightly|rc|stable", "which of these tables names the wheels (default: nightly)"),
         Option("python", "X", "the Python to use: a version or a path; can be repeated", True),
         Option("out", "DIR", "the run folder (default: .wheel-check/CELL), or for several cells their parent"),
-        Option("shard", "I/N", "run part I, from 1, of the tests split N ways"),
+        Option("shard", "I/N", "this job has part I, from 1, of the tests split N ways"),
         Option("pytest-args", "STRING", "more arguments for pytest; the verdict is then incomplete"),
         Option("no-gpu", "", "do what can be done without a GPU; the verdict is then incomplete"),
         Option("keep-going", "", "run the later stages after one has failed"),
@@ -29,23 +29,35 @@ OPTIONS = {
         Option("partial", "", "upload the cells that passed, even if others did not"),
     )
 }
-_ALL = tuple(name for name in OPTIONS if name != "partial")
+
+# A command takes only the options that it uses.
 _SELECTION = ("project", "config", "cell", "variant", "channel", "python")
+_STAGE = (*_SELECTION, "out", "json")
+_BUILD = (*_STAGE, "replay")
+_REPAIR = _STAGE
+_AUDIT = _STAGE
+_SMOKE = (*_STAGE, "replay", "no-gpu", "shard")  # a shard's job gives --shard to each of its three stages
+_TEST = (*_SMOKE, "pytest-args")
+_PUBLISH = (*_STAGE, "shard")
+_UPLOAD = (*_STAGE, "partial")
+_RUN = tuple(dict.fromkeys((*_BUILD, *_REPAIR, *_AUDIT, *_SMOKE, *_TEST, *_PUBLISH, "keep-going")))
+NO_FULL_PASS = ("no-gpu", "shard", "pytest-args")  # these make the verdict incomplete, so nothing could be uploaded
+_RELEASE = tuple(name for name in dict.fromkeys((*_RUN, *_UPLOAD)) if name not in NO_FULL_PASS)
 _WHEELS = ("wheel", "*")
 
 COMMANDS = {
     command.name: command
     for command in (
-        Command("run", "test_wheel_nightly", "Run all six stages. Cannot upload.", _WHEELS, _ALL),
-        Command("release", "release_nightly", "Run the same six stages, then upload.", _WHEELS, tuple(OPTIONS)),
-        Command("build", "wheel_build", "Build the wheel from a clean snapshot.", None, _ALL),
-        Command("repair", "wheel_repair", "Graft libraries and set the platform tag.", _WHEELS, _ALL),
-        Command("audit", "wheel_audit", "Inspect the wheel without running it.", _WHEELS, _ALL),
-        Command("smoke", "wheel_smoke", "Load every module and library, on the GPU if needed.", _WHEELS, _ALL),
-        Command("test", "wheel_test", "Run pytest against the installed wheel.", _WHEELS, _ALL),
-        Command("publish", "wheel_publish", "Rehearse the upload on a loopback index.", _WHEELS, _ALL),
-        Command("upload", "wheel_upload", "Upload the wheels that passed all stages.", ("dir", "*"), tuple(OPTIONS)),
-        Command("reproduce", "wheel_reproduce", "Build twice and compare the bytes.", None, _ALL),
+        Command("run", "test_wheel_nightly", "Run all six stages. Cannot upload.", _WHEELS, _RUN),
+        Command("release", "release_nightly", "Run the same six stages, then upload.", None, _RELEASE),
+        Command("build", "wheel_build", "Build the wheel from a clean snapshot.", None, _BUILD),
+        Command("repair", "wheel_repair", "Graft libraries and set the platform tag.", _WHEELS, _REPAIR),
+        Command("audit", "wheel_audit", "Inspect the wheel without running it.", _WHEELS, _AUDIT),
+        Command("smoke", "wheel_smoke", "Load every module and library, on the GPU if needed.", _WHEELS, _SMOKE),
+        Command("test", "wheel_test", "Run pytest against the installed wheel.", _WHEELS, _TEST),
+        Command("publish", "wheel_publish", "Rehearse the upload on a loopback index.", _WHEELS, _PUBLISH),
+        Command("upload", "wheel_upload", "Upload the wheels that passed all stages.", ("dir", "*"), _UPLOAD),
+        Command("reproduce", "wheel_reproduce", "Build twice and compare the bytes.", None, _BUILD),
         Command("matrix", None, "List the cells.", None, (*_SELECTION, "json")),
         Command("diff", None, "Explain how two wheels differ.", ("wheel", 2), ("json",)),
         Command("report", None, "Merge the run folders of several jobs.", ("dir", "+"), ("cell", "out", "json")),

@@ -44,10 +44,9 @@ class _Build:
         variables = {name: value for name, value in os.environ.items() if name != "GITHUB_ACTIONS"}
         variables |= self.variables | {"WHEEL_CHECK_COMPILER_CACHE": "off"}
         flags = [*flags, f"--project={self.project}", f"--out={self.out}"]
-        if self.replay:
-            flags.append(f"--replay={self.replay}")
-        for stage in ("build", "repair"):
-            command = [*self.launcher, *process.module("wheel_check"), stage, *flags]
+        replay = [f"--replay={self.replay}"] if self.replay else []
+        for stage, own_flags in (("build", replay), ("repair", [])):
+            command = [*self.launcher, *process.module("wheel_check"), stage, *flags, *own_flags]
             result = process.run(command, log, variables=variables, umask=self.umask)
             if result.status:
                 error_type = {UsageError.status: UsageError, RunnerError.status: RunnerError}.get(result.status, Error)

@@ -32,9 +32,6 @@ def release(options: Options, configuration: Configuration) -> int:
     plans = run_cells.prepare(options, configuration, STAGES)
     for plan in plans:
         destination_of(plan.settings.config.publish)
-    _refuse_partial_run(options)
-    if options.arguments:
-        raise Error("a wheel that was built elsewhere cannot be uploaded", "Build it through `build.command` instead.")
     runs = run_cells.run_cells(plans, options, STAGES)
     if not runs:
         return run_cells.SKIPPED
@@ -53,7 +50,6 @@ def release(options: Options, configuration: Configuration) -> int:
 
 def upload(options: Options, configuration: Configuration) -> int:
     """Upload the files of run folders that passed all stages. With a matrix, every selected cell must be among them."""
-    _refuse_partial_run(options)
     expected = []
     if configuration.has_matrix or options.cells or len(options.pythons) > 1:
         expected = select_cells(configuration, options, all_by_default=configuration.has_matrix)
@@ -124,10 +120,3 @@ def _show(outcome: _Outcome, only_folder: Path | None, options: Options) -> None
         for name, reason in outcome.approval.left_out.items():
             record.add_finding(UPLOAD, rules.LEFT_OUT.at(name, f"{name} was not uploaded: {reason}"), waivers=())
     reports.show(record, only_folder, as_json=options.json)
-
-
-def _refuse_partial_run(options: Options) -> None:
-    flags = {"--no-gpu": options.no_gpu, "--pytest-args": options.pytest_args, "--shard": options.shard}
-    for flag, value in flags.items():
-        if value:
-            raise Error(f"refusing to upload: {flag} gives no full pass")

@@ -144,7 +144,7 @@ def test_a_release_that_cannot_end_in_an_upload_is_refused_at_once(index):
     project()
     assert command("release").status == 2
     releasable(index.url)
-    assert [command("release", flag).status for flag in ("--no-gpu", "--shard=1/2", make_wheel())] == [1, 1, 1]
+    assert [command("release", flag).status for flag in ("--no-gpu", "--shard=1/2", make_wheel())] == [2, 2, 2]
     assert not Path(".wheel-check/default/dist", WHEEL).exists()
 
 
