@@ -13,7 +13,7 @@ from wheel_check.run.cells import Choice, plan_cells, select_cells
 from wheel_check.run.folder import Folder, find_run_folders, lock_folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import STAGES, UPLOAD, Record, load_record
-from wheel_check.stages.publish.destination import destination_of
+from wheel_check.stages.publish.configured import destination_of
 from wheel_check.stages.publish.gate import Approval, Job, approve
 from wheel_check.stages.publish.upload import send
 from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, as_runner_error
@@ -31,7 +31,7 @@ def release(options: Options, configuration: Configuration) -> int:
     """Run all stages for the selected cells, then upload. Refuse at the start whatever can be known then."""
     plans = run_cells.prepare(options, configuration, STAGES)
     for plan in plans:
-        destination_of(plan.settings.config.publish)
+        destination_of(plan.settings.config.publish, options.project)
     runs = run_cells.run_cells(plans, options, STAGES)
     if not runs:
         return run_cells.SKIPPED

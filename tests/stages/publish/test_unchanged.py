@@ -9,7 +9,7 @@ from support.devpi import Devpi
 from support.index import LOGIN, serving
 from support.uploads import in_process, passed_folder
 
-from wheel_check.stages.publish import upload
+from wheel_check.stages.publish.index_server import IndexServer
 
 FIRST, SECOND, THIRD = "20270109031700", "20270110031702", "20270111031701"
 LIBRARY = random.Random(0).randbytes(1 << 20)
@@ -19,7 +19,9 @@ LIBRARY = random.Random(0).randbytes(1 << 20)
 def server(monkeypatch):
     """The index of a matrix of two cells. Files are put into it directly, since twine is slow to start."""
     server = Devpi()
-    monkeypatch.setattr(upload, "_upload", lambda files, *_: server.files.update(as_published(files)))
+    monkeypatch.setattr(
+        IndexServer, "send", lambda _, sent, log: server.files.update(as_published(each.path for each in sent))
+    )
     with serving(server) as url:
         naming = 'nightly.version = "{base}.dev{run_time}+{part}"\nmatrix.part = ["a", "b"]\n'
         write({"wheel-check.toml": f'{naming}publish.repository-url = "{url}team/dev/"'})

@@ -1,4 +1,4 @@
-"""Sends read requests to a destination: with its credentials, with retries, and under a deadline."""
+"""Sends read requests to a server: with its credentials, with retries, and under a deadline."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-from wheel_check.stages.publish.destination import Destination, learn_login
+from wheel_check.stages.publish.server import Server, learn_login
 from wheel_check.util.errors import RunnerError
 
 Result = TypeVar("Result")
@@ -24,10 +24,10 @@ _CHUNK = 64 << 10
 
 
 class Client:
-    """Reads from a destination. `silence` is how many seconds a server may send nothing."""
+    """Reads from a server. `silence` is how many seconds a server may send nothing."""
 
-    def __init__(self, destination: Destination, *, silence: float, trusts_environment: bool = True) -> None:
-        self._destination, self._silence = destination, silence
+    def __init__(self, server: Server, *, silence: float, trusts_environment: bool = True) -> None:
+        self._server, self._silence = server, silence
         self._session = requests.Session()
         self._session.trust_env = trusts_environment
         self._deadline = 0.0
@@ -62,7 +62,7 @@ class Client:
         self, url: str, login: Login | None, headers: Mapping[str, str], *, allow_redirects: bool
     ) -> requests.Response:
         """Return the response, with its body unread. Retry on 429 and 5xx while there is time."""
-        variables, pauses = self._destination.variables, list(_PAUSES)
+        variables, pauses = self._server.variables, list(_PAUSES)
         while True:
             response = self._session.get(
                 url,
@@ -104,14 +104,14 @@ class Client:
         """Return the credentials for this URL. They go only to the server that they were given for."""
         from twine import auth, exceptions
 
-        destination = self._destination
-        index = urlsplit(destination.index_urls[0])
-        if index.username and _origin(url) == _origin(destination.index_urls[0]):
+        server = self._server
+        index = urlsplit(server.index_urls[0])
+        if index.username and _origin(url) == _origin(server.index_urls[0]):
             return unquote(index.username), unquote(index.password or "")
-        if _origin(url) == _origin(destination.upload_url):
-            variables = destination.variables
+        if _origin(url) == _origin(server.upload_url):
+            variables = server.variables
             given = auth.CredentialInput(variables.get("TWINE_USERNAME"), variables.get("TWINE_PASSWORD"))
-            resolver = auth.Private({"repository": destination.upload_url}, given)  # also asks the keyring
+            resolver = auth.Private({"repository": server.upload_url}, given)  # also asks the keyring
             with suppress(exceptions.TwineException):
                 login = resolver.username or "", resolver.password or ""
                 learn_login(*login)

@@ -1,22 +1,34 @@
-"""Compares the files of a run with what an index has."""
+"""Compares the files of a run with what a destination has."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from wheel_check.run.findings import Finding
 from wheel_check.run.record import Artifact
 from wheel_check.stages.publish import rules
-from wheel_check.stages.publish.simple_index import Index
+from wheel_check.stages.publish.destination import PATIENT, Destination, Patience
 
 
-def listed_for(index: Index, files: list[Artifact], *, download: bool = False) -> dict[str, dict[str, str]]:
-    """Return, for each file's name, the names and hashes of all files of its project on the index."""
-    projects = {file.name: release[0] for file in files if (release := rules.release_of(file.name))}
-    pages = {project: index.files(project, projects, download=download) for project in set(projects.values())}
-    return {file.name: pages.get(projects.get(file.name, ""), {}) for file in files}
+def listed_for(
+    destination: Destination, names: Collection[str], patience: Patience = PATIENT
+) -> dict[str, dict[str, str]]:
+    """Return, for each of these file names, the names and hashes of all published files of its project.
+
+    A published file with one of these names is downloaded and hashed if the index gives no hash.
+    """
+    projects = {name: release[0] for name in names if (release := rules.release_of(name))}
+    pages: dict[str, dict[str, str]] = {}
+    for project in set(projects.values()):
+        pages[project] = {
+            name: destination.sha256(link, patience) if name in names and not link.sha256 else link.sha256
+            for name, link in destination.files(project, patience).items()
+        }
+    return {name: pages.get(projects.get(name, ""), {}) for name in names}
 
 
-def compare(index: Index, files: list[Artifact], channel: str) -> Iterator[Finding]:
-    """Report the files that the index has already, with the same or other bytes."""
-    listed = listed_for(index, files)
+def compare(
+    destination: Destination, files: list[Artifact], channel: str, patience: Patience = PATIENT
+) -> Iterator[Finding]:
+    """Report the files that the destination has already, with the same or other bytes."""
+    listed = listed_for(destination, [file.name for file in files], patience)
     for file in files:
         yield from rules.check_against_index(file, listed[file.name], channel)

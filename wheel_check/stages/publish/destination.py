@@ -1,90 +1,78 @@
-"""Works out where uploads go. Only the configuration decides that; the environment supplies the credentials."""
+"""What every kind of destination can do. `configured.py` makes the one that the settings name."""
 
-import base64
-import configparser
-import os
-import re
-from dataclasses import dataclass, field
-from urllib.parse import unquote, urlsplit
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, NamedTuple, TypeVar
 
-from twine import utils
+from wheel_check.stages.publish.pages import Link, Links
 
-from wheel_check.config.indexes import known_indexes
-from wheel_check.config.schema import Publish
-from wheel_check.util import secrets
-from wheel_check.util.errors import UsageError
-
-_PYPIRC_KEYS = {
-    "username": "TWINE_USERNAME",
-    "password": "TWINE_PASSWORD",
-    "ca_cert": "TWINE_CERT",
-    "client_cert": "TWINE_CLIENT_CERT",
-}
-_AZURE_UPLOAD = re.compile(r"(.*/_packaging/[^/]+/pypi)/upload/?")
-_SHORTEST_TOKEN = 20
+Result = TypeVar("Result")
+RETRY_HINT = "Some files may have arrived. Run `wheel-check upload` again to finish the set."
 
 
-@dataclass(frozen=True)
-class Destination:
-    """An index to upload to, with its credentials."""
+class Patience(NamedTuple):
+    """How many seconds a server may send nothing, and may take in all to list one project's files."""
 
-    upload_url: str
-    index_urls: tuple[str, ...]  # where its files may be listed; the first that answers is used
-    timeout: float
-    variables: dict[str, str] = field(repr=False, compare=False)  # twine's, with the credentials
-    trusts_not_found: bool = False  # a 404 means a new project, even if the index has no root page
+    silence: float
+    deadline: float
 
 
-def destination_of(settings: Publish) -> Destination:
-    """Return the configured destination, or raise an error if there is none."""
-    if not settings.has_destination:
-        raise UsageError("no destination is configured", "Set `repository` or `repository-url` under [publish].")
-    stated = urlsplit(settings.repository_url or known_indexes()[settings.repository][0])
-    url = stated._replace(netloc=stated.netloc.rpartition("@")[2]).geturl()
-    in_url = {"TWINE_USERNAME": unquote(stated.username or ""), "TWINE_PASSWORD": unquote(stated.password or "")}
-    variables: dict[str, str] = {}
-    for source in (_from_pypirc(url), in_url, os.environ):
-        variables |= {name: source[name] for name in _PYPIRC_KEYS.values() if source.get(name)}
-    learn_login(variables.get("TWINE_USERNAME", ""), variables.get("TWINE_PASSWORD", ""))
-    known = _known_index_url(url)
-    index_url = settings.index_url.rstrip("/") + "/" if settings.index_url else known
-    index_urls = (index_url,) if index_url else _usual_index_urls(url)
-    is_certain = bool(known) and index_url == known
-    return Destination(url, index_urls, settings.timeout, variables, is_certain or settings.first_upload)
+PATIENT = Patience(30, 60)
+QUICK = Patience(3, 10)  # a dry run does not wait long for the destination
 
 
-def learn_login(username: str, password: str) -> None:
-    """Remember credentials as secrets, also in the form of the HTTP header, which a server may repeat in an error."""
-    if password:
-        secrets.learn(password, base64.b64encode(os.fsencode(f"{username}:{password}")).decode())
-    if len(username) >= _SHORTEST_TOKEN and "@" not in username:  # some indexes take a token as the user's name
-        secrets.learn(username)
+class Upload(NamedTuple):
+    """A tested file to send."""
+
+    path: Path
+    sha256: str
+    channel: str
 
 
-def _known_index_url(upload_url: str) -> str:
-    """Return the index of PyPI, TestPyPI or an Azure Artifacts feed, or "" for any other upload URL."""
-    for upload, site in known_indexes().values():
-        if _is_same_url(upload, upload_url):
-            return f"{site.rstrip('/')}/simple/"
-    azure = _AZURE_UPLOAD.fullmatch(upload_url)
-    return f"{azure[1]}/simple/" if azure else ""
+class InstallSource(NamedTuple):
+    """An index URL for an installer, which may have a password in it, and the variables that uv needs for it."""
+
+    url: str
+    variables: Mapping[str, str] = {}
 
 
-def _usual_index_urls(upload_url: str) -> tuple[str, ...]:
-    """Return where most servers have their index, Artifactory among them, and then where devpi has it."""
-    base = upload_url.rstrip("/").removesuffix("/legacy")
-    return f"{base}/simple/", f"{upload_url.rstrip('/')}/+simple/"
+class Destination(ABC):
+    """A place to publish to. Two that are equal are the same place. A failure to reach it is a `RunnerError`."""
+
+    can_be_read = True  # if not, `files` finds nothing, and there is nothing to install from
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The place, for messages. It has no credentials in it."""
+
+    @abstractmethod
+    def files(self, project: str, patience: Patience = PATIENT) -> Links:
+        """Return the files that installers see for a project, given its normalized name."""
+
+    @abstractmethod
+    def read(self, file: Link, reader: Callable[[IO[bytes]], Result], patience: Patience = PATIENT) -> Result:
+        """Call `reader` with a published file and return its result. It can seek, and only what it reads is fetched."""
+
+    @abstractmethod
+    def install_source(self, project: str) -> AbstractContextManager[InstallSource]:
+        """Return a context in which an installer can install the project by name."""
+
+    @abstractmethod
+    def send(self, uploads: Sequence[Upload], log: Path) -> None:
+        """Publish the files in this order. Raise an error unless they have all arrived."""
+
+    def sha256(self, file: Link, patience: Patience = PATIENT) -> str:
+        """Download a published file, and return its hash."""
+        return self.read(file, hash_stream, patience)
 
 
-def _from_pypirc(url: str) -> dict[str, str]:
-    """Return the credentials that ~/.pypirc has for this URL. twine ignores that file when it is given a URL."""
-    try:
-        sections = utils.get_config(utils.DEFAULT_CONFIG_FILE).values()
-    except (configparser.Error, UnicodeDecodeError):
-        raise UsageError("~/.pypirc is malformed") from None
-    own = next((section for section in sections if _is_same_url(section.get("repository") or "", url)), {})
-    return {variable: own.get(key) or "" for key, variable in _PYPIRC_KEYS.items()}
-
-
-def _is_same_url(one: str, other: str) -> bool:
-    return one.rstrip("/") == other.rstrip("/")
+def hash_stream(stream: IO[bytes]) -> str:
+    """Return the SHA-256 hash of an open file. It is read in large parts, since each may be a request."""
+    digest = hashlib.sha256()
+    while part := stream.read(16 << 20):
+        digest.update(part)
+    return digest.hexdigest()

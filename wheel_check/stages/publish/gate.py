@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from wheel_check.config.loading import Configuration
@@ -14,7 +15,8 @@ from wheel_check.run.options import Options
 from wheel_check.run.record import Artifact, Record
 from wheel_check.run.validity import outdated_stages
 from wheel_check.stages.publish import rules
-from wheel_check.stages.publish.destination import Destination, destination_of
+from wheel_check.stages.publish.configured import destination_of
+from wheel_check.stages.publish.destination import Destination
 from wheel_check.util.errors import Error
 from wheel_check.util.text import count, join_truncated
 
@@ -68,7 +70,7 @@ def approve(
         build_jobs = [jobs[index] for index in group]
         record = merge.merge_build([job.record for job in build_jobs], allow_missing_shards=options.partial)
         settings = settings_of(record, configuration)
-        destination = _destination(settings) if settings else None
+        destination = _destination(settings, options.project) if settings else None
         reason = _reason_to_refuse(record, settings, options)
         if settings and destination and not reason:
             passed.append(_Build(build_jobs, destination, settings))
@@ -127,9 +129,9 @@ def _check_one_release(builds: list[_Build], *, allow_other_runs: bool) -> None:
         raise Error(message, "Build the older cells again. `--partial` uploads them as they are.")
 
 
-def _destination(settings: Settings) -> Destination:
+def _destination(settings: Settings, project: Path) -> Destination:
     settings.require_variables(["publish"])
-    return destination_of(settings.config.publish)
+    return destination_of(settings.config.publish, project)
 
 
 def _reason_to_refuse(record: Record, settings: Settings | None, options: Options) -> str:

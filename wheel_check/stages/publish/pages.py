@@ -17,6 +17,7 @@ class Link(NamedTuple):
     url: str
     sha256: str  # empty if the page does not state it
     is_yanked: bool = False
+    size: int | None = None  # in bytes, if it is known
 
 
 Links = dict[str, Link]  # by file name
@@ -65,7 +66,8 @@ def _json_links(text: str, base: str) -> Links | None:
     links = {}
     for file in files:
         sha256 = (file["hashes"].get("sha256") or "").lower()
-        links[file["filename"]] = Link(urljoin(base, file["url"]), sha256, bool(file.get("yanked")))
+        size = file["size"] if isinstance(file.get("size"), int) else None
+        links[file["filename"]] = Link(urljoin(base, file["url"]), sha256, bool(file.get("yanked")), size)
     return links
 
 

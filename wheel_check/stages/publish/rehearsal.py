@@ -11,7 +11,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 import pypiserver
 
-from wheel_check.stages.publish.destination import Destination
+from wheel_check.stages.publish.server import Server
 from wheel_check.util.process import tool_env
 
 
@@ -30,8 +30,8 @@ class _Quiet(WSGIRequestHandler):
 
 
 @contextmanager
-def loopback_index(folder: Path, timeout: float) -> Iterator[Destination]:
-    """Serve `folder` as an index until the end of the block, and return it as a destination."""
+def loopback_index(folder: Path, timeout: float) -> Iterator[Server]:
+    """Serve `folder` as an index until the end of the block."""
     password = secrets.token_hex()
     application = pypiserver.app(
         roots=[folder],
@@ -44,9 +44,7 @@ def loopback_index(folder: Path, timeout: float) -> Iterator[Destination]:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             url = f"http://127.0.0.1:{server.server_port}/"
-            yield Destination(
-                url, (f"{url}simple/",), timeout, {"TWINE_USERNAME": "rehearsal", "TWINE_PASSWORD": password}
-            )
+            yield Server(url, (f"{url}simple/",), timeout, {"TWINE_USERNAME": "rehearsal", "TWINE_PASSWORD": password})
         finally:
             server.shutdown()
 

@@ -1,7 +1,7 @@
 """Reads which files an index has. "None" counts as an answer only once the index is known to be there."""
 
 import hashlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from http import HTTPStatus
 from urllib.parse import urljoin, urlsplit
 
@@ -9,8 +9,9 @@ import requests
 
 from wheel_check.config.indexes import is_pypi
 from wheel_check.stages.publish.client import HINT, Client
-from wheel_check.stages.publish.destination import Destination
+from wheel_check.stages.publish.destination import Patience
 from wheel_check.stages.publish.pages import Links, Page
+from wheel_check.stages.publish.server import Server
 from wheel_check.util.errors import RunnerError
 
 _ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.5"}
@@ -22,42 +23,29 @@ _START_OF_ROOT = 64 << 10  # the root page of a mirror lists every project on Py
 class Index:
     """Reads the pages of a destination's index.
 
-    `deadline` is the number of seconds for one project's page, with all retries. `publish.timeout` can shorten it.
+    `publish.timeout` can shorten the deadline of `patience`.
     """
 
-    def __init__(
-        self, destination: Destination, *, silence: float, deadline: float, trusts_environment: bool = True
-    ) -> None:
-        self._destination, self._deadline = destination, min(deadline, destination.timeout)
-        self._client = Client(destination, silence=silence, trusts_environment=trusts_environment)
-        self.url = destination.index_urls[0]  # after a read, the one that answered
+    def __init__(self, server: Server, patience: Patience, *, trusts_environment: bool = True) -> None:
+        self._server, self._deadline = server, min(patience.deadline, server.timeout)
+        self._client = Client(server, silence=patience.silence, trusts_environment=trusts_environment)
+        self.url = server.index_urls[0]  # after a read, the one that answered
 
     def links(self, project: str) -> Links:
         """Return the project's files. Raise `RunnerError` if the index cannot be read, or is not there."""
         return self._client.read_within(self._deadline, f"{self.url}{project}/", lambda: self._find_links(project))
 
-    def files(self, project: str, ours: Collection[str], *, download: bool = False) -> dict[str, str]:
-        """Return the sha256 of each of the project's files, by name.
-
-        A file in `ours` is downloaded and hashed if the page gives no hash, or if `download` is set.
-        """
-        hashes = {}
-        for name, link in self.links(project).items():
-            must_download = name in ours and (download or not link.sha256)
-            hashes[name] = self._hash(link.url) if must_download else link.sha256
-        return hashes
-
     def _find_links(self, project: str) -> Links:
-        destination = self._destination
-        for url in destination.index_urls:
+        server = self._server
+        for url in server.index_urls:
             links = self._project_links(url, project)
             if links is not None or self._has_root(url):
                 self.url = url
                 return links or {}
-        if destination.trusts_not_found:
+        if server.trusts_not_found:
             return {}
         raise RunnerError(
-            f"there is no index at {' or '.join(destination.index_urls)}, so an upload could replace a published file",
+            f"there is no index at {' or '.join(server.index_urls)}, so an upload could replace a published file",
             "Set `publish.index-url` to the URL that pip installs from, and check the credentials. If the URL is right "
             f"and the index has no root page, set `publish.first-upload = true` until it has {project}.",
         )
@@ -118,14 +106,16 @@ class Index:
                 break
         return Page(response.url, body.decode(errors="replace"), "json" in response.headers.get("content-type", ""))
 
-    def _hash(self, url: str) -> str:
+    def hash(self, url: str) -> str:
+        """Download a file, and return its sha256."""
+
         def download() -> str:
             digest = hashlib.sha256()
             for chunk in self._client.chunks(self._client.get_file(url, {})):
                 digest.update(chunk)
             return digest.hexdigest()
 
-        return self._client.read_within(self._destination.timeout, url, download)
+        return self._client.read_within(self._server.timeout, url, download)
 
 
 def _last_part(url: str) -> str:

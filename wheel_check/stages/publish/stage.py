@@ -6,15 +6,13 @@ from tempfile import mkdtemp
 
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
-from wheel_check.stages.publish import compare_index as compare_index
-from wheel_check.stages.publish import rules, twine
-from wheel_check.stages.publish.destination import destination_of
+from wheel_check.stages.publish import compare_index, rules, twine
+from wheel_check.stages.publish.configured import destination_of
+from wheel_check.stages.publish.destination import PATIENT, QUICK
 from wheel_check.stages.publish.rehearsal import loopback_index, sealed_variables
 from wheel_check.stages.publish.simple_index import Index
 from wheel_check.util.errors import RunnerError
 from wheel_check.util.text import count
-
-_SILENCE, _DEADLINE = 3.0, 10.0  # seconds; a dry run does not wait long for the destination
 
 
 def execute(run: Run) -> Iterator[Finding]:
@@ -23,10 +21,10 @@ def execute(run: Run) -> Iterator[Finding]:
     yield from rules.check_tags(run.record, run.project.path)
     if run.config.publish.has_destination:
         yield from rules.check_identity(run.record)
-        index = Index(destination_of(run.config.publish), silence=_SILENCE, deadline=_DEADLINE)
+        destination = destination_of(run.config.publish, run.project.path)
         run.progress.doing("reading the destination")
         try:
-            yield from compare_index.compare(index, run.record.files, run.record.channel)
+            yield from compare_index.compare(destination, run.record.files, run.record.channel, QUICK)
         except RunnerError as error:
             yield rules.UNREACHABLE.at("destination", str(error), hint=error.hint)
     run.stage.summary = f"dry run of {count(len(run.record.files), 'file')} on a loopback index"
@@ -43,8 +41,9 @@ def _rehearse(run: Run) -> Iterator[Finding]:
             detail = twine.explain_failure(result.output).text
             yield rules.REHEARSAL.at(files[0].name, "twine could not upload to the loopback index", detail=detail)
             return
-        index = Index(rehearsal, silence=60, deadline=60, trusts_environment=False)
-        served = compare_index.listed_for(index, files, download=True)
+        index = Index(rehearsal, PATIENT, trusts_environment=False)
+        projects = {release[0] for file in files if (release := rules.release_of(file.name))}
+        served = {name: index.hash(link.url) for project in projects for name, link in index.links(project).items()}
     for file in files:
-        if served[file.name].get(file.name) != file.sha256:
+        if served.get(file.name) != file.sha256:
             yield rules.REHEARSAL.at(file.name, "the loopback index does not serve the bytes that were tested")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheel_check.stages.publish.client import is_temporary
-from wheel_check.stages.publish.destination import Destination
 from wheel_check.stages.publish.pages import visible_text
+from wheel_check.stages.publish.server import Server
 from wheel_check.util import process
 from wheel_check.util.secrets import redact
 from wheel_check.util.text import last_lines, printable
@@ -27,20 +27,20 @@ class Failure(NamedTuple):
     is_runners_fault: bool
 
 
-def send(files: Sequence[Path], destination: Destination, variables: Mapping[str, str], log: Path) -> process.Result:
+def send(files: Sequence[Path], server: Server, variables: Mapping[str, str], log: Path) -> process.Result:
     """Upload the files. twine has no timeout, but prints a line for each file, so a long silence ends it."""
     own = {name: value for name, value in variables.items() if not name.startswith("TWINE_")}
-    own |= destination.variables | {"PYTHONUNBUFFERED": "1", "NO_COLOR": "1", "COLUMNS": "2000"}
+    own |= server.variables | {"PYTHONUNBUFFERED": "1", "NO_COLOR": "1", "COLUMNS": "2000"}
     command = [
         *process.module("twine"),
         *("upload", "--verbose", "--non-interactive", "--disable-progress-bar"),
-        *("--repository-url", destination.upload_url),
+        *("--repository-url", server.upload_url),
         *(["--client-cert", own["TWINE_CLIENT_CERT"]] if "TWINE_CLIENT_CERT" in own else []),
         *(file.name for file in files),
     ]
     logged = log.stat().st_size if log.exists() else 0
     # By name, from their folder: twine would take brackets in a path for a pattern.
-    result = process.run(command, log, variables=own, cwd=files[0].parent, timeout=destination.timeout)
+    result = process.run(command, log, variables=own, cwd=files[0].parent, timeout=server.timeout)
     # The result has only the end of the output, and a server's error page can be longer than that.
     output = log.read_bytes()[logged:].decode(errors="replace").partition("\n")[2]
     return process.Result(result.status, output, result.stalled)

@@ -4,27 +4,23 @@ Any doubt means that it is new: a needless upload does little harm, and a missin
 """
 
 import re
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from packaging.version import Version
 
 from wheel_check.config.identity import clock_values
 from wheel_check.formats.wheel import record_rows
-from wheel_check.stages.publish.client import Client
 from wheel_check.stages.publish.destination import Destination
 from wheel_check.stages.publish.pages import Link, Links
-from wheel_check.stages.publish.remote_file import RemoteFile
 from wheel_check.stages.publish.rules import release_of
-from wheel_check.stages.publish.simple_index import Index
 from wheel_check.util.errors import FormatError, RunnerError
 
 _RUN_TIME = re.compile(r"(?<!\d)\d{14}(?!\d)")
 _MOST_TO_COMPARE = 4 << 20  # bytes of members that differ, and may do so only by having the version in them
-_SILENCE, _DEADLINE = 30.0, 60.0  # seconds
 
 
 def find_published_copies(files: Mapping[Destination, Sequence[Path]]) -> dict[str, str]:
@@ -52,9 +48,8 @@ def find_published_copies(files: Mapping[Destination, Sequence[Path]]) -> dict[s
 
 def _with_listings(paths: Sequence[Path], destination: Destination) -> list[tuple[Path, Links]]:
     """Return each file with the published files of its project."""
-    index = Index(destination, silence=_SILENCE, deadline=_DEADLINE)
     projects = {path: _release(path.name)[0] for path in paths}
-    listings = {project: index.links(project) for project in set(projects.values())}
+    listings = {project: destination.files(project) for project in set(projects.values())}
     return [(path, listings[project]) for path, project in projects.items()]
 
 
@@ -94,17 +89,16 @@ def _local_label(name: str) -> str:
 
 
 def _is_same_wheel(destination: Destination, path: Path, published_name: str, link: Link) -> bool:
-    client = Client(destination, silence=_SILENCE)
     renames = [
         (str(_release(published_name)[1]), str(_release(path.name)[1])),
         (_run_time(published_name), _run_time(path.name)),
     ]
 
-    def compare() -> bool:
-        with tempfile.TemporaryFile() as spool, zipfile.ZipFile(path) as ours:
-            return _has_same_members(ours, zipfile.ZipFile(RemoteFile(client, link.url, spool)), renames)
+    def compare(published: IO[bytes]) -> bool:
+        with zipfile.ZipFile(path) as ours:
+            return _has_same_members(ours, zipfile.ZipFile(published), renames)
 
-    return client.read_within(destination.timeout, link.url, compare)
+    return destination.read(link, compare)
 
 
 def _has_same_members(ours: zipfile.ZipFile, published: zipfile.ZipFile, renames: list[tuple[str, str]]) -> bool:
