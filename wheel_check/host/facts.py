@@ -14,6 +14,17 @@ class Source(Struct):
     dirty: list[str] = []
 
 
+class Image(Struct, frozen=True):
+    """A container image. `id` identifies it on one machine, and `digest` in its registry, if it has one."""
+
+    name: str  # as configured
+    id: str
+    digest: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name.partition('@')[0]}@{self.digest or self.id}"
+
+
 class Gpu(Struct):
     """One visible GPU. `shared` says why others may be using it too."""
 

@@ -156,6 +156,7 @@ def _provenance(record: Record) -> Markup:
         "Python": record.python,
         "torch": record.torch,
         "hash seed": record.hash_seed,
+        "image": str(record.image or ""),
         **record.tools,
         **{f"GPU {n}": ", ".join([g.model, g.architecture, g.driver, *g.shared]) for n, g in enumerate(record.gpus)},
         **{file.name: f"sha256 {file.sha256}" for file in record.files},

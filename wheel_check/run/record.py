@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from wheel_check import __version__
 from wheel_check.config.schema import CHANNELS, Allow
-from wheel_check.host.facts import Gpu, Source
+from wheel_check.host.facts import Gpu, Image, Source
 from wheel_check.run.findings import Finding, has_errors, waiver_reason
 from wheel_check.run.options import Shard
 from wheel_check.util.errors import UsageError
@@ -123,6 +123,7 @@ class Record(Struct):
     python: str = ""
     torch: str = ""
     tools: dict[str, str] = field(default_factory=lambda: {"wheel-check": __version__})
+    image: Image | None = None  # where the wheel was built and repaired
     environments: dict[str, list[str]] = {}
     gpus: list[Gpu] = []
     uploaded: list[str] = []
