@@ -2,8 +2,8 @@
 
 Usage: compiler_launcher.py FOLDER CACHE COMMAND...
 
-FOLDER has the shims in bin/ and gets the records in commands/. CACHE is the path of ccache or sccache, or empty.
-This starts for every compiled file, so it imports very little.
+FOLDER is written by host/compilers.py, and gets the records in commands/. CACHE is the path of ccache or sccache, or
+empty. This starts for every compiled file, so it imports very little.
 """
 
 from __future__ import annotations
@@ -14,11 +14,16 @@ import sys
 import time
 import zlib
 
+PYTHON_HEADERS = "python-include"  # in the build folder
 _FORTRAN = (".f", ".for", ".f90", ".f95", ".f03", ".f08", ".F", ".FOR", ".F90", ".F95", ".F03", ".F08")
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cppm", ".cu", ".hip", ".i", ".ii", *_FORTRAN)
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".H", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp", ".def", ".gch")
 _INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
+_OUTPUT_OPTIONS = ("-o", "--output-file", "-MF", "--dependency-output", "-MT", "-MQ")
+_NVCC_DEBUG_OPTIONS = ("-G", "--device-debug", "-g", "--debug")
+_THREAD_OPTIONS = ("-t", "--threads", "-split-compile", "--split-compile")
 _NEVER_CACHED = ("ar", "rustc", "hipcc", "distcc", "icecc", "fortran")
+_NO_HEADERS_TO_FIND = (".git", "CMakeFiles", "meson-private", "lib.linux-", "temp.linux-", "bdist.linux-")
 _NESTED = "WHEEL_CHECK_IN_COMPILER"
 _MOST_LISTED = 300_000
 _MOST_NESTED_FILES = 10
@@ -31,7 +36,7 @@ _NVCC_DEPENDENCY_OPTIONS = {
 
 
 def main(folder: str, cache: str, command: list[str]) -> None:
-    """Replace this process with the command."""
+    """Record the command, and replace this process with it."""
     # A compiler may be a wrapper that looks for the real one on PATH. It must not find a shim again.
     shims = os.path.join(folder, "bin")
     search_path = os.environ.get("PATH", os.defpath).split(":")
@@ -41,21 +46,27 @@ def main(folder: str, cache: str, command: list[str]) -> None:
         while len(command) > 1 and "=" in command[0]:
             command = command[1:]
     if _NESTED in os.environ or command[0].startswith(folder + "/"):  # another launcher records it
-        _execute(command)
+        execute(command)
     os.environ[_NESTED] = "1"
 
     if caller := _calling_compiler(command):
         _record(folder, all_words(caller, ""))
-        _execute(command)
+        execute(command)
     has_sccache = os.path.basename(command[0]) == "sccache"
     words = all_words(command[1:] if has_sccache else command, "")
     _record(folder, words)
-    if cache and not has_sccache and _is_cacheable(words):
-        if os.path.basename(cache) == "ccache":
-            command = [cache, *_prepare_ccache(folder, command, words)]
-        elif not _is_nvcc(command):  # sccache runs nvcc's steps itself, and fails on releases that it does not know
-            command = [cache, _locate(command[0]), *command[1:]]
-    _execute(command)
+    if has_sccache or not {"-c", "-dc"} & set(words):
+        execute(command)
+    command, words = _with_aliases(folder, command, words)
+    prefix = _threads_prefix(folder, words)
+    cache_name = os.path.basename(cache) if _is_cacheable(words) else ""
+    if cache_name == "ccache":
+        if prefix:
+            os.environ.setdefault("CCACHE_PREFIX", " ".join(prefix))  # ccache runs it only after a miss
+        execute([cache, *_prepare_ccache(folder, command, words)])
+    if cache_name and not _is_nvcc(command):  # sccache runs nvcc's steps itself, and fails on unknown releases
+        execute([cache, _locate(command[0]), *command[1:]])
+    execute([*prefix, *command])
 
 
 def all_words(command: list[str], cwd: str) -> list[str]:
@@ -146,8 +157,45 @@ def _record(folder: str, words: list[str]) -> None:
         file.write(os.fsencode("\0".join([os.getcwd(), *words])))
 
 
+def _with_aliases(folder: str, command: list[str], words: list[str]) -> tuple[list[str], list[str]]:
+    """Return a compile command and its words with the paths of inputs that are the same for every Python.
+
+    The working folder gets such a path too. This is done with or without a cache, since the paths end up in the object.
+    """
+    with open(os.path.join(folder, "aliases"), "rb") as file:
+        paths = os.fsdecode(file.read()).split("\0")
+
+    def alias(word: str) -> str:
+        option, slash, path = word.partition("/")
+        if option.rstrip("=") in ("", "-include", *_INCLUDE_OPTIONS):
+            for real, other in zip(paths[::2], paths[1::2]):
+                if f"{slash}{path}/".startswith(f"{real}/"):
+                    return word.replace(real, other, 1)
+        return word
+
+    def replaced(words: list[str]) -> list[str]:
+        pairs = zip(words, words[1:])
+        return [words[0], *(word if previous in _OUTPUT_OPTIONS else alias(word) for previous, word in pairs)]
+
+    if (cwd := alias(os.getcwd())) != os.getcwd():
+        os.environ["PWD"] = cwd
+    return replaced(command), replaced(words)
+
+
+def _threads_prefix(folder: str, words: list[str]) -> list[str]:
+    """Return the words to put before an nvcc command that could use several threads and sets no number itself."""
+    if not _is_nvcc(words):
+        return []
+    os.close(os.open(os.path.join(folder, "nvcc-jobs", str(os.getpid())), os.O_CREAT))
+    architectures = {word.split("compute_")[1].split(",")[0] for word in words if "arch=compute_" in word}
+    has_own_choice = any(word.split("=")[0].rstrip("0123456789") in _THREAD_OPTIONS for word in words)
+    if len(architectures) < 2 or has_own_choice or " " in folder:  # ccache splits its prefix at spaces
+        return []
+    return [os.path.join(folder, "nvcc-threads"), str(len(architectures))]
+
+
 def _is_cacheable(words: list[str]) -> bool:
-    if _plain_name(words).endswith(_NEVER_CACHED) or not {"-c", "-dc"} & set(words):
+    if _plain_name(words).endswith(_NEVER_CACHED):
         return False
     # The caches do not know this machine's processor, the files that assembly includes, or clang's variable.
     is_native = any(word.endswith(("=native", "-xHost")) or word == "native" for word in words)
@@ -170,7 +218,10 @@ def _prepare_ccache(folder: str, command: list[str], words: list[str]) -> list[s
 
     # Direct mode checks the headers that were used last time, so it misses a new header that hides one of them.
     # It also hashes this variable, which only Objective-C uses. After a change, ccache preprocesses and tries again.
-    key = [*words, os.environ.get("NVCC_CCBIN", ""), *(_headers_in(each, folder) for each in _search_folders(words))]
+    key = [word for previous, word in zip(["", *words], words) if previous not in _OUTPUT_OPTIONS]
+    key += [os.environ.get("NVCC_CCBIN", ""), *_header_names(_search_folders(words), folder)]
+    if _is_nvcc(command) and _depends_on_working_folder(words):
+        key.append(os.getcwd())  # nvcc ignores PWD
     os.environ["OBJC_INCLUDE_PATH"] = os.path.join(folder, _checksum(key))
 
     if not _is_nvcc(command):
@@ -181,6 +232,11 @@ def _prepare_ccache(folder: str, command: list[str], words: list[str]) -> list[s
     return command
 
 
+def _depends_on_working_folder(words: list[str]) -> bool:
+    inputs = [*include_folders(words), *(word for word in words if word.endswith(SOURCES))]
+    return not all(map(os.path.isabs, inputs)) or any(word in _NVCC_DEBUG_OPTIONS for word in words)
+
+
 def _search_folders(words: list[str]) -> list[str]:
     folders = ["/usr/local/include", "/usr/include", *include_folders(words)]
     folders += [os.path.dirname(word) for word in words if word.endswith(SOURCES)]
@@ -189,15 +245,29 @@ def _search_folders(words: list[str]) -> list[str]:
     return sorted(set(map(os.path.abspath, folders)))
 
 
+def _header_names(tops: list[str], folder: str) -> list[str]:
+    """Return what identifies the names of the headers in these folders.
+
+    Each Python has other headers. For a file that does not use them, only those matter that could hide another one.
+    """
+    python = os.path.join(os.path.dirname(folder), PYTHON_HEADERS)
+    others = [top for top in tops if top != python]
+    names = [_headers_in(top, folder) for top in others]
+    if python in tops:
+        own = sorted(os.listdir(python))
+        names += (name for name in own if any(os.path.lexists(os.path.join(top, name)) for top in others))
+    return names
+
+
 def _headers_in(top: str, folder: str) -> str:
     """Return a checksum of the names of the headers below `top`. Outside the build folder it is computed only once."""
     if top.startswith(os.path.dirname(folder) + "/"):
-        return _list_headers(top)
+        return _list_headers(top, folder)
     saved = os.path.join(folder, f"headers-{_checksum([top])}")
     try:
         return os.readlink(saved)  # a link is written in one step, and several compilers may run at once
     except FileNotFoundError:
-        checksum = _list_headers(top)
+        checksum = _list_headers(top, folder)
     try:  # noqa: SIM105 (contextlib is slow to import)
         os.symlink(checksum, saved)
     except FileExistsError:
@@ -205,8 +275,8 @@ def _headers_in(top: str, folder: str) -> str:
     return checksum
 
 
-def _list_headers(top: str) -> str:
-    headers, seen, linked = [], 0, set()
+def _list_headers(top: str, launcher_folder: str) -> str:
+    headers, seen, linked = [], 0, {os.path.realpath(top)}
     folders = [top]  # grows during the loop
     for folder in folders:
         try:
@@ -223,9 +293,11 @@ def _list_headers(top: str) -> str:
                 if (real := os.path.realpath(entry.path)) not in linked:
                     linked.add(real)
                     folders.append(entry.path)
-            elif entry.is_dir() and entry.name not in (".git", "CMakeFiles", "meson-private"):
+            elif entry.is_dir() and not entry.name.startswith(_NO_HEADERS_TO_FIND):
                 folders.append(entry.path)
-    return _checksum(headers)
+    # gcc names a system header by its real path. A link that now leads elsewhere would leave that file unchanged.
+    outside = [real for real in linked if not real.startswith(os.path.dirname(launcher_folder) + "/")]
+    return _checksum(headers + sorted(outside))
 
 
 def _checksum(texts: list[str]) -> str:
@@ -240,7 +312,8 @@ def _locate(program: str) -> str:
     return next((path for path in candidates if os.path.isfile(path) and os.access(path, os.X_OK)), program)
 
 
-def _execute(command: list[str]) -> None:
+def execute(command: list[str]) -> None:
+    """Replace this process with the command."""
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the compiler would inherit that
         _signal.signal(number, _signal.SIG_DFL)
     try:

@@ -23,5 +23,6 @@ facts = {
     "markers": markers,
     "path": sys.path[1:],
     "stdlib": sysconfig.get_path("stdlib"),
+    "include": sysconfig.get_path("include"),
 }
 print(json.dumps(facts))

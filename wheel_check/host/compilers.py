@@ -9,7 +9,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from wheel_check.guest.compiler_launcher import PYTHON_HEADERS
 from wheel_check.host import cache
+from wheel_check.host.pythons import Python
+from wheel_check.util.files import remove
 from wheel_check.util.process import GUEST, query
 
 # The programs on PATH that get a shim, with or without a target before the name and a version after it.
@@ -22,6 +25,9 @@ _SHIMMED = re.compile(
 _BINUTILS = re.compile(r"(.*-)?(ranlib|strip|nm|objcopy|objdump|readelf|ld|scan-deps)(-[\d.]+)?")
 _CMAKE_LAUNCHERS = ("C_COMPILER", "CXX_COMPILER", "CUDA_COMPILER", "HIP_COMPILER", "C_LINKER", "CXX_LINKER")
 _CACHE_SIZE = "5G"
+_RUN_NVCC_THREADS = (
+    "import sys; sys.path.append(sys.argv[1]); from wheel_check.guest.nvcc_threads import main; main(*sys.argv[2:])"
+)
 
 
 def versions(variables: Mapping[str, str]) -> dict[str, str]:
@@ -56,6 +62,9 @@ class Launcher:
         self.folder, self._cache_program = folder, cache_program
         self._real_paths: dict[bytes, bytes] = {}  # for each shim, the program that it stands for
         (folder / "commands").mkdir(parents=True)
+        (folder / "nvcc-jobs").mkdir()
+        threads = [sys.executable, "-ISc", _RUN_NVCC_THREADS, str(GUEST.parent.parent), str(folder)]
+        _write_script(folder / "nvcc-threads", threads)
 
     def install(self, variables: Mapping[str, str], toolchain: Mapping[str, str]) -> dict[str, str]:
         """Write the shims, and return the variables to change for a build that would have had `variables`."""
@@ -85,6 +94,28 @@ class Launcher:
         elif "hipcc" not in toolchain and (nvcc := shutil.which(_nvcc(variables), path=search_path)):
             changes["PYTORCH_NVCC"] = shlex.join([launch, nvcc])
         return changes
+
+    def hide_python_version(self, python: Python, tree: Path) -> None:
+        """Give the folders that are named after the Python other paths, for compile commands.
+
+        A file that does not include Python.h then gives the same object for every Python, and is compiled only once.
+        """
+        build_dir = self.folder.parent
+        abi = python.abi.removeprefix("cp")
+        links = {
+            python.site_packages(build_dir / "env"): build_dir / "packages",
+            tree / f"build/temp.linux-{python.markers['platform_machine']}-cpython-{abi}": build_dir / "objects",
+        }
+        for real, alias in links.items():
+            remove(alias, inside=build_dir)
+            alias.symlink_to(real)
+        # This is a copy, since gcc may resolve a link. The cache would then look at the other Python's headers.
+        headers = build_dir / PYTHON_HEADERS
+        if Path(python.include).is_dir():
+            if not headers.exists():
+                shutil.copytree(python.include, headers, ignore_dangling_symlinks=True)
+            links[Path(python.include)] = headers
+        (self.folder / "aliases").write_bytes(b"\0".join(os.fsencode(path) for pair in links.items() for path in pair))
 
     def recorded(self) -> list[tuple[Path, list[str]]]:
         """Return the working folder and the words of each command so far, in the order in which they started."""
@@ -130,10 +161,15 @@ class Launcher:
     def _write_shim(self, path: Path, *command: str) -> str:
         """Write a script that passes `command` and its own arguments to the launcher, and return its path."""
         launcher = [sys.executable, "-IS", str(GUEST / "compiler_launcher.py"), str(self.folder), self._cache_program]
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(f'#!/bin/sh\nexec {shlex.join([*launcher, *command])} "$@"\n')
-        path.chmod(0o755)
+        _write_script(path, [*launcher, *command])
         return str(path)
+
+
+def _write_script(path: Path, command: list[str]) -> None:
+    """Write a script that runs a command with the script's own arguments added."""
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    path.chmod(0o755)
 
 
 def _nvcc(variables: Mapping[str, str]) -> str:

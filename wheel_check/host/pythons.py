@@ -23,6 +23,7 @@ class Python(msgspec.Struct, frozen=True):
     markers: dict[str, str]  # for the markers of requirements
     path: list[str]  # sys.path
     stdlib: str
+    include: str  # the folder of Python.h
 
     @property
     def version(self) -> str:

@@ -18,6 +18,7 @@ from wheel_check.config.schema import Build, env_as_text
 from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.sdist import extract_sdist
 from wheel_check.host import compilers
+from wheel_check.host.pythons import Python
 from wheel_check.util import process
 from wheel_check.util.console import short_path
 from wheel_check.util.errors import Error, UsageError
@@ -44,7 +45,7 @@ class Built:
 
 
 class Builder:
-    """Builds the project whose copy is at `tree`, inside `build_dir`, with the Python at `executable`.
+    """Builds the project whose copy is at `tree`, inside `build_dir`, with `python` as `executable`.
 
     `variables` are set for every command of the build, in addition to the fixed and the configured ones.
     """
@@ -55,12 +56,13 @@ class Builder:
         project: Project,
         build_dir: Path,
         tree: Path,
+        python: Python,
         executable: Path,
         variables: Mapping[str, str],
         log: Path,
     ) -> None:
         self._settings, self._project, self._executable, self._log = settings, project, executable, log
-        self.build_dir, self.tree = build_dir, tree
+        self.build_dir, self.tree, self._python = build_dir, tree, python
         self._deadline = time.monotonic() + (settings.timeout or math.inf)
         for folder in ("tmp", "out"):
             (build_dir / folder).mkdir()
@@ -82,6 +84,7 @@ class Builder:
         is_cache_off = os.environ.get("WHEEL_CHECK_COMPILER_CACHE") == "off" or "CCACHE_DISABLE" in self.variables
         self.launcher = compilers.Launcher(build_dir / "compilers", "" if is_cache_off else self.installed_cache)
         self.variables |= self.launcher.install(self.variables, self.toolchain)
+        self.launcher.hide_python_version(python, tree)
 
     def declared_requirements(self) -> list[str]:
         """Return the build requirements of the configuration and of pyproject.toml."""
@@ -160,6 +163,7 @@ class Builder:
             remove(self.build_dir / earlier, inside=self.build_dir)
         self.tree = replace(tops[0], self.build_dir / "sdist", inside=self.build_dir)
         self.variables["PWD"] = str(self.tree)
+        self.launcher.hide_python_version(self._python, self.tree)
 
     def _config_settings(self) -> dict[str, str | list[str]]:
         configured = self._settings.config_settings

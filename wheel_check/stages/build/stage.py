@@ -49,7 +49,7 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
     replayed_python = run.replay.python.rpartition(".")[0] if run.replay else ""
     python = find_python(run.options.python or replayed_python or None)
     record.python = python.version
-    name = f"{project_label(run.project)}-{record.variant}-{python.abi}"
+    name = f"{project_label(run.project)}-{record.variant}"
     with lock_build_dir(Path(settings.root), name, lambda: run.progress.doing("waiting for another build")) as folder:
         avoid = [run.folder.path, folder.parent]
         copy = snapshot.take(run.project.path, folder / "src", include=settings.include, avoid=avoid)
@@ -81,7 +81,9 @@ class _BuildStage:
         }
         self._log = run.folder.log("build")
         executable = self._environment.executable
-        self._builder = Builder(settings, run.project, build_dir, copy.project, executable, variables, self._log)
+        self._builder = Builder(
+            settings, run.project, build_dir, copy.project, python, executable, variables, self._log
+        )
         self._normalizer = Normalizer(run.folder, build_dir, python, epoch, self._builder.launcher)
         self._naming = _naming(run)
         self._own: Identity | None = None  # known before the build only where the channel's name needs it
