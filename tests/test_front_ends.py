@@ -5,11 +5,17 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from support import command, make_wheel, project, write
 from support.front_ends import invoke, nox
 from support.matrix import FRONT_ENDS
 
+from wheel_check import api
+from wheel_check.cli import main
 from wheel_check.cli.commands import COMMANDS
+from wheel_check.run.folder import Folder
+from wheel_check.run.record import load_record
+from wheel_check.run.rules import RUNNER
 
 SESSIONS = [each.session for each in COMMANDS.values() if each.session]
 
@@ -107,3 +113,19 @@ def test_each_nox_session_takes_its_own_options():
     assert alone.status == 2
     assert "--shard is not an option of audit" in alone.text
     assert nox("-s", "wheel_audit", "wheel_publish", "wheel_repair", "--", "--shard", "1/2", make_wheel()).status == 0
+
+
+@pytest.mark.parametrize(("rule", "status"), [("repair-failed", 1), ("run-runner-fault", 3)])
+def test_a_stage_that_passes_after_one_that_failed_exits_as_its_last_line_says(rule, status):
+    write(FRONT_ENDS | {"wheel-check.toml": "matrix.part = [1, 2]"})
+    assert main(["audit", str(make_wheel())]) == 0
+    folder = Folder(Path(".wheel-check/default-part1").absolute())
+    record = load_record(folder.path)
+    record.stage("repair").status = "failed"
+    record.add_finding("repair", replace(RUNNER.at("repair", "it failed"), rule=rule), waivers=())
+    folder.save(record)
+    for front_end, flags in [("cli", []), ("cli", ["--cell=*1"]), ("invoke", []), ("nox", [])]:
+        result = through(front_end, "audit", *flags)
+        assert result.status == status
+        assert "FAILED" in (result.stdout if front_end == "nox" else result.stdout.splitlines()[-1])
+    assert [report.status for report in api.run(stage="audit", quiet=True)] == [status, 0]

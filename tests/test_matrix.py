@@ -28,6 +28,10 @@ def record_of(folder):
     return json.loads(Path(folder, "report.json").read_text())
 
 
+def built_cells(folder):
+    return [cell for cell in CELLS if (folder / ".wheel-check" / cell / "logs/build.log").exists()]
+
+
 def two_parts(index, before):
     """A project with the cells default-partbad and default-partgood."""
     config = f"""
@@ -44,8 +48,7 @@ def test_nox_releases_a_whole_matrix(matrix_project, index):
     assert result.status == 0
     assert sorted(index.files) == WHEELS
     assert index.uploads == len(WHEELS)
-    builds = [cell for cell in CELLS if (matrix_project / ".wheel-check" / cell / "logs/build.log").exists()]
-    assert builds == [cell for cell in CELLS if PYTHONS[0] in cell]
+    assert built_cells(matrix_project) == [cell for cell in CELLS if PYTHONS[0] in cell]
 
 
 def test_invoke_and_the_api_select_cells(matrix_project):
@@ -88,6 +91,17 @@ def test_force_python_really_uses_that_python(matrix_project, config):
     assert result.status == 0
     assert "3.12" in result.text.partition("nox > Session ")[2].split()[0]
     assert record_of("other/.wheel-check/default-3.12")["python"].startswith("3.12.")
+
+
+@pytest.mark.slow
+def test_reproduce_takes_a_forced_python_from_outside_the_matrix(offline):
+    project(PURE_PROJECT | FRONT_ENDS, 'matrix.python = ["3.9"]')
+    result = nox("-s", "wheel_reproduce", "--force-python", sys.executable)
+    assert result.status == 0
+    assert "a second build gave identical bytes" in result.text
+    assert [path.name for path in Path(".wheel-check").glob("default*")] == [
+        f"default-3.{sys.version_info.minor}-reproduce"
+    ]
 
 
 @pytest.mark.parametrize(("setup", "builds"), [(ABI3_SETUP, 1), (C_PROJECT["setup.py"], 2)], ids=["abi3", "cp3x"])
@@ -190,3 +204,27 @@ def test_the_api_returns_typed_reports_and_changes_no_global_state(offline):
     with pytest.raises(api.UsageError, match="unknown variant") as raised:
         api.run(".", variant="gpu", quiet=True)
     assert "default" in raised.value.hint
+
+
+@pytest.mark.slow
+def test_invoke_releases_a_whole_matrix(matrix_project, index):
+    result = invoke("release-nightly", "--json", env=LOGIN, cwd=matrix_project)
+    assert result.status == 0
+    assert [(cell["name"], cell["verdict"]) for cell in result.report["cells"]] == [(cell, "passed") for cell in CELLS]
+    assert sorted(index.files) == WHEELS
+    assert index.uploads == len(WHEELS)
+    assert built_cells(matrix_project) == [cell for cell in CELLS if PYTHONS[0] in cell]
+
+
+@pytest.mark.slow
+def test_the_api_runs_a_whole_matrix_that_upload_then_accepts(matrix_project, index):
+    reports = api.run(matrix_project, quiet=True)
+    assert [(report.cell, report.verdict, report.status) for report in reports] == [(c, "passed", 0) for c in CELLS]
+    for report in reports:
+        assert report.python.startswith(report.axes["python"])
+        assert report.torch == f"{report.axes['torch']}.0+{report.variant}"
+        assert [test.outcome for test in report.tests] == ["passed"]
+    assert built_cells(matrix_project) == [cell for cell in CELLS if PYTHONS[0] in cell]
+    assert index.uploads == 0
+    assert command("upload", env=LOGIN, cwd=matrix_project).status == 0
+    assert sorted(index.files) == WHEELS

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,7 +13,7 @@ import nox
 
 from wheel_check.cli.commands import COMMANDS, UPLOADING, Command
 from wheel_check.config import files, matrix, variants
-from wheel_check.util.errors import FIRST_SIGNAL_STATUS, UsageError
+from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, UsageError
 
 __all__ = ["register"]
 
@@ -65,7 +66,7 @@ class _Sessions:
             status = self._run_cell(words, session, command.session)
         else:
             forced = [session.python] if nox_options.force_pythons else []
-            status = cli.main(words, beside=_selected_commands(session), started=self._started, forced_pythons=forced)
+            status = cli.main(words, beside=_selected_commands(session), started=self._started, force_python=forced)
         if status:
             self._fail(cell, status)
 
@@ -84,7 +85,7 @@ class _Sessions:
                 other.signatures = list(dict.fromkeys([f"{name}({self._name_of(other)})", *other.signatures]))
         this = NoxSession(own, queued, later_cells - {own})
         forced, beside = runner.global_config.force_pythons, _selected_commands(session)
-        status = cli.main(words, beside=beside, started=self._started, forced_pythons=forced, session=this)
+        status = cli.main(words, beside=beside, started=self._started, force_python=forced, session=this)
         # Drop the sessions that the options do not select, and those that --force-python has made the same as this one.
         for other in later:
             if self._name_of(other) == own or self._name_of(other) not in queued:
@@ -95,7 +96,12 @@ class _Sessions:
 
     def _name_of(self, runner: Any) -> str:
         """Return the name of a session's cell, which has another Python under --force-python."""
-        return self._cells[runner.func.call_spec["cell"]].with_python(runner.func.python).name
+        from wheel_check.run.cells import python_name
+
+        python = runner.func.python
+        with suppress(Error):  # the command reports a Python that is not there
+            python = python and python_name(python)
+        return self._cells[runner.func.call_spec["cell"]].with_python(python).name
 
     def _fail(self, cell: str, status: int) -> NoReturn:
         """Fail the session, and let nox go on to the others, its summary and its report."""

@@ -22,10 +22,10 @@ def sent(monkeypatch):
     return names
 
 
-def run_folder(label, cell_name, wheel, *, python="3.11.7", test="passed", date=""):
+def run_folder(label, cell_name, wheel, *, python="3.11.7", test="passed", date="", tags="py3-none-any"):
     configuration = Configuration(Path())
     cell = configuration.cell(cell_name)
-    settings, name = configuration.settings(cell), f"{wheel}-1.dev1-py3-none-any.whl"
+    settings, name = configuration.settings(cell), f"{wheel}-1.dev1-{tags}.whl"
     folder = Folder(write({f"dist/{name}": wheel}, f".wheel-check/{label}"))
     stages = [Stage(s, test if s == "test" else "passed", settings=settings.stage_digest(s)) for s in STAGES]
     record = Record(variant=cell.variant, config=settings.digest, source=Source("c"), stages=stages, python=python)
@@ -78,10 +78,24 @@ def test_yesterdays_folder_does_not_complete_todays_nightly(sent, clock, status)
 
 
 def test_the_grid_of_a_partial_upload_has_the_missing_cell(sent, capsys):
-    write({"wheel-check.toml": DESTINATION + "matrix.part = [1, 2]"})
+    write({"wheel-check.toml": DESTINATION + "matrix.part = [1, 2]\nbuild.env.PART = '{part}'"})
     run_folder("default-part1", "default-part1", "one")
     assert main(["upload", "--partial"]) == 0
-    assert ["missing", "default-part2"] in [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
+    lines = capsys.readouterr().out.splitlines()
+    assert ["missing", "default-part2"] in [line.split()[:2] for line in lines]
+    assert lines[-1] == "PARTIAL: as --partial allows, the upload leaves out default-part2."
+
+
+@pytest.mark.parametrize("config", ['matrix.python = ["3.11", "3.12"]', ""])
+@pytest.mark.parametrize(
+    ("tags", "status"), [("py3-none-any", 1), ("cp311-abi3-linux_x86_64", 1), ("cp311-cp311-linux_x86_64", 0)]
+)
+def test_a_partial_upload_keeps_back_a_wheel_that_the_missing_cell_was_to_test(sent, config, tags, status, capsys):
+    write({"wheel-check.toml": DESTINATION + config})
+    run_folder("default-3.11", "default-3.11" if config else "default", "one", tags=tags)
+    assert main(["upload", "--partial", "--python=3.11", "--python=3.12"]) == status
+    assert bool(sent) == (status == 0)
+    assert ("the same wheel did not pass in default-3.12" in capsys.readouterr().err) == (status == 1)
 
 
 def test_without_a_matrix_several_pythons_drop_no_named_variant(sent):

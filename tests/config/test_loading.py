@@ -1,14 +1,21 @@
+import datetime
+import itertools
 import json
+import re
 import tomllib
 from pathlib import Path
+from typing import get_args, get_origin
 
 import jsonschema
+import msgspec
 import pytest
 from support import ROOT, write
 
 from wheel_check.cli.handlers import load_configuration
+from wheel_check.config import loading
 from wheel_check.config.checking import json_schema as schema
 from wheel_check.config.loading import Configuration
+from wheel_check.config.schema import Config, Table
 from wheel_check.run.options import Options
 from wheel_check.util.errors import UsageError
 
@@ -75,11 +82,26 @@ def test_files_from_windows_mean_the_same(saved):
         ('gpu-archs = "8.0"', r"belongs under \[audit\]"),
         ("[audit", "line 1|end of document"),
         (FULL.encode("utf-16"), "not UTF-8"),
-        ('repair.strategy = "auditweel"', "choose from auditwheel, retag, none"),
+        ('repair.strategy = "auditweel"', 'must be "auditwheel", "retag" or "none", .*did you mean'),
         ('audit.max-size = "100 Mbit"', "not a size"),
         ('audit.gpu-archs = "H100"', "not a GPU architecture"),
-        ("test.timeout = 0", "test.timeout"),
-        ('test.paths = "tests"', "test.paths: Expected `array`"),
+        ('test.timeout = "0m"', 'test.timeout must be a time of .*, not "0m"'),
+        ('smoke.timeout = "10 ms"', "smoke.timeout must be a time"),
+        ('test.paths = "tests"', 'test.paths must be a list in square brackets, not "tests"'),
+        ("build.env.A = true", "build.env.A must be text in quotes or a whole number, not true"),
+        ('build.root = "b"\nci.shards = 0', "(?s)root must be a path .*shards must be a whole number from 1 to 256"),
+        ('smoke.ops = ["a::b", "c"]', "entry 2 of smoke.ops must be an operator"),
+        ('publish.index-url = "me:secret@example.org"', "must be a URL .*, not the text that it has$"),
+        ('[allow]\nrule = "x"', r"start each with \[\[allow\]\]"),
+        ('[[check]]\nname = "x"', "entry 1 of check needs the key 'command'"),
+        ('nightly.version = "{base"', "the braces do not match"),
+        ("[test]\ngpu = 'cuda'", "belongs above the first table"),
+        ("[smoke]\ngpu_archs = '8.0'", r"'gpu-archs' belongs under \[audit\]"),
+        ("timeout = 5", r"belongs under \[build\] or \[smoke\] or \[test\]"),
+        ("[environment]\nindex-url = 'x'", "the keys here are constraints"),
+        ("[build]\njobs = 4", "the keys here are"),
+        ("[test]\nexclude = []", "the keys here are"),
+        ("[repair]\ntimeout = 5", "the keys here are"),
         ('environment.constraints = ["torch=2"]', "not a requirement"),
         ('nightly.version = "{bse}"', "did you mean 'base'"),
         ('nightly.name = "{name.__class__}"', "unknown placeholder"),
@@ -95,6 +117,38 @@ def test_files_from_windows_mean_the_same(saved):
 def test_each_fault_is_named(text, message):
     with pytest.raises(UsageError, match=message):
         load(text)
+
+
+def every_key(struct=Config, prefix=()):
+    for field in msgspec.structs.fields(struct):
+        path = (*prefix, field.encode_name)
+        yield path
+        for inner in (field.type, *get_args(field.type)):
+            if get_origin(inner) is None and isinstance(inner, type) and issubclass(inner, Table):
+                yield from every_key(inner, path if inner is field.type else (*path, 0))
+
+
+def test_any_value_of_any_key_loads_or_gets_a_plain_sentence(monkeypatch):
+    values = ["", " ", "x y", "{", "\0", -1, 0, 10**9, 1.5, float("nan"), True, datetime.time(1), [], [""], [1], [[]]]
+    values += [{}, {"": ""}, {"a": [1]}, [{}]]
+    required = {"override": {"match": "*", "reason": "r"}, "allow": {"rule": "x", "reason": "r"}}
+    required["check"] = {"name": "n", "command": "c"}
+    for path, table in itertools.product(every_key(), values):
+        for part in reversed(path):
+            table = [required[path[path.index(0) - 1]] | table] if part == 0 else {part: table}
+        monkeypatch.setattr(loading, "find_settings", lambda *_, table=table: (Path("file"), table))
+        try:
+            Configuration(Path())
+        except UsageError as error:
+            assert not re.search(r"Expected|Invalid|Object |`(str|int|array|object)|\\[wdS]|the manual", str(error))
+            assert path[0] in str(error)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90", 90), ("10m", 600), ("1.5 h", 5400), ("1h30m", 5400), ("10 min", 600), ("1d", 86400)]
+)
+def test_times(text, seconds):
+    assert load(f'build.timeout = "{text}"')["default"].build.timeout == seconds
 
 
 def test_pyproject_and_its_near_misses():

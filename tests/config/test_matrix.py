@@ -1,6 +1,7 @@
 """Cells, inheritance and placeholders."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,12 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import PURE_PROJECT, command, project, write
 
+from wheel_check.cli.handlers import load_configuration
 from wheel_check.config.loading import Configuration
 from wheel_check.config.placeholders import Placeholders
 from wheel_check.run.cells import plan_cells, select_cells
 from wheel_check.run.options import Options
 from wheel_check.util.errors import UsageError
 
+OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
 MATRIX = """
 [matrix]
 torch = ["2.12", "2.13"]
@@ -95,7 +98,7 @@ def test_each_selector_must_select_something(given):
         ('environment.torch-index = "https://example.org/{cuda}"', "unknown placeholder {cuda}"),
         ('build.before = "{ENV:HOME}"', "did you mean 'env:'"),
         ('build.before = "{a}"\nvariants.x = {}\nvariants.y.matrix.a = [1]', "variant x.*not an axis of this variant"),
-        ('build.timeout = "2 hours"', "not a time"),
+        ('build.timeout = "2 weeks"', "must be a time"),
         ('check = [{ name = "a", command = "x" }, { name = "a", command = "y" }]', "both named 'a'"),
     ],
 )
@@ -170,11 +173,25 @@ def test_a_patch_release_selects_only_its_own_cell():
     assert [choice.label for choice in choices] == ["default-3.12.1"]
 
 
-@pytest.mark.parametrize("forced", ["python3.13", "/opt/bin/python"])
-def test_a_forced_python_fills_its_placeholder_with_a_version(forced):
-    write({"wheel-check.toml": 'matrix.python = ["3.11"]\ntest.args = "{python}"'})
-    configuration = Configuration(Path(), forced_pythons=[forced])
-    assert configuration.settings(configuration.cells[0], python="3.13").config.test.args == "3.13"
+@pytest.mark.parametrize("forced", [f"python{OWN}", sys.executable])
+def test_a_forced_python_is_named_by_its_version(forced):
+    write({"wheel-check.toml": 'matrix.python = ["3.9"]\ntest.args = "{python}"'})
+    options = Options.parse({"force_python": [forced]})
+    (plan,) = plan_cells(load_configuration(options), options, continues=False)
+    assert (plan.folder.name, plan.choice.python, plan.settings.config.test.args) == (f"default-{OWN}", forced, OWN)
+
+
+@pytest.mark.parametrize("config", ["", f'matrix.python = ["{OWN}"]'])
+def test_a_run_folder_is_named_by_the_version_of_its_python_and_not_by_the_path(config):
+    def folders(*pythons):
+        plans = plan_cells(load(config), Options.parse({"python": pythons}), continues=False)
+        return [plan.folder.name for plan in plans]
+
+    Path("python3").symlink_to(sys.executable)
+    assert folders(sys.executable) == folders(OWN, f"cp{OWN.replace('.', '')}") == [f"default-{OWN}"]
+    two = folders(sys.executable, "./python3")
+    assert len(set(two)) == 2
+    assert all(name.startswith(f"default-{OWN}-") for name in two)
 
 
 def test_the_matrix_command():

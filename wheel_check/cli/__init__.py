@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None, *, beside: Collection[str] = ()
     """Run one command and return its exit status.
 
     nox gives the same arguments to all its sessions. So the options of the commands `beside` this one are passed over.
-    `from_nox` has fields of `Options` that no flag sets.
+    `from_nox` has further values for `Options.parse`.
     """
     if sys.platform != "linux":
         print(f"wheel-check runs on Linux only, and this is {sys.platform}.", file=sys.stderr)

@@ -19,6 +19,7 @@ OPTIONS = {
         Option("variant", "NAME", "only this variant (default: the first, or all if there is a matrix)"),
         Option("channel", "nightly|rc|stable", "which of these tables names the wheels (default: nightly)"),
         Option("python", "X", "the Python to use: a version or a path; can be repeated", True),
+        Option("force-python", "X", "use this Python in place of the matrix's; can be repeated", True),
         Option("out", "DIR", "the run folder (default: .wheel-check/CELL), or for several cells their parent"),
         Option("shard", "I/N", "this job has part I, from 1, of the tests split N ways"),
         Option("pytest-args", "STRING", "more arguments for pytest; the verdict is then incomplete"),
@@ -31,7 +32,7 @@ OPTIONS = {
 }
 
 # A command takes only the options that it uses.
-_SELECTION = ("project", "config", "cell", "variant", "channel", "python")
+_SELECTION = ("project", "config", "cell", "variant", "channel", "python", "force-python")
 _STAGE = (*_SELECTION, "out", "json")
 _BUILD = (*_STAGE, "replay")
 _REPAIR = _STAGE

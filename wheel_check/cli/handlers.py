@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import partial
 
 from wheel_check.config.loading import Configuration
+from wheel_check.run.cells import python_name
 from wheel_check.run.options import Options
 
 
 def load_configuration(options: Options) -> Configuration:
     """Load and check the configuration. A command calls this once, and passes the result on."""
-    configuration = Configuration(options.project, options.config, options.forced_pythons)
+    configuration = Configuration(options.project, options.config, list(map(python_name, options.forced_pythons)))
     if waivers := [waiver for cell in configuration.cells for waiver in configuration.settings(cell).config.allow]:
         from wheel_check.stages.catalog import check_waivers
 

@@ -66,7 +66,8 @@ def reproduce(options: Options, configuration: Configuration) -> int:
 def _reproduce_cell(plan: CellPlan, options: Options) -> CellRun:
     config, cell = plan.settings.config, plan.choice.cell
     out = plan.folder if options.out else plan.folder.with_name(f"{plan.folder.name}-reproduce")
-    given = {"cell": cell.name, "channel": options.channel, "python": plan.choice.python, "config": options.config}
+    python = "force-python" if options.forced_pythons else "python"
+    given = {"cell": cell.name, "channel": options.channel, python: plan.choice.python, "config": options.config}
     flags = [f"--{name}={value}" for name, value in given.items() if value]
     with scratch_folder() as scratch, Progress() as progress:
         with progress.step("reproduce", "first build"):

@@ -13,10 +13,10 @@ from wheel_check.run import merge
 from wheel_check.run.cells import CellPlan, plan_cells
 from wheel_check.run.options import Options
 from wheel_check.run.record import STAGES, Record
-from wheel_check.run.rules import from_error
+from wheel_check.run.rules import RUNNER, USAGE, from_error
 from wheel_check.run.setup import new_record
 from wheel_check.util import console
-from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error
+from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, RunnerError, UsageError
 
 SKIPPED = -1  # in place of an exit status: this nox session's cell is not among the selected ones
 _STAGES_WITH_PYTHON = {"build", "smoke", "test"}
@@ -41,6 +41,8 @@ def run(options: Options, configuration: Configuration, only: str | None = None)
 
 def stages_for(options: Options, only: str | None) -> tuple[str, ...]:
     """Return the stages that a command runs."""
+    if only == "build" and options.arguments:  # only the API can ask for this
+        raise UsageError("the build stage takes no wheels")
     if only:
         return (only,)
     return STAGES[1:] if options.arguments else STAGES  # a wheel that is given needs no build
@@ -84,7 +86,7 @@ def run_cells(plans: list[CellPlan], options: Options, stages: tuple[str, ...]) 
             if len(own) == 1:
                 raise
             status, folder, record = error.status, plan.folder, _record_of_error(plan, options, stages[0], error)
-        runs.append(CellRun(status, folder, record))
+        runs.append(CellRun(status or _status_of_other_stages(record), folder, record))
         if len(own) > 1:
             reports.show_cell(record, folder)
         if status >= FIRST_SIGNAL_STATUS:
@@ -99,6 +101,14 @@ def show(runs: list[CellRun], options: Options) -> int:
     else:
         reports.show(merge.combine_builds([run.record for run in runs]), None, as_json=options.json, rows_only=True)
     return max(run.status for run in runs)
+
+
+def _status_of_other_stages(record: Record) -> int:
+    """Return the exit status of a stage that failed earlier in the same run folder, or 0 if none did."""
+    if record.compute_verdict() != "failed":
+        return 0
+    statuses = {USAGE.id: UsageError.status, RUNNER.id: RunnerError.status}
+    return max((statuses.get(finding.rule, Error.status) for finding in record.findings), default=Error.status)
 
 
 def _same_builds(plan: CellPlan, plans: list[CellPlan]) -> list[Path]:

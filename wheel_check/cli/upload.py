@@ -1,5 +1,6 @@
 """The two commands that upload: `release` and `upload`."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -16,7 +17,9 @@ from wheel_check.run.record import STAGES, UPLOAD, Record, load_record
 from wheel_check.stages.publish.configured import destination_of
 from wheel_check.stages.publish.gate import Approval, Job, approve
 from wheel_check.stages.publish.upload import send
+from wheel_check.util import console
 from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, as_runner_error
+from wheel_check.util.text import join_truncated
 
 
 @dataclass
@@ -44,8 +47,9 @@ def release(options: Options, configuration: Configuration) -> int:
     fresh = [path for path in folders if Folder(path).has_record and load_record(path).started == options.started]
     expected = [plan.choice for plan in plans]
     outcome = _upload_folders(fresh, expected, options, configuration)
+    status = max(status, outcome.problem.status if outcome.problem else 0)
     _show(outcome, fresh[0] if len(plans) == 1 else None, options)
-    return max(status, outcome.problem.status if outcome.problem else 0)
+    return status or _end_as_success(outcome, options)
 
 
 def upload(options: Options, configuration: Configuration) -> int:
@@ -67,6 +71,15 @@ def upload(options: Options, configuration: Configuration) -> int:
     if outcome.problem:
         raise outcome.problem
     _show(outcome, None, options)
+    return _end_as_success(outcome, options)
+
+
+def _end_as_success(outcome: _Outcome, options: Options) -> int:
+    """Return 0. If cells were left out, the set's verdict is FAILED, so add a last line that fits the status."""
+    if outcome.approval and outcome.approval.left_out:
+        names = join_truncated(outcome.approval.left_out, 20)
+        stream = sys.stderr if options.json else sys.stdout
+        console.write([("PARTIAL", f": as --partial allows, the upload leaves out {names}.")], stream)
     return 0
 
 

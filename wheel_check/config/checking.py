@@ -1,4 +1,4 @@
-"""Turns TOML tables into checked settings, with messages that name the key and suggest the right one."""
+"""Turns TOML tables into checked settings, with messages that name the key and say what it takes."""
 
 import re
 from collections.abc import Iterator
@@ -11,19 +11,31 @@ from wheel_check.config.schema import Config, Table
 from wheel_check.util.text import suggestion
 
 _TIME_KEYS = ("timeout", "session-timeout")
-_DURATION = r"^\s*(\d+(?:\.\d+)?)\s*([smh])\s*$"
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION = r"^\s*(?:\d+(?:\.\d+)?|(?:\d+(?:\.\d+)?\s*(?:s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?)\s*)+)$"
+# Keys that mean one thing wherever a user writes them. `jobs`, `exclude`, `command` or `index-url` in the wrong table
+# mean something that the key of that name does not do, so they are not here.
+_KEYS_WITH_ONE_MEANING = {
+    *("gpu", "min-gpus", "constraints", "host-packages", "torch-index", "user-supplied", "config-settings", "sdist"),
+    *("pin-torch", "max-size", "gpu-archs", "require-files", "require-symbols", "forbid-symbols", "imports"),
+    *("skip-imports", "ops", "check-bounds", "min-passed", "require-run", "protect-env", "repository"),
+    *("repository-url", "static-index", "first-upload", "build-runner", "shards"),
+}
+# Outside any table, these only lack the table that says what they are for.
+_KEYS_OF_ANY_STAGE = {"timeout", "env", "requires", "before", "image", "runner", "name", "version"}
 
 
 def convert(table: RawTable) -> Config:
-    """Return checked settings, or raise a `ValueError` that names the key."""
+    """Return checked settings, or raise a `ValueError` with a line for each mistake."""
     try:
         return msgspec.convert(_with_seconds(table), Config)
     except msgspec.ValidationError as error:
+        from wheel_check.config.value_faults import value_faults
+
+        # What is not the fault of one value was found by a table's own check, which gives a plain sentence.
         message, _, key = str(error).partition(" - at `$.")
-        key = key.rstrip("`")
-        if message.startswith("Invalid enum value"):
-            message += f"; choose from {', '.join(filter(None, _choices(key)))}"
-        raise ValueError(f"{key}: {message}" if key else message) from None
+        own = f"{key.rstrip('`')}: {message}" if key else message
+        raise ValueError("\n".join(value_faults(table, _with_seconds(table), Config)) or own) from None
 
 
 def unknown_keys(settings: RawTable) -> Iterator[str]:
@@ -59,32 +71,23 @@ def json_schema() -> dict[str, Any]:
 
 
 def _with_seconds(value: Any, key: str = "") -> Any:
-    """Return the settings with times such as "10m" as numbers of seconds."""
+    """Return the settings with times such as "10m" or "1h30m" as numbers of seconds."""
     if isinstance(value, list):
         return [_with_seconds(item) for item in value]
     if isinstance(value, dict) and key not in ("env", "config-settings"):
         return {name: _with_seconds(item, name) for name, item in value.items()}
-    if isinstance(value, str) and key in _TIME_KEYS:
-        if not (found := re.fullmatch(_DURATION, value)):
-            raise ValueError(f"{key}: '{value}' is not a time; write seconds, or text such as 90s, 10m or 2h")
-        return float(found[1]) * {"s": 1, "m": 60, "h": 3600}[found[2]]
+    if isinstance(value, str) and key in _TIME_KEYS and re.fullmatch(_DURATION, value):
+        return sum(float(number) * _SECONDS_IN[unit] for number, unit in re.findall(r"([\d.]+)\s*([a-z]?)", value))
     return value
 
 
-def _choices(key: str) -> list[str]:
-    kind: Any = Config
-    for part in key.split("."):
-        kind = next(field.type for field in msgspec.structs.fields(kind) if field.encode_name == part)
-    return re.findall(r"'(\w*)'", str(kind))
-
-
 def _unknown_keys(table: RawTable, struct: type[Table], prefix: str, also: tuple[str, ...] = ()) -> Iterator[str]:
+    types = {field.encode_name: field.type for field in msgspec.structs.fields(struct)}
     for key, value in table.items():
         if key in also:
             continue
-        types = {field.encode_name: field.type for field in msgspec.structs.fields(struct)}
         if key not in types:
-            yield f"unknown key '{prefix}{key}'{_tables_with(key) or suggestion(key, [*types, *also])}"
+            yield f"unknown key '{prefix}{key}'{_advice(key, [*types, *also], is_top=struct is Config)}"
             continue
         entries = value if isinstance(value, list) else [value]
         for inner in (types[key], *get_args(types[key])):
@@ -94,10 +97,26 @@ def _unknown_keys(table: RawTable, struct: type[Table], prefix: str, also: tuple
                         yield from _unknown_keys(entry, inner, f"{prefix}{key}.")
 
 
-def _tables_with(key: str) -> str:
+def _advice(key: str, known: list[str], *, is_top: bool) -> str:
+    """Return, in brackets, where an unknown key belongs, or how it is spelt, or else which keys there are."""
+    spelt = key.lower().replace("_", "-")
+    if spelt not in known and (place := _place_of(spelt, is_top=is_top)):
+        return f" (it belongs {place})" if spelt == key else f" ('{spelt}' belongs {place})"
+    return suggestion(spelt, known, cutoff=0.7) or f" (the keys here are {', '.join(known)})"
+
+
+def _place_of(key: str, *, is_top: bool) -> str:
+    if is_top and key == "inherit":
+        return "in a variant"
+    if is_top and key == "python":
+        return "under [matrix]"
+    if key not in _KEYS_WITH_ONE_MEANING and not (is_top and key in _KEYS_OF_ANY_STAGE):
+        return ""
+    if key in Config.__struct_encode_fields__:
+        return "above the first table, or directly in a variant"
     tables = [
         f"[{field.encode_name}]"
         for field in msgspec.structs.fields(Config)
         if key in getattr(field.type, "__struct_encode_fields__", ())
     ]
-    return f" (it belongs under {' or '.join(tables)})" if tables else ""
+    return f"under {' or '.join(tables)}" if tables else ""

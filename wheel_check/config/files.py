@@ -19,7 +19,11 @@ def read_toml(path: Path) -> RawTable:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
-    except (OSError, ValueError, RecursionError) as error:
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except RecursionError:
+        raise UsageError(f"cannot read {path} as TOML: it is nested too deeply") from None
+    except ValueError as error:
         raise UsageError(f"cannot read {path} as TOML: {error}") from None
 
 

@@ -22,7 +22,7 @@ _OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 class Configuration:
     """A project's configuration. A mistake in any cell is an error, whichever cells are going to run.
 
-    `file` replaces the project's own file. `forced_pythons` replace the `python` axis of a matrix.
+    `file` replaces the project's own file. `forced_pythons` are versions that replace a matrix's `python` axis.
     """
 
     def __init__(self, project: Path, file: Path | None = None, forced_pythons: Sequence[str] = ()) -> None:
@@ -62,8 +62,6 @@ class Configuration:
         key = cell.name, channel, python
         if key not in self._settings:
             fixed = {"variant": cell.variant, "channel": channel, **cell.axes}
-            if cell.python and not matrix.PYTHON_VERSION.fullmatch(cell.python):
-                fixed["python"] = python  # --force-python gave a path
             placeholders = Placeholders(fixed, self._variables | {"python": python}, self._axes)
             table = {name: value for name, value in self._tables[cell.variant].items() if name != "matrix"}
             filled, constant = placeholders.fill(table)
@@ -81,7 +79,7 @@ class Configuration:
             try:
                 faults = list(self._unknown_variants(self._fill_in(cell, "nightly", _OWN_PYTHON).config))
             except ValueError as error:
-                faults = [str(error)]
+                faults = str(error).splitlines()
             for fault in faults:
                 cells_by_fault.setdefault(fault, []).append(cell)
         for fault, cells in cells_by_fault.items():

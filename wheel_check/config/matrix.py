@@ -37,11 +37,11 @@ class Cell(NamedTuple):
         return self.axes.get("python")
 
     def with_python(self, python: str | None) -> "Cell":
-        """Return the cell that has another Python, or none, and is otherwise the same."""
+        """Return the cell that has another version of Python, or none, and is otherwise the same."""
         others = {axis: value for axis, value in self.axes.items() if axis != "python"}
         if not python:
             return Cell(self.variant, others)
-        return Cell(self.variant, {"python": re.sub(r"^python(?=3\.\d+t?$)", "", python), **others})
+        return Cell(self.variant, {"python": python, **others})
 
 
 def has_matrix(tables: dict[str, RawTable]) -> bool:

@@ -12,10 +12,25 @@ from msgspec import Meta, field
 from wheel_check.formats.archs import Target, parse_targets
 from wheel_check.util.text import suggestion
 
-Seconds = Annotated[float, Meta(gt=0, le=30 * 86400)]
-Words = Annotated[str, Meta(pattern=r"\S")]
-Variables = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], str | int]
-Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*$|^$")]
+# An error message says "KEY must be DESCRIPTION", so give each pattern a description.
+Seconds = Annotated[float, Meta(gt=0, le=30 * 86400, description='a time of up to 30 days, such as 90, "10m" or "2h"')]
+Words = Annotated[str, Meta(pattern=r"\S", description="some text in quotes")]
+Variables = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$", description="a variable's name")], str | int]
+Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*$|^$", description="a URL that starts with https:// or http://")]
+TorchIndex = Annotated[
+    str, Meta(pattern=r"^(https?|file)://\S+$|^$", description="an https://, http:// or file:// URL")
+]
+PlatformTag = Annotated[
+    str,
+    Meta(
+        pattern=r"^((many|musl)linux_\d+_\d+|manylinux(1|2010|2014))(_\w+)?$|^$",
+        description='a platform tag such as "manylinux_2_28"',
+    ),
+]
+Operator = Annotated[str, Meta(pattern=r"^\w+(::|\.)\w+(\.\w+)?$", description='an operator such as "mylib::add"')]
+CheckName = Annotated[
+    str, Meta(pattern=r"^\w[\w .+-]{0,63}$", description="a name of up to 64 letters, digits, spaces and . _ + -")
+]
 FILE_LINE = re.compile(r"\s*(?P<option>-r|-c|--requirement|--constraint)[\s=]*(?P<file>[^\s=].*?)\s*")
 CHANNELS = ("nightly", "rc", "stable")  # each has a table of its name
 PLACEHOLDERS = ("name", "version", "base", "run_time", "commit_time", "today", "calver", "sha", "rc", "variant")
@@ -30,7 +45,7 @@ class Environment(Table, frozen=True):
 
     constraints: tuple[str, ...] = ()
     host_packages: tuple[str, ...] = ()
-    torch_index: Annotated[str, Meta(pattern=r"^(https?|file)://\S+$|^$")] = ""
+    torch_index: TorchIndex = ""
     user_supplied: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -54,7 +69,7 @@ class Build(Table, frozen=True):
     command: str = ""
     include: tuple[str, ...] = ()
     sdist: bool = False
-    root: Annotated[str, Meta(pattern="^/")] = "/tmp"
+    root: Annotated[str, Meta(pattern="^/", description="a path that starts with /")] = "/tmp"
     timeout: Seconds | None = None
 
     def __post_init__(self) -> None:
@@ -70,7 +85,7 @@ class Repair(Table, frozen=True):
     """`[repair]`: what is grafted, and which platform tag the wheel gets."""
 
     strategy: Literal["auditwheel", "retag", "none"] = "auditwheel"
-    platform: Annotated[str, Meta(pattern=r"^((many|musl)linux_\d+_\d+|manylinux(1|2010|2014))(_\w+)?$|^$")] = ""
+    platform: PlatformTag = ""
     exclude: tuple[str, ...] = ()
     pin_torch: bool = True
 
@@ -103,7 +118,7 @@ class Smoke(Table, frozen=True):
 
     timeout: Seconds = 120
     imports: tuple[str, ...] = ()
-    ops: tuple[Annotated[str, Meta(pattern=r"^\w+(::|\.)\w+(\.\w+)?$")], ...] = ()
+    ops: tuple[Operator, ...] = ()
     script: str = ""
     check_bounds: bool = True
     skip_imports: tuple[str, ...] = ()
@@ -147,7 +162,7 @@ class Test(Table, frozen=True):
 class Check(Table, frozen=True):
     """A `[[check]]`: a command of the user's that must pass, with the wheel installed."""
 
-    name: Annotated[str, Meta(pattern=r"^\w[\w .+-]{0,63}$")]
+    name: CheckName
     command: Words
     timeout: Seconds | None = None
 
@@ -168,7 +183,11 @@ class Channel(Table, frozen=True):
     version: str = ""
 
     def __post_init__(self) -> None:
-        for _, key, spec, conversion in string.Formatter().parse(self.name + self.version):
+        try:
+            parts = [part for text in (self.name, self.version) for part in string.Formatter().parse(text)]
+        except ValueError:
+            raise ValueError("the braces do not match; write a placeholder as {base}") from None
+        for _, key, spec, conversion in parts:
             if key is not None and (key not in PLACEHOLDERS or spec or conversion):
                 hint = suggestion(key, PLACEHOLDERS)
                 raise ValueError(

@@ -12,9 +12,10 @@ _LISTS_THAT_ADD_UP = ("allow", "override", "check")
 def variant_tables(settings: RawTable) -> dict[str, RawTable]:
     """Return the whole settings of each variant, the default first. Raise `ValueError` for a mistake."""
     common = dict(settings)
-    variants = common.pop("variants", None) or {DEFAULT_VARIANT: {}}
+    variants = common.pop("variants", {})
     if not isinstance(variants, dict) or not all(isinstance(own, dict) for own in variants.values()):
         raise ValueError("write each variant as a table, such as [variants.cuda]")
+    variants = variants or {DEFAULT_VARIANT: {}}
     tables = {}
     for name in variants:
         if not re.fullmatch(r"[A-Za-z0-9][\w.+-]{0,63}", name):
@@ -30,8 +31,10 @@ def _ancestry(name: str, variants: dict[str, RawTable]) -> list[str]:
     """Return the variant, the one that it inherits from, and so on."""
     chain = [name]
     while (parent := variants[chain[-1]].get("inherit")) is not None:
-        if not isinstance(parent, str) or parent not in variants:
-            hint = suggestion(str(parent), variants)
+        if not isinstance(parent, str):
+            raise ValueError(f"variants.{chain[-1]}.inherit must be the name of one variant, in quotes")
+        if parent not in variants:
+            hint = suggestion(parent, variants)
             raise ValueError(f"variants.{chain[-1]}.inherit: unknown variant '{parent}'{hint}")
         if parent in chain:
             raise ValueError(f"these variants inherit from each other: {' -> '.join([*chain, parent])}")

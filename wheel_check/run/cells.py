@@ -1,12 +1,15 @@
 """Chooses the cells that a command works on, and the settings, Python and run folder of each."""
 
+import os
 import re
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheel_check.config.loading import Configuration
-from wheel_check.config.matrix import Cell
+from wheel_check.config.matrix import PYTHON_VERSION, Cell
 from wheel_check.config.settings import Settings
+from wheel_check.formats.python_tags import installs_on
 from wheel_check.host.facts import RUNS_FOLDER
 from wheel_check.run.folder import Folder
 from wheel_check.run.options import Options
@@ -21,13 +24,13 @@ class Choice:
 
     cell: Cell
     python: str | None
+    suffix: str = ""  # tells it from another Python of the same version in this command
 
     @property
     def label(self) -> str:
-        """The cell's name, with the Python added if only the command line gave one."""
-        if self.python and not self.cell.python:
-            return f"{self.cell.name}-" + re.sub(r"[^\w.]+", "-", self.python).strip("-")[-60:]
-        return self.cell.name
+        """The cell's name, with the Python's version added if only the command line gave one."""
+        version = f"-{python_name(self.python)}" if self.python and not self.cell.python else ""
+        return self.cell.name + version + self.suffix
 
     def is_met_by(self, record: Record) -> bool:
         """Return whether the record is of this cell, and tested on its Python if only the command line gave one."""
@@ -76,7 +79,15 @@ def select_cells(configuration: Configuration, options: Options, *, all_by_defau
     choices = [Choice(cell, python) for cell in cells for python in pythons if _runs_on(cell, python)]
     for python in pythons:
         _require_some([choice.cell for choice in choices if choice.python == python], f"--python {python}", cells)
-    return list({choice.label: choice for choice in choices}.values())  # one Python may be given in two ways
+    by_label: dict[str, list[Choice]] = {}
+    for choice in choices:
+        by_label.setdefault(choice.label, []).append(choice)
+    return [choice for alike in by_label.values() for choice in _told_apart(alike)]
+
+
+def python_name(python: str) -> str:
+    """Return the version that stands for a Python in the names of cells and run folders."""
+    return python if PYTHON_VERSION.fullmatch(python) else _version_of(python)
 
 
 def plan_cells(configuration: Configuration, options: Options, *, continues: bool) -> list[CellPlan]:
@@ -104,10 +115,33 @@ def plan_cells(configuration: Configuration, options: Options, *, continues: boo
     return plans
 
 
+def would_share_build(choice: Choice, record: Record, configuration: Configuration) -> bool:
+    """Return whether a cell that has no record would have been tested with the wheels of this one."""
+    settings = settings_of(record, configuration)
+    version = _version_of(choice.python) if choice.python else _short_version(record.python)
+    if not settings or choice.cell.variant != record.variant:
+        return False
+    if configuration.settings(choice.cell, record.channel, version).build_digest != settings.build_digest:
+        return False
+    return not choice.python or any(installs_on(wheel.name, "cp" + version.replace(".", "")) for wheel in record.wheels)
+
+
 def settings_of(record: Record, configuration: Configuration) -> Settings | None:
     """Return the settings that the record's cell has now, or None if the configuration no longer has that cell."""
     cell = configuration.cell(record.cell_name)
     return configuration.settings(cell, record.channel, _short_version(record.python)) if cell else None
+
+
+def _told_apart(choices: list[Choice]) -> list[Choice]:
+    """Given choices with one label, return one for each interpreter, with labels that differ."""
+    if len(choices) == 1 or not any("/" in (choice.python or "") for choice in choices):
+        return choices[:1]
+    from wheel_check.host.pythons import find_python
+
+    by_path = {find_python(choice.python).executable: choice for choice in choices}
+    if len(by_path) == 1:
+        return choices[:1]
+    return [replace(each, suffix=f"-{zlib.crc32(os.fsencode(path)):08x}") for path, each in by_path.items()]
 
 
 def _folder_of(choice: Choice, options: Options, *, is_alone: bool) -> Path:

@@ -64,7 +64,7 @@ class Options:
     started: str  # tells the results of this command from those of earlier ones
     run_time: str  # the value of {run_time}, which all jobs of a run share
     session: NoxSession | None
-    forced_pythons: tuple[str, ...]  # from nox's --force-python
+    forced_pythons: tuple[str, ...]
     python: str | None = None  # the one for the cell that is running
 
     @classmethod
@@ -100,7 +100,7 @@ class Options:
             started=started,
             run_time=_parse_run_time(os.environ.get(RUN_TIME_VARIABLE) or started),
             session=given.get("session"),
-            forced_pythons=tuple(given.get("forced_pythons") or ()),
+            forced_pythons=tuple(given.get("force_python") or ()),
         )
 
 

@@ -4,11 +4,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging import tags
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-
-from wheel_check.formats.policy import numbers
-from wheel_check.host.pythons import Python, find_python
+from wheel_check.formats.python_tags import installs_on
+from wheel_check.host.pythons import find_python
 from wheel_check.host.requirements import name_of
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
@@ -24,7 +21,7 @@ def find_usable_build(folders: Sequence[Path], options: Options) -> Folder | Non
             continue
         record = load_record(folder.path)
         is_built = record.started == options.started and record.stage("build").status == "passed" and record.wheels
-        if is_built and all(_suits(wheel.name, find_python(options.python)) for wheel in record.wheels):
+        if is_built and all(installs_on(wheel.name, find_python(options.python).abi) for wheel in record.wheels):
             return folder
     return None
 
@@ -46,13 +43,3 @@ def execute(run: Run, source: Folder) -> list[Finding]:
         record.torch = built.torch
     run.stage.summary = f"{', '.join(file.name for file in record.files)}, built once in {source.path.name}"
     return [finding for finding in built.findings if finding.stage == "build"]
-
-
-def _suits(wheel: str, python: Python) -> bool:
-    try:
-        wheel_tags = parse_wheel_filename(wheel)[3]
-    except InvalidWheelFilename:
-        return False
-    version, platforms = numbers(python.version)[:2], {tag.platform for tag in wheel_tags}
-    accepted = {*tags.cpython_tags(version, [python.abi], platforms), *tags.compatible_tags(version, None, platforms)}
-    return not accepted.isdisjoint(wheel_tags)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from wheel_check.config.loading import Configuration
 from wheel_check.config.settings import Settings
 from wheel_check.run import merge
-from wheel_check.run.cells import Choice, settings_of
+from wheel_check.run.cells import Choice, settings_of, would_share_build
 from wheel_check.run.findings import waiver_reason
 from wheel_check.run.folder import Folder
 from wheel_check.run.options import Options
@@ -80,11 +80,14 @@ def approve(
         else:
             subject = join_truncated(file.name for file in record.files) or record.cell_name
             raise Error(f"refusing to upload {subject}: {reason}", f"Its cell is {record.cell}." if record.cell else "")
-    missing = [choice.label for choice in expected if not any(choice.is_met_by(job.record) for job in jobs)]
+    missing = {choice.label: choice for choice in expected if not any(choice.is_met_by(job.record) for job in jobs)}
     if missing and not options.partial:
         message = f"refusing to upload: the set lacks {count(len(missing), 'cell')}: {join_truncated(missing, 20)}"
         raise Error(message, "Run them or fetch their folders. `--partial` uploads the cells that passed.")
     left_out |= dict.fromkeys(missing, "there is no run folder for it")
+    for label, choice in missing.items():  # its job may be missing because the wheel crashed the runner
+        shared = (job.record for job in jobs if would_share_build(choice, job.record, configuration))
+        failed_files = {wheel.sha256: label for record in shared for wheel in record.wheels} | failed_files
     passed = [build for build in passed if not _shares_failed_wheel(build, failed_files, left_out)]
     if not passed or (left_out and not options.partial):
         reasons = "".join(f"\n{name}: {reason}" for name, reason in left_out.items())
