@@ -1,9 +1,16 @@
 """The cache of environments."""
 
+import os
+import subprocess
+import sys
+import venv
 from pathlib import Path
 
 import pytest
-from support import PURE_PROJECT, check, command, make_wheel, project
+from support import PURE_PROJECT, check, command, make_wheel, project, write
+
+from wheel_check.host import cache as environment_cache
+from wheel_check.util.process import GUEST, clean_env
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -67,3 +74,58 @@ def test_environments_are_kept_with_their_bytecode_and_the_cache_is_bounded(tmp_
     assert any((tmp_path / "cache").rglob("_pytest/__pycache__/*.pyc"))
     assert check("run", "-C", "p", env=own | {"WHEEL_CHECK_CACHE_SIZE": "1 KB"}).status == 0
     assert list((tmp_path / "cache/environments").iterdir()) == []
+
+
+DAMAGE = {
+    "cut": lambda data: data[: len(data) // 2],
+    "zeros": lambda data: data[:16] + bytes(len(data) - 16),
+    "changed": lambda data: data.replace(b"sound", b"wrong"),
+}
+
+
+def make_environment(path):
+    venv.create(path, symlinks=True)
+    write({"helper.py": "print('sound')"}, path / "lib")
+
+
+def import_helper(environment):
+    command = [environment / "bin/python", "-c", "import helper"]
+    return subprocess.run(command, cwd=environment / "lib", env=clean_env(), capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize(("damage", "while_in_use"), [*((name, False) for name in DAMAGE), ("cut", True)])
+def test_damaged_bytecode_is_dropped_and_sound_bytecode_is_kept(tmp_path, damage, while_in_use):
+    def use():
+        return environment_cache.environment([str(tmp_path)], make_environment)
+
+    def do_damage():
+        file.write_bytes(DAMAGE[damage](file.read_bytes()))
+        assert import_helper(path) != "sound\n"
+
+    with use() as path:
+        assert import_helper(path) == "sound\n"
+        (file,) = path.glob("lib/__pycache__/*.pyc")
+        if while_in_use:
+            do_damage()
+    if not while_in_use:
+        do_damage()
+    with use() as path:
+        assert import_helper(path) == "sound\n"
+    with use():
+        assert file.exists()
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_bytecode_of_a_host_package_is_dropped(tmp_path, damage):
+    write({"host-packages/helper.py": "print('sound')"})
+    code = "import sys, host_packages_hook as hook; sys.prefix = sys.argv[1]; hook.start('kept'); import helper"
+    variables = clean_env() | {"PYTHONPATH": str(GUEST)}
+    command = [sys.executable, "-c", code, tmp_path]
+    assert subprocess.check_output(command, env=variables) == b"sound\n"
+    (file,) = Path("kept").rglob("*.pyc")
+    sound = file.read_bytes()
+    os.utime(file, (1, 1))
+    assert subprocess.check_output(command, env=variables) == b"sound\n"
+    assert file.stat().st_mtime == 1
+    file.write_bytes(DAMAGE[damage](sound))
+    assert subprocess.check_output(command, env=variables) == b"sound\n"

@@ -4,6 +4,9 @@ from pathlib import Path
 
 from support import check, make_wheel, write
 
+from wheel_check.run.folder import lock_folder
+from wheel_check.run.record import load_record
+
 
 def test_a_folder_of_the_users_is_never_taken_for_a_run_folder():
     write({"dist/precious.whl": "x"})
@@ -15,3 +18,21 @@ def test_a_wheel_inside_the_run_folder_survives_being_named():
     wheel = check("audit", make_wheel(), "--out", "run").wheel("run")
     assert check("audit", wheel, "--out", "run", config="smoke.timeout = 1").status == 0
     assert wheel.exists()
+
+
+def test_a_busy_run_folder_names_the_run_that_has_it():
+    with lock_folder(Path("run")):
+        result = check("audit", make_wheel(), "--out", "run")
+    assert result.status == 2
+    assert "another run (process " in result.text
+
+
+def test_a_file_that_a_killed_run_did_not_record_is_removed_by_the_next():
+    check("audit", make_wheel(), "--out", "run")
+    write({"run/dist/notes.txt": "the user's"})
+    with lock_folder(Path("run").absolute()) as folder:
+        folder.new_file("half-1-py3-none-any.whl").write_text("PK")
+        folder.save(load_record(folder.path))
+    wheel = check("audit", make_wheel(name="other"), "--out", "run").wheel("run")
+    assert {file.name for file in Path("run/dist").iterdir()} == {wheel.name, "notes.txt"}
+    assert [file.name for file in Path("run").glob(".*")] == [".gitignore"]

@@ -17,14 +17,22 @@ from wheel_check.cli.handlers import HANDLERS
 from wheel_check.run.options import Options
 from wheel_check.util import console, secrets
 from wheel_check.util.errors import Error, Interrupted, as_runner_error
+from wheel_check.util.streams import tolerant_streams
 
 
 def dispatch(name: str, given: dict[str, Any]) -> int:
     """Run the command with this name and return its exit status. `given` has the parsed options."""
     atexit.register(gc.freeze)  # skips the collection at exit, which takes a tenth of a small audit's time
+    with tolerant_streams():
+        return _run_handler(name, given)
+
+
+def _run_handler(name: str, given: dict[str, Any]) -> int:
     try:
         with command_context():
-            return HANDLERS[name](Options.parse(given))
+            status = HANDLERS[name](Options.parse(given))
+            sys.stdout.flush()  # now, so that a full disk gets its message
+            return status
     except Interrupted as stop:
         console.print_error(str(stop))
         return stop.status
@@ -88,7 +96,8 @@ def _libraries_silenced() -> Iterator[None]:
 def _interruptible() -> Iterator[None]:
     """Raise `Interrupted` on the first signal, and ignore later ones so that the clean-up can finish."""
     in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGINT, signal.SIGTERM] if in_main_thread else []
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup ignores it
+    numbers = [signal.SIGINT, signal.SIGTERM, *hangup] if in_main_thread else []
 
     def interrupt(number: int, _: object) -> None:
         for each in numbers:

@@ -6,7 +6,7 @@ which no flag maps away. A fixed path therefore makes builds both reproducible a
 
 import ast
 import hashlib
-import os
+import itertools
 import re
 import time
 import warnings
@@ -15,8 +15,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wheel_check.config.project import Project
-from wheel_check.util.errors import RunnerError
-from wheel_check.util.files import remove, try_lock
+from wheel_check.util.files import TEMPORARY_LOCK, remove_abandoned, temporary_folder
+from wheel_check.util.locks import holder_of, is_foreign
+
+_TIME_TO_LOCK = 2.0  # seconds that another user gets between making the folder and locking it
 
 
 def project_label(project: Project) -> str:
@@ -24,7 +26,10 @@ def project_label(project: Project) -> str:
     if name := project.name or _name_in_setup_py(project.path / "setup.py"):
         return name
     files = [project.path / name for name in ("setup.py", "setup.cfg", "pyproject.toml")]
-    digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in files if file.is_file()))
+    # Projects that are made from one template may differ only in the names of their packages.
+    inits = (file for folder in ("", "src/", "python/") for file in project.path.glob(f"{folder}*/__init__.py"))
+    packages = sorted(bytes(file.relative_to(project.path)) for file in inits if not file.match("test*/*"))
+    digest = hashlib.sha256(b"\0".join([*(file.read_bytes() for file in files if file.is_file()), *packages]))
     return f"project-{digest.hexdigest()[:12]}"
 
 
@@ -46,41 +51,32 @@ def _name_in_setup_py(file: Path) -> str:
 
 
 @contextmanager
-def lock_build_dir(root: Path, name: str, on_wait: Callable[[], object]) -> Iterator[Path]:
-    """Return an empty build folder, and remove it after the block. Wait while another build has this name."""
-    outer = root / ("wheel-check-" + re.sub(r"[^\w.]+", "-", name))
-    descriptor = _lock(outer, on_wait)
-    try:
-        # Other users must be able to open the outer folder, to wait for it, but not to look inside.
-        inner = outer / "w"
-        remove(inner, inside=outer)
-        inner.mkdir(0o700)
-        yield inner
-    finally:
-        try:
-            remove(outer, inside=outer)
-        finally:
-            os.close(descriptor)
+def lock_build_dir(root: Path, name: str, on_wait: Callable[[str], object]) -> Iterator[Path]:
+    """Return an empty build folder, and remove it after the block. Wait while another build has this name.
 
-
-def _lock(folder: Path, on_wait: Callable[[], object]) -> int:
-    """Create and lock the folder, and return the descriptor that holds the lock."""
-    has_waited = False
+    `on_wait` gets a text that says what is waited for. A folder that another user's killed run has left can be neither
+    removed nor trusted, so the build then gets another one: see `is_substitute`.
+    """
+    remove_abandoned(root)
+    usual = "wheel-check-" + re.sub(r"[^\w.]+", "-", name)
+    candidates = (root / (f"{usual}+{number}" if number > 1 else usual) for number in itertools.count(1))
+    outer, announced, last_in_use = next(candidates), "", time.monotonic()
     while True:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        except FileNotFoundError:
-            continue
-        if try_lock(descriptor) and (state := os.fstat(descriptor)).st_nlink:
-            if state.st_uid == os.geteuid():
-                os.fchmod(descriptor, 0o755)
-                return descriptor
-            if time.time() - state.st_ctime > 2:  # else its owner is just about to lock it
-                os.close(descriptor)
-                raise RunnerError(f"{folder} was left by another user", "Remove it, or set `build.root`.")
-        os.close(descriptor)
-        if not has_waited:
-            on_wait()
-            has_waited = True
+        with temporary_folder(outer, f"another build of {name}") as folder:
+            if folder:
+                yield folder
+                return
+        holder = holder_of(outer / TEMPORARY_LOCK)
+        if holder and holder != announced:
+            on_wait(f"waiting for {holder}, which uses {outer}")
+            announced = holder
+        if holder or not is_foreign(outer):
+            last_in_use = time.monotonic()
+        elif time.monotonic() - last_in_use > _TIME_TO_LOCK:
+            outer, last_in_use = next(candidates), time.monotonic()
         time.sleep(0.1)
+
+
+def is_substitute(build_dir: Path) -> bool:
+    """Return whether this build folder stands in for the usual one, so that the binaries may get other bytes."""
+    return "+" in build_dir.parent.name

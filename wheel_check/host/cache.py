@@ -3,24 +3,43 @@
 import hashlib
 import itertools
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
 from wheel_check.config.schema import parse_size
+from wheel_check.host import bytecode
+from wheel_check.host.cache_location import can_write, find_own_folder, make_private_folder, user_cache_home
 from wheel_check.util.errors import UsageError
-from wheel_check.util.files import remove, try_lock
+from wheel_check.util.files import remove, remove_contents
+from wheel_check.util.locks import is_foreign, try_lock
 
 Manifest = dict[str, tuple[int, int, int]]  # path -> mode, size, time; zeros for a folder
 _FOLDER = (0, 0, 0)
+_LOCK = "lock"
 
 
 def root() -> Path:
-    """Return the cache folder."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wheel-check")
-    return Path(os.environ.get("WHEEL_CHECK_CACHE") or usual).resolve()
+    """Return this user's cache folder."""
+    configured = os.environ.get("WHEEL_CHECK_CACHE")
+    usual = user_cache_home() / "wheel-check"
+    return find_own_folder(Path(configured).resolve() if configured else usual, usual, Path(tempfile.gettempdir()))
+
+
+def folder(name: str) -> Path:
+    """Return a private folder in the cache."""
+    return make_private_folder((root() / name).resolve())
+
+
+def uv_variables() -> dict[str, str]:
+    """Return the variables that move uv's cache into ours, if its usual folder is unwritable or another user's."""
+    usual = user_cache_home() / "uv"
+    if os.environ.get("UV_CACHE_DIR") or (can_write(usual) and not is_foreign(usual.resolve())):
+        return {}
+    return {"UV_CACHE_DIR": str(folder("uv"))}
 
 
 def size_limit() -> int:
@@ -35,60 +54,58 @@ def size_limit() -> int:
 def environment(identity: Iterable[str], create: Callable[[Path], object]) -> Iterator[Path]:
     """Return the cached environment with this identity, or call `create` to make it.
 
-    It is exactly as `create` left it, plus bytecode. Only the caller uses it until the end of the block.
+    It is exactly as `create` left it, plus sound bytecode. Only the caller uses it until the end of the block.
     """
     key = hashlib.sha256("\0".join(identity).encode(errors="replace")).hexdigest()[:24]
-    with ExitStack() as held:
-        # Another run may be using the same one; then this run keeps a copy of its own.
-        slots = (root() / "environments" / f"{key}-{number}" for number in itertools.count())
-        slot = next(slot for slot in slots if _try_lock_slot(slot, held))
-        path, manifest = slot / "env", slot / "manifest"
-        if not _restore(path, manifest):
-            remove(manifest, inside=root())
-            remove(path, inside=root())
+    with _free_slot(key) as slot:
+        path = slot / "env"
+        known_bytecode = bytecode.Checksums(path, slot / "bytecode")
+        if (manifest := _restore(path, slot / "manifest", known_bytecode)) is None:
+            remove_contents(slot, keep=_LOCK)
+            known_bytecode = bytecode.Checksums(path, slot / "bytecode")
             create(path)
-            listing = dict(_listing(path))
-            (slot / "size").write_text(str(sum(size for _, size, _ in listing.values())))
-            manifest.write_bytes(msgspec.msgpack.encode(listing))
+            manifest = dict(_listing(path))
+            (slot / "size").write_text(str(sum(size for _, size, _ in manifest.values())))
+            (slot / "manifest").write_bytes(msgspec.msgpack.encode(manifest))
         (slot / "size").touch()
         yield path
+        known_bytecode.add_new(manifest)
     _evict()
 
 
-def _try_lock_slot(slot: Path, held: ExitStack) -> bool:
-    slot.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(slot, os.O_RDONLY)
-    held.callback(os.close, descriptor)
-    return try_lock(descriptor) and os.fstat(descriptor).st_nlink > 0  # an eviction may have come between
+@contextmanager
+def _free_slot(key: str) -> Iterator[Path]:
+    """Lock the folder of this environment. If another run is using it, this run keeps a copy of its own."""
+    for number in itertools.count():
+        slot = folder("environments") / f"{key}-{number}"
+        with try_lock(slot, _LOCK, only_own=True) as is_locked:
+            if is_locked:
+                yield slot
+                return
 
 
-def _restore(path: Path, manifest_file: Path) -> bool:
-    """Remove what was added since the environment was made. Return False if one of its own files has changed."""
+def _restore(path: Path, manifest_file: Path, known_bytecode: bytecode.Checksums) -> Manifest | None:
+    """Remove what was added since the environment was made. Return its manifest, or None if a file has changed."""
     try:
         manifest = msgspec.msgpack.decode(manifest_file.read_bytes(), type=Manifest)
         intact = 0
         for name, state in _listing(path):
             if name in manifest:
                 intact += manifest[name] == state
-            elif not _is_own_bytecode(name, manifest):
+            elif not (name.endswith("/__pycache__") if state == _FOLDER else known_bytecode.confirm(name)):
                 remove(path / name, inside=path)
     except (OSError, msgspec.DecodeError):
-        return False
-    return intact == len(manifest)
-
-
-def _is_own_bytecode(name: str, manifest: Manifest) -> bool:
-    folder, is_cache, file = name.rpartition("/__pycache__")
-    return bool(is_cache) and (not file or f"{folder}{file.partition('.')[0]}.py" in manifest)
+        return None
+    return manifest if intact == len(manifest) else None
 
 
 def _listing(path: Path) -> Iterator[tuple[str, tuple[int, int, int]]]:
     start, folders = len(str(path)) + 1, [str(path)]
     while folders:
-        folder = folders.pop()
-        if not os.access(folder, os.F_OK):  # the caller has just removed it
+        current = folders.pop()
+        if not os.access(current, os.F_OK):  # the caller has just removed it
             continue
-        for entry in list(os.scandir(folder)):
+        for entry in list(os.scandir(current)):
             if entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
                 yield entry.path[start:], _FOLDER
@@ -100,7 +117,7 @@ def _listing(path: Path) -> Iterator[tuple[str, tuple[int, int, int]]]:
 def _evict() -> None:
     """Drop the environments that were used longest ago, until the rest fit the limit."""
     slots = []
-    for slot in (root() / "environments").iterdir():
+    for slot in folder("environments").iterdir():
         try:
             slots.append(((slot / "size").stat().st_mtime, int((slot / "size").read_text()), slot))
         except (OSError, ValueError):  # being made, or left half made
@@ -108,6 +125,7 @@ def _evict() -> None:
     total = 0
     for used, size, slot in sorted(slots, reverse=True):
         total += size
-        with ExitStack() as held:
-            if (total > size_limit() or not used) and _try_lock_slot(slot, held):
-                remove(slot, inside=root())
+        if total > size_limit() or not used:
+            with try_lock(slot, _LOCK, only_own=True) as is_locked:
+                if is_locked:
+                    remove_contents(slot, keep=_LOCK)

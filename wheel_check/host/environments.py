@@ -164,5 +164,5 @@ def _add_host_packages(environment: Environment, packages: Iterable[Distribution
     host_packages.link(packages, environment.host_packages)
     hook = f"{GUEST_PACKAGE}_host_packages"
     shutil.copyfile(GUEST / "host_packages_hook.py", environment.site_packages / f"{hook}.py")
-    bytecode = str(cache.root() / "bytecode")
+    bytecode = str(cache.folder("bytecode"))
     (environment.site_packages / "host-packages.pth").write_text(f"import {hook}; {hook}.start({bytecode!a})\n")

@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from wheel_check.util import secrets
 from wheel_check.util.errors import RunnerError
+from wheel_check.util.files import expand_home
 
 # pip's name -> uv's variable, and any other by which the user may have told uv directly
 _VARIABLES = {
@@ -34,7 +35,7 @@ class IndexSettings:
 
 def for_uv() -> IndexSettings:
     """Return pip's settings for uv. A setting that the user gave to uv directly is left alone."""
-    pip = _read_pip()
+    pip = read_pip()
     secrets.learn_urls(" ".join(pip.values()))
     variables = {
         names[0]: " ".join(pip[key].split()).removesuffix(".0" if "timeout" in key else "")
@@ -68,10 +69,10 @@ def _places(value: str) -> list[str]:
 def local_path(place: str) -> str:
     """Return a path or a file: URL as an absolute path. Other URLs are returned as they are."""
     place = unquote(urlsplit(place).path) if place.startswith("file:") else place
-    return place if "://" in place else str(Path(place).expanduser().absolute())
+    return place if "://" in place else str(expand_home(place).absolute())
 
 
-def _read_pip() -> dict[str, str]:
+def read_pip() -> dict[str, str]:
     """Return pip's settings. Later sources win: the machine's files, the user's, the environment's, variables."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     machine = [f"{folder}/pip/pip.conf" for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
@@ -80,7 +81,7 @@ def _read_pip() -> dict[str, str]:
     parser = configparser.RawConfigParser()
     try:
         if named != os.devnull:
-            parser.read([Path(file).expanduser() for file in (*files, named) if file], encoding="utf-8-sig")
+            parser.read([expand_home(file) for file in (*files, named) if file], encoding="utf-8-sig")
     except (configparser.Error, UnicodeDecodeError) as error:
         source = getattr(error, "source", "pip.conf")  # the error's own text would quote the line, password and all
         raise RunnerError(f"pip's configuration is malformed: {source}") from None

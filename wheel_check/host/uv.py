@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from urllib.parse import urlsplit
 
-from wheel_check.host import pip_settings
+from wheel_check.host import cache, pip_settings
 from wheel_check.host.pip_settings import IndexSettings
 from wheel_check.host.pythons import Python
 from wheel_check.host.requirements import exactly, name_of
@@ -178,6 +178,7 @@ class Uv:
     ) -> None:
         variables = {
             **(variables or self._index_settings().variables),
+            **cache.uv_variables(),
             "UV_PROJECT": str(self.scratch),  # uv looks for settings there, so no project's [tool.uv] applies
             "UV_PYTHON_DOWNLOADS": "never",
             "NO_COLOR": "1",

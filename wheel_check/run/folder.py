@@ -11,11 +11,13 @@ from pathlib import Path
 from wheel_check.host.facts import RUNS_FOLDER
 from wheel_check.run.record import STAGES, Artifact, Record, load_record
 from wheel_check.util.errors import Error, UsageError
-from wheel_check.util.files import remove, sha256, try_lock, write_atomically
+from wheel_check.util.files import remove, sha256, write_atomically
+from wheel_check.util.locks import holder_of, try_lock
 from wheel_check.util.secrets import redact
 from wheel_check.util.threads import pool
 
 JUNIT, HTML = "junit.xml", "report.html"
+_LOCK = ".lock"
 _OWN_NAMES = ("dist", "logs", "graft", JUNIT, HTML, "constraints.txt")
 
 
@@ -35,6 +37,7 @@ class Folder:
         self.path = path
         self.dist = path / "dist"
         self.graft = path / "graft"  # libraries from the build, kept for the repair stage
+        self._unrecorded = path / ".unrecorded"  # names the files in dist/ that are newer than the record
 
     @property
     def has_record(self) -> bool:
@@ -49,15 +52,18 @@ class Folder:
     def reset(self, record: Record, keep: Collection[Path] = ()) -> None:
         """Start over with a new record. Remove only what an earlier run put here, and none of the files in `keep`."""
         earlier = load_record(self.path).files if self.has_record else []
+        old_files = {self.path / artifact.path for artifact in earlier} | self._unrecorded_files()
+        old_files -= {file.resolve() for file in keep}
         self.save(record)
-        old_files = {self.path / artifact.path for artifact in earlier} - {file.resolve() for file in keep}
-        for file in (*old_files, *self.path.glob("logs/*.log"), *self.graft.glob("*")):
+        for file in (*old_files, *self.path.glob("logs/*.log"), *self.graft.glob("*"), self._unrecorded):
             remove(file, inside=self.path)
 
     def new_file(self, name: str) -> Path:
         """Return the path for a new file in dist/, after removing any old file of that name."""
         self.dist.mkdir(exist_ok=True)
         remove(self.dist / name, inside=self.path)
+        with self._unrecorded.open("ab") as names:  # if we are killed, the next run knows that the file is ours
+            names.write(os.fsencode(name) + b"\0")
         return self.dist / name
 
     def copy_in(self, file: Path) -> Artifact:
@@ -95,10 +101,16 @@ class Folder:
         record.verdict = record.compute_verdict()
         self.write("report.json", record.as_json())
         self.write("constraints.txt", redact(_constraints(record)).encode())
+        if self._unrecorded_files() <= {self.path / artifact.path for artifact in record.files}:
+            remove(self._unrecorded, inside=self.path)
 
     def write(self, name: str, data: bytes) -> None:
         """Write a file at the top of the folder, in one step."""
         write_atomically(self.path / name, data, inside=self.path)
+
+    def _unrecorded_files(self) -> set[Path]:
+        names = self._unrecorded.read_bytes().split(b"\0") if self._unrecorded.exists() else []
+        return {file for file in self.dist.glob("*") if os.fsencode(file.name) in names}
 
 
 @contextmanager
@@ -109,18 +121,16 @@ def lock_folder(path: Path, *, or_sibling: bool = False) -> Iterator[Folder]:
             candidate = path if number == 1 else path.with_name(f"{path.name}-{number}")
             if candidate.exists() and not candidate.is_dir():
                 raise UsageError(f"the run folder {candidate} is a file", "Choose another --out.")
-            candidate.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(candidate, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            if try_lock(descriptor):
+            if stack.enter_context(try_lock(candidate, _LOCK, purpose="another run")):
                 break
             if not or_sibling:
-                raise UsageError(f"another run is using {path}", "Wait for it, or give this run its own --out.")
+                holder = holder_of(path / _LOCK) or "another run"
+                raise UsageError(f"{holder} is using {path}", "Wait for it, or give this run its own --out.")
         folder = Folder(candidate)
         existing = [name for name in _OWN_NAMES if (candidate / name).exists()]
         if existing and not folder.has_record:
             raise UsageError(f"{candidate} holds {existing[0]} but is not a run folder", "Choose an empty --out.")
-        if not any(candidate.iterdir()):
+        if all(entry.name == _LOCK for entry in candidate.iterdir()):
             ignored = candidate.parent if candidate.parent.name == RUNS_FOLDER else candidate
             (ignored / ".gitignore").write_text("*\n")
         yield folder

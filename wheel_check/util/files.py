@@ -4,7 +4,6 @@ A path can lead through a symbolic link into the user's own files. So those func
 scratch, cache or run folder, and refuse a path that resolves to any other place.
 """
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -14,6 +13,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wheel_check.util.errors import UsageError
+from wheel_check.util.locks import is_abandoned, is_foreign, try_lock
+
+TEMPORARY_LOCK = "wheel-check-temporary.lock"  # marks a folder that may be removed when nothing has it locked
 
 
 def require_inside(path: Path, folder: Path) -> None:
@@ -80,30 +82,64 @@ def make_parents(path: Path, *, inside: Path) -> None:
         parent.mkdir(exist_ok=True)
 
 
+def remove_contents(folder: Path, *, keep: str) -> None:
+    """Remove everything in one of our folders, apart from the entry named `keep`."""
+    for entry in folder.iterdir():
+        if entry.name != keep:
+            remove(entry, inside=folder)
+
+
+@contextmanager
+def temporary_folder(outer: Path, purpose: str = "a run") -> Iterator[Path | None]:
+    """Return an empty, private folder in `outer`, or None if `outer` is in use or is another user's.
+
+    `outer` is removed at the end of the block or, after a kill, by `remove_abandoned`.
+    """
+    with try_lock(outer, TEMPORARY_LOCK, purpose=purpose, only_own=True) as is_locked:
+        if not is_locked:
+            yield None
+            return
+        try:
+            with suppress(OSError):  # some file systems have no modes
+                outer.chmod(0o755)  # other users may read the lock file, to wait for it
+            remove_contents(outer, keep=TEMPORARY_LOCK)
+            (outer / "w").mkdir(0o700)
+            yield outer / "w"
+        finally:
+            with suppress(OSError):  # a test may have left a mount or another user's file, which changes no verdict
+                remove_contents(outer, keep=TEMPORARY_LOCK)
+
+
+def remove_abandoned(parent: Path) -> None:
+    """Remove the temporary folders that this user's killed runs have left in `parent`."""
+    for outer in parent.glob("wheel-check-*"):
+        if not is_foreign(outer) and is_abandoned(outer / TEMPORARY_LOCK):
+            with suppress(OSError), temporary_folder(outer):
+                pass
+
+
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """Make a private temporary folder, and remove it at the end of the block."""
-    folder = Path(tempfile.mkdtemp(prefix="wheel-check-", dir=parent)).resolve()
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):  # a test may have left a mount or another user's file, which changes no verdict
-            remove(folder, inside=folder)
+    """Make a private temporary folder with a new name, and remove it at the end of the block."""
+    parent = (parent or Path(tempfile.gettempdir())).resolve()
+    remove_abandoned(parent)
+    while True:
+        with temporary_folder(parent / f"wheel-check-{os.urandom(4).hex()}") as folder:
+            if folder:
+                yield folder
+                return
+
+
+def expand_home(path: str) -> Path:
+    """Return the path with `~` expanded. For an account without a home folder, `~` is a folder that cannot exist."""
+    expanded = os.path.expanduser(path)  # noqa: PTH111
+    return Path(os.devnull, expanded) if expanded.partition("/")[0] == "~" else Path(expanded)
 
 
 def sha256(path: Path) -> str:
     """Return a file's SHA-256 hash, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def try_lock(descriptor: int) -> bool:
-    """Lock an open file until it is closed. Return False at once if another process has it locked."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _make_folders_writable(top: Path) -> None:

@@ -203,12 +203,12 @@ def run(
     return Result(process.status, output, stalled)
 
 
-def query(command: Command, *, variables: Mapping[str, str] | None = None, timeout: float = 60) -> str:
+def query(command: Command, *, variables: Mapping[str, str] | None = None, timeout: float = 60, stdin: str = "") -> str:
     """Return the output of a quick, read-only command, or "" if it is missing or fails."""
     try:
         return subprocess.run(
             command,
-            input="",
+            input=stdin,
             env=variables or clean_env(),
             capture_output=True,
             errors="replace",
