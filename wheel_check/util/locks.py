@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import stat
 import tempfile
 import time
 from collections.abc import Iterator
@@ -66,27 +67,31 @@ def is_abandoned(file: Path) -> bool:
 def is_foreign(folder: Path) -> bool:
     """Return whether this path is taken by something other than a real folder that belongs to this user."""
     try:
-        owner = folder.lstat().st_uid
+        return not _is_own_folder(folder.lstat(), folder.parent)
     except FileNotFoundError:
         return False
-    if folder.is_symlink() or folder.is_file():
-        return True
-    if owner == os.geteuid():
+
+
+def _is_own_folder(state: os.stat_result, parent: Path) -> bool:
+    if not stat.S_ISDIR(state.st_mode):
         return False
-    try:  # NFS with root_squash and some container mounts show our own files under another uid
-        with tempfile.TemporaryFile(dir=folder.parent) as new_file:
-            return owner != os.fstat(new_file.fileno()).st_uid
-    except OSError:
+    if state.st_uid == os.geteuid():
         return True
+    # NFS with root_squash and some container mounts show our own files under another uid.
+    with suppress(OSError), tempfile.TemporaryFile(dir=parent) as new_file:
+        return state.st_uid == os.fstat(new_file.fileno()).st_uid
+    return False
 
 
 def _open_locked(folder: Path, name: str, only_own: bool, opened: ExitStack) -> int | None:
     """Return the descriptor of the locked file, or None if it cannot be had."""
     if only_own and is_foreign(folder):
         return None
+    directory = _open(folder, os.O_RDONLY | os.O_DIRECTORY | (os.O_NOFOLLOW if only_own else 0), opened)
+    if only_own and not _is_own_folder(os.fstat(directory), folder.parent):
+        return None
     # The folder is locked too: other installations on this machine may be of a release that looks only there.
-    directory = _open(folder, os.O_RDONLY | os.O_DIRECTORY, opened)
-    if not _flock(directory, fcntl.LOCK_EX) or (only_own and is_foreign(folder)):
+    if not _flock(directory, fcntl.LOCK_EX):
         return None
     file = _open(folder / name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, opened)  # NFS needs write access
     if not _flock(file, fcntl.LOCK_EX):
