@@ -2,7 +2,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import wait_for, write
+from support import check, project, wait_for, write
 
 from wheel_check.config.project import Project
 from wheel_check.host.build_dir import is_substitute, lock_build_dir, project_label
@@ -62,3 +62,11 @@ def test_a_build_folder_that_is_not_ours_is_left_alone(tmp_path, kind, monkeypat
     with lock_build_dir(tmp_path, "ibex", pytest.fail) as folder:
         assert is_substitute(folder)
     assert [path.name for path in theirs.rglob("*")] == ["w", "notes.txt"]
+
+
+def test_a_build_in_a_substitute_folder_passes_with_a_warning(tmp_path, offline):
+    (tmp_path / "wheel-check-demo-default").symlink_to("elsewhere")
+    project(config=f'build.root = "{tmp_path}"', folder="p")
+    result = check("build", "-C", "p")
+    assert result.status == 0
+    assert "wheel-check-demo-default+2" in result.says("build-other-folder")

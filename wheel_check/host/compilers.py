@@ -144,8 +144,8 @@ class Launcher:
 
     def _cache_variables(self, variables: Mapping[str, str]) -> dict[str, str]:
         defaults = {
-            "CCACHE_DIR": str(cache.root() / "ccache"),
-            "SCCACHE_DIR": str(cache.root() / "sccache"),
+            "CCACHE_DIR": str(cache.folder("ccache")),
+            "SCCACHE_DIR": str(cache.folder("sccache")),
             "CCACHE_MAXSIZE": _CACHE_SIZE,
             "SCCACHE_CACHE_SIZE": _CACHE_SIZE,
         }

@@ -10,8 +10,9 @@ import msgspec
 
 from wheel_check.formats.policy import numbers
 from wheel_check.formats.wheel import Wheel
+from wheel_check.host.cache import uv_variables
 from wheel_check.util.errors import RunnerError, UsageError
-from wheel_check.util.process import GUEST, query, tool
+from wheel_check.util.process import GUEST, clean_env, query, tool
 
 
 class Python(msgspec.Struct, frozen=True):
@@ -61,7 +62,7 @@ def find_python(request: str | None) -> Python:
 def find_executable(version: str) -> str:
     """Return the path of a Python with this version, or "" if the machine has none."""
     command = [tool("uv"), "python", "find", "--no-project", "--no-python-downloads", "--", version]
-    return query(command).strip() or _from_pyenv(version)
+    return query(command, variables=clean_env() | uv_variables()).strip() or _from_pyenv(version)
 
 
 def _from_pyenv(version: str) -> str:

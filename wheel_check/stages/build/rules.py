@@ -28,6 +28,12 @@ DIRTY = Rule(
     "The source differs from its commit. The run is valid, but cannot be uploaded.",
     "Commit or ignore these files before a release.",
 )
+OTHER_FOLDER = Rule(
+    "build-other-folder",
+    "warning",
+    "Another user's killed run left the usual build folder. Binaries from another folder can have other bytes.",
+    "That user's next build removes the folder. Or remove it as root, or set `build.root`.",
+)
 NATIVE = Rule(
     "build-native-code",
     "error",

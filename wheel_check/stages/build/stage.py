@@ -12,7 +12,7 @@ from wheel_check.formats.platforms import linux_platforms
 from wheel_check.formats.sdist import read_sdist
 from wheel_check.formats.wheel import Wheel, read_wheel
 from wheel_check.host import outside_links, snapshot
-from wheel_check.host.build_dir import lock_build_dir, project_label
+from wheel_check.host.build_dir import is_substitute, lock_build_dir, project_label
 from wheel_check.host.environments import Request
 from wheel_check.host.pythons import Python, find_python
 from wheel_check.host.requirements import name_of
@@ -50,7 +50,9 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
     python = find_python(run.options.python or replayed_python or None)
     record.python = python.version
     name = f"{project_label(run.project)}-{record.variant}"
-    with lock_build_dir(Path(settings.root), name, lambda: run.progress.doing("waiting for another build")) as folder:
+    with lock_build_dir(Path(settings.root), name, run.progress.doing) as folder:
+        if is_substitute(folder):
+            yield rules.OTHER_FOLDER.at(str(folder.parent), "the folder with this name up to the + is another user's")
         avoid = [run.folder.path, folder.parent]
         copy = snapshot.take(run.project.path, folder / "src", include=settings.include, avoid=avoid)
         outside_links.redirect(folder / "src", folder)
