@@ -42,9 +42,11 @@ def run(
     out: AnyPath | None = None,
     shard: str | None = None,
     pytest_args: str | Sequence[str] = (),
+    last_failed: bool = False,
     no_gpu: bool = False,
     keep_going: bool = False,
     replay: AnyPath | None = None,
+    verbose: bool = False,
     quiet: bool = False,
 ) -> list[Report]:
     """Run all six stages, or one `stage`, for the selected cells. Return one report for each. It never uploads.
@@ -68,6 +70,8 @@ def run(
         "out": out,
         "shard": shard,
         "pytest_args": pytest_args if isinstance(pytest_args, str) else shlex.join(pytest_args),
+        "last_failed": last_failed,
+        "verbose": verbose,
         "no_gpu": no_gpu,
         "keep_going": keep_going,
         "replay": replay,

@@ -69,6 +69,8 @@ class _CommandTask(Task[Any]):
             home = Path(context.config._project_prefix or ".")
             paths = given.pop(command.arguments[0], []) if command.arguments else []
             words = [command.name, f"--project={home / project}", *_flags(given), *paths]
+            if command.rest and "--" in sys.argv:  # Invoke's own copy of these words has lost their quoting
+                words += sys.argv[sys.argv.index("--") :]
             if context.config.run.dry:
                 print(shlex.join(["wheel-check", *words]))
             elif status := main(words):

@@ -60,7 +60,7 @@ class _Sessions:
             self._fail(session.name, UsageError.status)
         if nox_options.install_only:
             session.skip("--install-only, and there is nothing to install")
-        words = [command.name, f"--project={self._project}", *session.posargs]
+        words = [command.name, f"--project={self._project}", *_arguments(command, session)]
         self._started = self._started or start_time()
         if cell:
             status = self._run_cell(words, session, command.session)
@@ -143,6 +143,18 @@ def _selected_commands(session: nox.Session) -> list[str]:
     runners = manifest._all_sessions if _is_parallel_worker(session) else [*manifest._consumed, *manifest._queue]
     names = {runner.name for runner in runners}
     return [command.name for command in COMMANDS.values() if command.session in names]
+
+
+def _arguments(command: Command, session: nox.Session) -> list[str]:
+    """Return the session's arguments as a command line. Those for another selected session's pytest are left out."""
+    from wheel_check.cli.passed_on import split_for_nox
+
+    can_share = command.name not in UPLOADING and not _is_parallel_worker(session)
+    names = [command.name, *(_selected_commands(session) if can_share else [])]
+    if taker := next((name for name in names if COMMANDS[name].rest), None):
+        own, rest = split_for_nox(taker, session.posargs)
+        return [*own, "--", *rest] if command.rest else own
+    return session.posargs
 
 
 def _tags(cell: matrix.Cell) -> list[str]:

@@ -112,7 +112,8 @@ class Pipeline:
         run.stage = stage = start_stage(run.record, name, self._settings)
         run.folder.save(run.record)
         started = time.monotonic()
-        with run.progress.step(name, "started"):
+        logs = [f"{name}*.log", "check-*.log"]
+        with run.progress.step(name, "started"), run.progress.streaming(run.folder.path / "logs", *logs):
             status = self._record_findings(name, self._stages[name])
             stage.seconds = round(time.monotonic() - started, 3)
             if status < FIRST_SIGNAL_STATUS:

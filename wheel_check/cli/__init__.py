@@ -7,6 +7,7 @@ from typing import Any
 
 from wheel_check import __version__
 from wheel_check.cli.commands import COMMANDS, NO_FULL_PASS, OPTIONS, UPLOADING, Option
+from wheel_check.cli.passed_on import split_at_dashes
 
 _FOREIGN = "foreign:"  # starts the parser's name for an option of another command
 
@@ -52,7 +53,8 @@ def _overview() -> argparse.ArgumentParser:
 def _parse(name: str, words: list[str], beside: Collection[str]) -> dict[str, Any]:
     """Return the values of the command's own options, or exit with a message."""
     parser = _parser(name)
-    given = vars(parser.parse_intermixed_args(words))
+    own, rest = split_at_dashes(words) if COMMANDS[name].rest else (words, [])
+    given = vars(parser.parse_intermixed_args(own)) | {"shell_command" if name == "shell" else "for_pytest": rest}
     passed_over = {option for other in beside for option in COMMANDS[other].options}
     if name in UPLOADING:  # an option that asks for less than a whole release must stop the upload
         passed_over.intersection_update(COMMANDS["release"].options)
@@ -68,6 +70,8 @@ def _parse(name: str, words: list[str], beside: Collection[str]) -> dict[str, An
 def _parser(name: str) -> argparse.ArgumentParser:
     command = COMMANDS[name]
     parser = argparse.ArgumentParser(f"wheel-check {name}", description=command.help, allow_abbrev=False)
+    if command.rest:
+        parser.epilog = f"After --: {command.rest}."
     if command.arguments:
         kind, how_many = command.arguments
         parser.add_argument("rule" if kind == "rule" else "arguments", metavar=kind.upper(), nargs=how_many)

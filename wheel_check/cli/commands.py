@@ -7,8 +7,8 @@ from collections import namedtuple
 
 # `value` is the placeholder in help; an option without one is a switch. `letter` is its short form.
 Option = namedtuple("Option", "name value help is_repeatable letter", defaults=[False, ""])
-# `session` is the nox name; `arguments` is (name, how many, as argparse counts).
-Command = namedtuple("Command", "name session help arguments options")
+# `session` is the nox name; `arguments` is (name, how many, as argparse counts); `rest` is what follows `--`.
+Command = namedtuple("Command", "name session help arguments options rest", defaults=[""])
 
 OPTIONS = {
     option.name: option
@@ -23,9 +23,11 @@ OPTIONS = {
         Option("out", "DIR", "the run folder (default: .wheel-check/CELL), or for several cells their parent"),
         Option("shard", "I/N", "this job has part I, from 1, of the tests split N ways"),
         Option("pytest-args", "STRING", "more arguments for pytest; the verdict is then incomplete"),
+        Option("last-failed", "", "run only the tests that failed last time; the verdict is then incomplete"),
         Option("no-gpu", "", "do what can be done without a GPU; the verdict is then incomplete"),
         Option("keep-going", "", "run the later stages after one has failed"),
         Option("replay", "DIR", "use the versions and hash seed that this run folder recorded"),
+        Option("verbose", "", "show the output of the compiler, pytest and other tools as it comes", letter="v"),
         Option("json", "", "print report.json alone on standard output"),
         Option("partial", "", "upload the cells that passed, even if others did not"),
     )
@@ -33,29 +35,31 @@ OPTIONS = {
 
 # A command takes only the options that it uses.
 _SELECTION = ("project", "config", "cell", "variant", "channel", "python", "force-python")
-_STAGE = (*_SELECTION, "out", "json")
+_STAGE = (*_SELECTION, "out", "json", "verbose")
 _BUILD = (*_STAGE, "replay")
 _REPAIR = _STAGE
 _AUDIT = _STAGE
 _SMOKE = (*_STAGE, "replay", "no-gpu", "shard")  # a shard's job gives --shard to each of its three stages
-_TEST = (*_SMOKE, "pytest-args")
+_TEST = (*_SMOKE, "pytest-args", "last-failed")
 _PUBLISH = (*_STAGE, "shard")
-_UPLOAD = (*_STAGE, "partial")
+_UPLOAD = (*_SELECTION, "out", "json", "partial")
 _RUN = tuple(dict.fromkeys((*_BUILD, *_REPAIR, *_AUDIT, *_SMOKE, *_TEST, *_PUBLISH, "keep-going")))
-NO_FULL_PASS = ("no-gpu", "shard", "pytest-args")  # these make the verdict incomplete, so nothing could be uploaded
+# These make the verdict incomplete, so nothing could be uploaded.
+NO_FULL_PASS = ("no-gpu", "shard", "pytest-args", "last-failed")
 _RELEASE = tuple(name for name in dict.fromkeys((*_RUN, *_UPLOAD)) if name not in NO_FULL_PASS)
 _WHEELS = ("wheel", "*")
+_PYTEST = "arguments for pytest; the verdict is then incomplete"
 
 COMMANDS = {
     command.name: command
     for command in (
-        Command("run", "test_wheel_nightly", "Run all six stages. Cannot upload.", _WHEELS, _RUN),
+        Command("run", "test_wheel_nightly", "Run all six stages. Cannot upload.", _WHEELS, _RUN, _PYTEST),
         Command("release", "release_nightly", "Run the same six stages, then upload.", None, _RELEASE),
         Command("build", "wheel_build", "Build the wheel from a clean snapshot.", None, _BUILD),
         Command("repair", "wheel_repair", "Graft libraries and set the platform tag.", _WHEELS, _REPAIR),
         Command("audit", "wheel_audit", "Inspect the wheel without running it.", _WHEELS, _AUDIT),
         Command("smoke", "wheel_smoke", "Load every module and library, on the GPU if needed.", _WHEELS, _SMOKE),
-        Command("test", "wheel_test", "Run pytest against the installed wheel.", _WHEELS, _TEST),
+        Command("test", "wheel_test", "Run pytest against the installed wheel.", _WHEELS, _TEST, _PYTEST),
         Command("publish", "wheel_publish", "Rehearse the upload on a loopback index.", _WHEELS, _PUBLISH),
         Command("upload", "wheel_upload", "Upload the wheels that passed all stages.", ("dir", "*"), _UPLOAD),
         Command("reproduce", "wheel_reproduce", "Build twice and compare the bytes.", None, _BUILD),

@@ -11,8 +11,9 @@ from wheel_check.config.project import Project
 from wheel_check.pipeline import run_pipeline
 from wheel_check.run import merge
 from wheel_check.run.cells import CellPlan, plan_cells
+from wheel_check.run.folder import Folder
 from wheel_check.run.options import Options
-from wheel_check.run.record import STAGES, Record
+from wheel_check.run.record import STAGES, Record, load_record
 from wheel_check.run.rules import RUNNER, USAGE, from_error
 from wheel_check.run.setup import new_record
 from wheel_check.util import console
@@ -51,6 +52,10 @@ def stages_for(options: Options, only: str | None) -> tuple[str, ...]:
 def prepare(options: Options, configuration: Configuration, stages: tuple[str, ...]) -> list[CellPlan]:
     """Return the plans for the selected cells. Raise any error that can be known before the first one runs."""
     plans = plan_cells(configuration, options, continues=stages[0] != "build" and not options.arguments)
+    if options.last_failed and len(plans) > 1:
+        plans = [plan for plan in plans if Folder(plan.folder).has_record and load_record(plan.folder).failed_tests()]
+        if not plans:
+            raise UsageError("--last-failed: no selected cell has a failed test", "Leave it out to run them all.")
     for plan in plans:
         plan.settings.require_variables(stages)
     if plans and "build" in stages and configuration.has_matrix:

@@ -38,6 +38,7 @@ class Orders(TypedDict):
     supervisor: int  # its process id
     gpu: bool  # whether the tests are expected to use one
     files: list[str] | None  # the only files to collect, or None for all
+    only_below: list[str] | None  # the ids of the only files and folders whose tests are wanted
     ignored: list[str]  # files not to collect
     skipped: list[tuple[str, str]]  # for each override that skips: a regular expression for ids, and the message
     list_files: bool  # report the test files without importing them

@@ -15,7 +15,7 @@ from .capture import Captures
 from .channel import Orders, channel
 from .isolation_hook import provenance, view
 from .plugin_collection import Collection
-from .plugin_common import GpuMonitor, Wrapper
+from .plugin_common import GpuMonitor, Wrapper, switch_xdist_off
 from .plugin_execution import Execution
 from .stacks import Listener
 from .variables import Changes
@@ -31,9 +31,9 @@ atexit.register(channel().send, "Exited")  # registered before the tests' own ha
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
-    """Switch pytest-xdist off, because the supervisor could not see its workers."""
-    if hasattr(config.option, "numprocesses"):
-        vars(config.option).update(numprocesses=0, dist="no", distload=False, tx=[])
+    """Switch pytest-xdist off, because the supervisor could not see its workers, and pdb, which has no terminal."""
+    switch_xdist_off(config)
+    vars(config.option).update(usepdb=False, trace=False)
     yield
 
 

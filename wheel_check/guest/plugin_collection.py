@@ -12,7 +12,7 @@ import pytest
 
 from . import cases
 from .channel import Orders, Selection, channel
-from .plugin_common import HAS_RETRY, POSITION, GpuMonitor, Wrapper, summarize
+from .plugin_common import HAS_RETRY, POSITION, GpuMonitor, Wrapper, captured_output, summarize
 from .view import View
 
 
@@ -24,6 +24,7 @@ class Collection:
         self._lists_files = orders["list_files"]
         self._files = None if orders["files"] is None else set(map(Path, orders["files"]))
         self._folders = {folder for file in self._files or () for folder in file.parents}
+        self._only_below = orders["only_below"]
         self._ignored = set(map(Path, orders["ignored"]))
         self._skipped = [(re.compile(pattern, re.DOTALL), message) for pattern, message in orders["skipped"]]
         self._listed: dict[str, str] = {}
@@ -41,7 +42,9 @@ class Collection:
             path = Path(os.path.abspath(self._config.invocation_params.dir / name))
             is_module = self._config.option.pyargs and not name.endswith(".py") and "/" not in name
             if is_module or not path.exists() or self._is_wanted(path):
-                gives_no_tests = self._lists_files or self._skip_message(self._id_of(path))
+                gives_no_tests = (
+                    self._lists_files or self._is_left_out(self._id_of(path)) or self._skip_message(self._id_of(path))
+                )
                 arguments.append(name if gives_no_tests else argument)  # pytest would not find a selection in it
         self._config.args = arguments
 
@@ -70,7 +73,9 @@ class Collection:
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         if is_file and self._lists_files:
             self._listed.setdefault(str(collector.path), collector.nodeid)
-        if is_file and (self._lists_files or not self._is_wanted(collector.path)):
+        if is_file and (
+            self._lists_files or not self._is_wanted(collector.path) or self._is_left_out(collector.nodeid)
+        ):
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         if "::" not in collector.nodeid and collector.parent:
             channel().send("Collecting", id=collector.nodeid, path=str(collector.path))
@@ -84,7 +89,10 @@ class Collection:
         if not report.passed:
             message, detail = summarize(report)
             outcome = "error" if report.failed else "skipped"
-            channel().send("NotCollected", id=report.nodeid, outcome=outcome, message=message, detail=detail)
+            output = captured_output(report) if report.failed else []
+            channel().send(
+                "NotCollected", id=report.nodeid, outcome=outcome, message=message, detail=detail, output=output
+            )
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
         """Note the tests that pytest's options leave out."""
@@ -139,6 +147,10 @@ class Collection:
         if path in self._ignored:
             return False
         return self._files is None or path in self._files or path in self._folders
+
+    def _is_left_out(self, name: str) -> bool:
+        """Return whether --last-failed wants none of a file's tests."""
+        return self._only_below is not None and not any(map(Path(name).is_relative_to, self._only_below))
 
     def _files_with_load_tests(self) -> list[str]:
         """Return the test modules and their packages that define unittest's `load_tests` hook."""

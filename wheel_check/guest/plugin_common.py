@@ -15,6 +15,7 @@ POSITION = pytest.StashKey[int]()  # of a test in the supervisor's selection
 HAS_RETRY = pytest.StashKey[bool]()  # the supervisor will run the test again if it fails
 _LONGEST_DETAIL = 8000
 _LONGEST_MESSAGE = 500
+_LONGEST_SECTION = 1 << 16  # the supervisor masks secrets, and then keeps much less
 
 
 class GpuMonitor:
@@ -35,6 +36,12 @@ class GpuMonitor:
         return runtime.sticky_error()
 
 
+def switch_xdist_off(config: pytest.Config) -> None:
+    """Make the tests run in this process, whatever -n says."""
+    if hasattr(config.option, "numprocesses"):
+        vars(config.option).update(numprocesses=0, dist="no", distload=False, tx=[])
+
+
 def summarize(report: Any) -> tuple[str, str]:
     """Return the text of a pytest report: in one line, and in full."""
     if hasattr(report, "wasxfail") and not report.failed:
@@ -50,3 +57,8 @@ def summarize(report: Any) -> tuple[str, str]:
     else:
         message = text.strip().rpartition("\n")[2]
     return message.strip().partition("\n")[0][:_LONGEST_MESSAGE], text
+
+
+def captured_output(report: Any) -> list[tuple[str, str]]:
+    """Return the title and the end of each section of a report, such as "Captured stdout call"."""
+    return [(str(title), str(text)[-_LONGEST_SECTION:]) for title, text in report.sections]

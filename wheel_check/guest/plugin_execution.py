@@ -12,11 +12,12 @@ import pytest
 
 from .capture import Captures
 from .channel import channel
-from .plugin_common import HAS_RETRY, POSITION, GpuMonitor, Wrapper, summarize
+from .plugin_common import HAS_RETRY, POSITION, GpuMonitor, Wrapper, captured_output, summarize
 from .stacks import Listener
 from .variables import Changes
 
 _FAILURES = ("failed", "error")
+_MOST_SECTIONS = 12
 
 
 @dataclass
@@ -27,6 +28,7 @@ class _Test:
     seconds: float = 0.0
     message: str = ""
     detail: str = ""
+    output: list[tuple[str, str]] = field(default_factory=list)
     raised: str = ""  # the name of the exception that its last call raised
     subtest_skips: list[str] = field(default_factory=list)
     has_executed_subtest: bool = False
@@ -38,6 +40,8 @@ class _Test:
         is_subtest = hasattr(report, "context")
         if not is_subtest:
             self.seconds += report.duration
+        if report.failed or self.outcome in _FAILURES:
+            self._add_output(report)
         if report.outcome == "passed" and report.when != "call":
             return
         self.has_failed_teardown |= report.failed and report.when == "teardown"
@@ -57,6 +61,11 @@ class _Test:
             self.outcome = "passed"
             if self.subtest_skips and not self.has_executed_subtest:
                 self.outcome, self.message = "skipped", f"all its subtests were skipped: {self.subtest_skips[0]}"
+
+    def _add_output(self, report: pytest.TestReport) -> None:
+        """Keep a report's captured output. Each report repeats the earlier ones' output, except that of subtests."""
+        if len(self.output) < _MOST_SECTIONS:
+            self.output += [section for section in captured_output(report) if section not in self.output]
 
     def _set(self, outcome: str, report: pytest.TestReport) -> None:
         self.outcome = outcome
@@ -113,6 +122,7 @@ class Execution:
                 seconds=test.seconds,
                 message=test.message,
                 detail=test.detail,
+                output=test.output,
                 variables=variables,
                 gpu_error=gpu_error,
                 is_shared_failure=test.has_failed_teardown and test.ends_shared_fixture and position > 0,

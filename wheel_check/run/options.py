@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from wheel_check.config.schema import CHANNELS
+from wheel_check.run import pytest_args
 from wheel_check.util.errors import UsageError
 
 RUN_TIME_VARIABLE = "WHEEL_CHECK_RUN_TIME"
@@ -55,6 +56,9 @@ class Options:
     out: Path | None
     shard: Shard | None
     pytest_args: tuple[str, ...]
+    last_failed: bool
+    verbose: bool
+    shell_command: tuple[str, ...]
     no_gpu: bool
     keep_going: bool
     replay: Path | None
@@ -66,6 +70,11 @@ class Options:
     session: NoxSession | None
     forced_pythons: tuple[str, ...]
     python: str | None = None  # the one for the cell that is running
+
+    @property
+    def narrows_tests(self) -> bool:
+        """Whether the tests that run may be other than the configured ones."""
+        return bool(self.pytest_args) or self.last_failed
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> Self:
@@ -80,6 +89,8 @@ class Options:
         if given.get("channel") not in (None, *CHANNELS):
             raise UsageError(f"unknown channel '{given['channel']}'", "Choose nightly, rc or stable.")
         started = given.get("started") or start_time()
+        words = [*split_words(given.get("pytest_args") or "", "--pytest-args"), *given.get("for_pytest", ())]
+        for_pytest = pytest_args.interpret(words, given.get("out"))
         return cls(
             project=project,
             arguments=tuple(Path(word).absolute() for word in given.get("arguments") or ()),
@@ -90,7 +101,10 @@ class Options:
             pythons=tuple(dict.fromkeys(filter(None, given.get("python") or ()))),
             out=path("out"),
             shard=None if given.get("shard") is None else _parse_shard(given["shard"]),
-            pytest_args=split_words(given.get("pytest_args") or "", "--pytest-args"),
+            pytest_args=for_pytest.words,
+            last_failed=given.get("last_failed") or for_pytest.last_failed,
+            verbose=given.get("verbose") or for_pytest.verbose,
+            shell_command=tuple(given.get("shell_command", ())),
             no_gpu=given.get("no_gpu", False),
             keep_going=given.get("keep_going", False),
             replay=path("replay"),

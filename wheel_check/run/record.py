@@ -15,7 +15,7 @@ from wheel_check.run.findings import Finding, has_errors, waiver_reason
 from wheel_check.run.options import Shard
 from wheel_check.util.errors import UsageError
 from wheel_check.util.secrets import redact
-from wheel_check.util.text import printable
+from wheel_check.util.text import printable, scopes_of
 
 FORMAT = 1
 STAGES = ("build", "repair", "audit", "smoke", "test", "publish")
@@ -63,6 +63,7 @@ class TestResult(Struct, omit_defaults=True):
     detail: str = ""
     wheel: str = ""  # set where a run tests several
     cell: str = ""  # set in a report of several cells
+    output: str = ""  # the end of what pytest captured, if it failed
 
     @property
     def is_check(self) -> bool:
@@ -117,6 +118,7 @@ class Record(Struct):
     stages: list[Stage] = field(default_factory=lambda: [Stage(name) for name in STAGES])
     findings: list[Finding] = []
     tests: list[TestResult] = []
+    earlier_failures: list[str] = []  # the ids that had failed before the test stage last started
     suites: list[Suite] = []
     shard: Shard | None = None
     hash_seed: str = ""
@@ -186,6 +188,13 @@ class Record(Struct):
         """Return whether this stage has an error among its findings."""
         return has_errors(finding for finding in self.findings if finding.stage == stage)
 
+    def failed_tests(self) -> list[str]:
+        """Return the ids for --last-failed: those that failed, and earlier failures that have not run again since."""
+        tests = self.tests if self.earlier_failures else []
+        repeated = {scope for test in tests if test.outcome != "not-run" for scope in scopes_of(test.id)}
+        failed = {test.id for test in self.tests if test.outcome in FAILURES}
+        return sorted(failed.union(set(self.earlier_failures) - repeated))
+
     def gaps(self) -> list[str]:
         """Return the reasons, apart from errors, why this is not a full pass."""
         gaps = []
@@ -216,6 +225,7 @@ class Record(Struct):
         self.findings = [finding for finding in self.findings if finding.stage not in (*names, UPLOAD)]
         self.uploaded, self.already_published, self.unchanged_since = [], [], []
         if "test" in names:
+            self.earlier_failures = self.failed_tests()
             self.tests, self.suites, self.shard = [], [], None
 
 

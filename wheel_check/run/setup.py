@@ -37,7 +37,7 @@ def open_run(options: Options, plan: CellPlan, stages: tuple[str, ...]) -> Itera
             lock_folder(path, or_sibling=not options.out and not continues and not plan.matrix)
         )
         scratch = stack.enter_context(scratch_folder())
-        progress = stack.enter_context(Progress())
+        progress = stack.enter_context(Progress(verbose=options.verbose))
         background = stack.enter_context(pool(2))
         record = _open_record(folder, new_record(plan, options, replay), plan.settings, options, stages[0])
         yield Run(options, plan.settings.config, project, folder, record, replay, stages, progress, scratch, background)
@@ -110,10 +110,17 @@ def _check_files(files: tuple[Path, ...], stages: tuple[str, ...]) -> None:
 def _open_record(folder: Folder, empty: Record, settings: Settings, options: Options, first_stage: str) -> Record:
     """Return the folder's record if this run is about its files. Otherwise clear the folder and use `empty`."""
     given = list(dict.fromkeys(options.arguments))
-    if folder.has_record and first_stage != "build":
-        earlier = load_record(folder.path)
-        if not given or _can_continue_with(given, folder, earlier, empty, first_stage):
-            return _continue_record(folder, earlier, empty, settings)
+    earlier = load_record(folder.path) if folder.has_record else None
+    if earlier and earlier.cell_name == empty.cell_name:
+        empty.earlier_failures = earlier.failed_tests()  # a fix usually needs a new build
+    if options.last_failed and not empty.earlier_failures:
+        raise UsageError(f"--last-failed: no failed test is recorded in {folder.path}", "Leave it out to run them all.")
+    if (
+        earlier
+        and first_stage != "build"
+        and (not given or _can_continue_with(given, folder, earlier, empty, first_stage))
+    ):
+        return _continue_record(folder, earlier, empty, settings)
     folder.reset(empty, keep=given)
     for artifact in map(folder.copy_in, given):
         is_wheel = artifact.name.lower().endswith(".whl")

@@ -4,25 +4,33 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 from wheel_check.util import console
+from wheel_check.util.follow import following
 from wheel_check.util.log import read_tail
 from wheel_check.util.secrets import redact
 from wheel_check.util.text import printable
 
 HEARTBEAT = 30.0
+NEWS_INTERVAL = 10.0  # a log gets a line this often while the counts change
+_NOTICEABLE = 0.5  # seconds
 _STAGE_ITSELF = 0  # the key of the activity that belongs to no worker
 
 
 class Progress:
-    """Tracks the current step and its activities. Use it as a context manager, which runs the heartbeat."""
+    """Tracks the current step and its activities. Use it as a context manager, which runs the heartbeat.
 
-    def __init__(self) -> None:
-        self._is_terminal = sys.stderr.isatty()
+    With `verbose`, the tools' output is printed too, so a screen gets lines as a log does.
+    """
+
+    def __init__(self, *, verbose: bool = False) -> None:
+        self._is_verbose = verbose
+        self._has_live_line = sys.stderr.isatty() and not verbose
+        self._counts = ""
         self._in_github = os.environ.get("GITHUB_ACTIONS") == "true"
         self._step = ""
         self._last_line_at = time.monotonic()
@@ -46,15 +54,27 @@ class Progress:
             if self._in_github:
                 print(f"::group::{name}", file=sys.stderr, flush=True)
                 stack.callback(print, "::endgroup::", file=sys.stderr, flush=True)
-            if self._is_terminal:
+            if self._has_live_line:
                 stack.enter_context(self._spinner())
             self.doing(activity)
             yield
 
+    @contextmanager
+    def streaming(self, folder: Path, *patterns: str) -> Iterator[None]:
+        """Under -v, print what is added to these logs during the block."""
+        with ExitStack() as stack:
+            if self._is_verbose:
+                stack.enter_context(following(folder, patterns))
+            yield
+
+    def set_counts(self, counts: str) -> None:
+        """Say how far the current activity has come."""
+        self._counts = counts
+
     def doing(self, activity: str) -> None:
         """Start an activity that is worth a line in a log."""
         self._activities = {_STAGE_ITSELF: (activity, time.monotonic())}
-        if not self._is_terminal:
+        if not self._has_live_line:
             self.say(activity)
 
     def worker_doing(self, activity: str, worker: int) -> None:
@@ -80,11 +100,12 @@ class Progress:
         return f"{activity} ({time.monotonic() - since:.0f} s)"
 
     def _send_heartbeats(self) -> None:
-        if self._is_terminal:
-            return
-        while not self._ended.wait(self._last_line_at + HEARTBEAT - time.monotonic()):
-            if time.monotonic() >= self._last_line_at + HEARTBEAT:
-                self.say(f"still at {self._status()}")
+        shown = ""
+        while not self._has_live_line and not self._ended.wait(min(_NOTICEABLE, HEARTBEAT / 2)):
+            has_news = self._counts not in ("", shown)
+            if time.monotonic() - self._last_line_at >= (NEWS_INTERVAL if has_news else HEARTBEAT):
+                shown = self._counts
+                self.say("; ".join(filter(None, [shown, f"still at {self._status()}"])))
 
     @contextmanager
     def _spinner(self) -> Iterator[None]:
@@ -96,8 +117,47 @@ class Progress:
         spinner = Spinner("dots")
 
         def frame() -> Spinner:
-            spinner.update(text=Text(f"{self._step}: {printable(redact(self._status()))}"))
+            status = "; ".join(filter(None, [self._counts, self._status()]))
+            spinner.update(text=Text(f"{self._step}: {printable(redact(status))}"))
             return spinner
 
         with Live(console=Console(stderr=True), get_renderable=frame, transient=True, redirect_stdout=False):
             yield
+
+
+@contextmanager
+def counting(progress: Progress, describe: Callable[[], str]) -> Iterator[None]:
+    """Keep the counts current during the block. `describe` returns them, and is called on another thread."""
+    ended = threading.Event()
+
+    def update() -> None:
+        while not ended.wait(_NOTICEABLE):
+            with suppress(OSError):  # a file that it reads may be gone
+                progress.set_counts(describe())
+        progress.set_counts("")
+
+    thread = threading.Thread(target=update, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+@contextmanager
+def if_slow(progress: Progress, activity: str) -> Iterator[None]:
+    """Show an activity that is usually too quick to mention, once it has taken noticeable time."""
+
+    def show() -> None:
+        progress.worker_doing(activity, id(timer))
+        progress.say(activity)
+
+    timer = threading.Timer(_NOTICEABLE, show)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        progress.worker_doing("", id(timer))

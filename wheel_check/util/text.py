@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 import signal
 from collections.abc import Iterable
 from functools import cache
@@ -37,6 +38,18 @@ def size(amount: float) -> str:
     return f"{amount:.0f} B"
 
 
+def duration(seconds: float) -> str:
+    """Return a rough time, such as "40 s", "3 min" or "2.5 h"."""
+    if seconds < 90:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
+
+
+def command_line(words: Iterable[str]) -> str:
+    """Return a command to paste into a shell. Backslashes stand outside quotes, where fish reads them as sh does."""
+    return shlex.join(words).replace("\\", r"'\\'")
+
+
 def last_lines(text: str, most: int = 20) -> str:
     """Return the last lines of a text, each cut to a readable length."""
     return "\n".join(line[:400] for line in text.strip("\n").splitlines()[-most:])
@@ -64,6 +77,14 @@ def matches(pattern: str, text: str) -> bool:
 def covers(pattern: str, test: str) -> bool:
     """Return whether a pattern covers a test id. As in pytest, a folder, file or class covers all that is in it."""
     return covering_expression(pattern).fullmatch(test) is not None
+
+
+def scopes_of(test: str) -> list[str]:
+    """Return a test's id, and the ids of its function, classes, file and folders, up to "."."""
+    file, _, name = test.partition("::")
+    names, folders = name.partition("[")[0].split("::"), file.split("/")
+    inner = ["::".join([file, *names[:depth]]) for depth in range(len(names) + 1)]
+    return [test, *inner, *("/".join(folders[:depth]) or "." for depth in range(len(folders)))]
 
 
 def covering_expression(pattern: str) -> re.Pattern[str]:

@@ -23,13 +23,15 @@ from wheel_check.stages.common import archive
 from wheel_check.stages.common.runner_libraries import RUNNER_LIBRARY, RunnerLibraries
 from wheel_check.stages.common.source_changes import describe_change
 from wheel_check.util.errors import Error
+from wheel_check.util.progress import if_slow
 
 
 def copy_project(run: Run) -> Path:
     """Return a copy of the project. If it differs from what was built, the stage is not a full pass."""
     target = Path(mkdtemp(dir=run.scratch), "tree")
     avoid = [run.folder.path, run.scratch]
-    copy = snapshot.take(run.project.path, target, include=run.config.build.include, avoid=avoid)
+    with if_slow(run.progress, "copying the source tree"):
+        copy = snapshot.take(run.project.path, target, include=run.config.build.include, avoid=avoid)
     if run.record.stage("build").status == "passed":
         change = describe_change(run.record.source, copy.source, run.project.path, run.options.config, run.config)
         if change:

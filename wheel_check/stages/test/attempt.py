@@ -57,7 +57,7 @@ class Attempt:
             case events.NotCollected():
                 self._has_collection_errors |= event.outcome == "error"
                 if self._batch.tests is None or event.outcome == "error":
-                    state.results.add_file(event.id, event.outcome, event.message, event.detail)
+                    state.add_file(event.id, event.outcome, event.message, event.detail, event.output)
             case events.Collected():
                 return self._on_collected(event)
             case events.GpuContext(in_test=True):
@@ -118,7 +118,7 @@ class Attempt:
             state.interrupted.append(test.result)
 
     def _show(self, activity: str) -> None:
-        self._state.show_activity(activity, id(self))
+        self._state.progress.worker_doing(activity, id(self))
 
     def _on_collected(self, event: events.Collected) -> Selection:
         state, batch = self._state, self._batch
@@ -127,6 +127,7 @@ class Attempt:
         for module in event.with_load_tests:
             state.add_once(rules.LOAD_TESTS.at(module, "it defines load_tests, which pytest does not call"))
         if batch.files and batch.tests is None:
+            state.collected_files += 1
             for path, name in batch.files.items():
                 if path not in self._collected_paths:
                     state.results.add_file(name, "not-run")
@@ -142,6 +143,7 @@ class Attempt:
     def _on_started(self, position: int) -> None:
         if test := self._unfinished.get(position):
             self._running = position
+            self._state.first_start = self._state.first_start or time.monotonic()
             self._worker.enter("test", test.result.id, test.timeout(self._worker.timeout))
             self._show(test.result.id)
 
@@ -153,7 +155,7 @@ class Attempt:
         if not test:
             return
         test.variables += [*event.variables, *self._batch.variables]
-        test.add_attempt(event.outcome, event.seconds, event.message, event.detail)
+        test.add_attempt(event.outcome, event.seconds, event.message, event.detail, event.output)
         if event.outcome in FAILURES:
             self._on_failure(test, can_retry=not event.is_shared_failure)
         elif event.has_final_checks and test.result.was_executed:
@@ -169,6 +171,7 @@ class Attempt:
         else:
             self._has_failures = True
             self._state.failures += 1
+            self._state.announce(test.result)
 
     def _resume(self) -> None:
         """Hand the tests that this process did not finish to a new one."""
@@ -218,7 +221,7 @@ class Attempt:
             self._on_failure(test)
             return True
         if worker.phase == "collection":
-            state.results.add_file(worker.subject, outcome, f"in collection, {cause}", worker.evidence)
+            state.add_file(worker.subject, outcome, f"in collection, {cause}", worker.evidence)
             is_only_file = list(batch.files or ()) == [self._collecting]
             if not is_only_file and self._collecting not in batch.ignored:
                 self._later.append(dataclasses.replace(batch, ignored=(*batch.ignored, self._collecting)))

@@ -15,7 +15,6 @@ from wheel_check.stages.test.state import State
 from wheel_check.util import process
 from wheel_check.util.errors import Interrupted
 from wheel_check.util.log import Log
-from wheel_check.util.progress import Progress
 from wheel_check.util.text import describe_exit, join_truncated, last_lines
 
 _WHEEL_PLACEHOLDER = re.compile(r"(?<!\$)\{wheel\}")  # ${wheel} is a variable of the shell
@@ -32,8 +31,8 @@ class _Ending:
 class Commands:
     """Runs commands in the test environment. Their results and findings go into the state."""
 
-    def __init__(self, state: State, variables: Mapping[str, str], progress: Progress) -> None:
-        self._state, self._variables, self._progress = state, variables, progress
+    def __init__(self, state: State, variables: Mapping[str, str]) -> None:
+        self._state, self._variables = state, variables
 
     def run_before(self, commands: Iterable[str], folder: Path, log: Path) -> bool:
         """Run the commands of `test.before` until one fails. Return whether all succeeded."""
@@ -53,9 +52,11 @@ class Commands:
         message = f"the command {ending.cause}; see logs/{log.name}" if ending.cause else ""
         result = TestResult(name, ending.outcome, ending.seconds, safe_text(message), safe_text(ending.output))
         self._state.results.checks.append(result)
+        if ending.cause:
+            self._state.announce(result)
 
     def _run(self, name: str, command: str, folder: Path, timeout: float, log_path: Path) -> _Ending:
-        self._progress.doing(f"running {name}")
+        self._state.progress.doing(f"running {name}")
         variables = {**self._variables, "PWD": str(folder)}
         started = time.monotonic()
         with Log(log_path) as log:

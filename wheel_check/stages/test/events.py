@@ -1,11 +1,14 @@
 """The events that a pytest worker sends to the supervisor. guest/plugin.py and its parts send them."""
 
 import json
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
 from wheel_check.run.record import Outcome
+
+Sections = Sequence[tuple[str, str]]  # captured output: a title such as "Captured stdout call", and the text
 
 
 class Case(msgspec.Struct, array_like=True, frozen=True):
@@ -46,6 +49,7 @@ class NotCollected(_Event):
     outcome: Literal["error", "skipped"]
     message: str
     detail: str
+    output: Sections = ()
 
 
 class Collected(_Event):
@@ -72,6 +76,7 @@ class Result(_Event):
     seconds: float = 0
     message: str = ""
     detail: str = ""
+    output: Sections = ()
     variables: list[str] = []  # the environment variables that differed while it ran
     gpu_error: str = ""  # set if it left the GPU context unusable, in which case the worker exits
     is_shared_failure: bool = False  # a fixture that earlier tests also used failed in its teardown

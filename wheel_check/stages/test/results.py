@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from wheel_check.config.schema import Override, env_as_text
 from wheel_check.run.record import FAILURES, Outcome, TestResult
-from wheel_check.stages.test.events import Case
+from wheel_check.stages.test.captured import as_text
+from wheel_check.stages.test.events import Case, Sections
 from wheel_check.util.secrets import redact
 from wheel_check.util.text import covering_expression, covers, printable
 
@@ -51,7 +52,9 @@ class Entry:
         """Return its time limit. The last override that sets one wins."""
         return next((override.timeout for override in reversed(self.overrides) if override.timeout), default)
 
-    def add_attempt(self, outcome: Outcome, seconds: float, message: str = "", detail: str = "") -> None:
+    def add_attempt(
+        self, outcome: Outcome, seconds: float, message: str = "", detail: str = "", output: Sections = ()
+    ) -> None:
         """Record one run of the test. After a failure, a pass makes it flaky and a skip changes nothing."""
         result = self.result
         self.attempts += 1
@@ -62,6 +65,7 @@ class Entry:
             result.message = f"passed on attempt {self.attempts}, after: {result.message}"
         elif outcome in FAILURES or not (has_failed or result.outcome == "flaky"):
             result.outcome, result.message, result.detail = outcome, _clean(message), _clean(detail)
+            result.output = as_text(output)
 
 
 class Results:
@@ -99,13 +103,21 @@ class Results:
 
     def add_deselected(self, names: list[str]) -> None:
         """Note tests that pytest's own options left out."""
-        self.deselected.update(map(_clean_id, names))
+        self.deselected.update(map(clean_id, names))
 
-    def add_file(self, name: str, outcome: Outcome, message: str = "", detail: str = "") -> None:
-        """Record a file that gave no tests. Its first failure is kept, or else its first outcome."""
+    def add_file(
+        self, name: str, outcome: Outcome, message: str = "", detail: str = "", output: Sections = ()
+    ) -> TestResult | None:
+        """Record a file that gave no tests, and return the result if it is new.
+
+        The file's first failure is kept, or else its first outcome.
+        """
         known = self._files.get(name)
-        if known is None or (outcome in FAILURES and known.outcome not in FAILURES):
-            self._files[name] = TestResult(_clean(name) or ".", outcome, 0, _clean(message), _clean(detail))
+        if known and (outcome not in FAILURES or known.outcome in FAILURES):
+            return None
+        result = TestResult(_clean(name) or ".", outcome, 0, _clean(message), _clean(detail), output=as_text(output))
+        self._files[name] = result
+        return result
 
     def take(self, wanted: list[Entry], cases: list[Case]) -> list[tuple[int, Entry]]:
         """Find tests of an earlier collection among a new process's `cases`, and return them with their positions.
@@ -157,8 +169,8 @@ class Results:
         overrides = [override for override in self._overrides if covers(override.match, case.id)]
         for override in overrides:
             if override.skip:
-                return TestResult(_clean_id(case.id), "skipped", 0, _skip_message(override)), overrides
-        return TestResult(_clean_id(case.id), "not-run"), overrides
+                return TestResult(clean_id(case.id), "skipped", 0, _skip_message(override)), overrides
+        return TestResult(clean_id(case.id), "not-run"), overrides
 
 
 def by_function(cases: list[Case]) -> dict[str, list[Case]]:
@@ -191,7 +203,7 @@ def _skip_message(override: Override) -> str:
     return _clean(f"override: {override.reason}")
 
 
-def _clean_id(name: str) -> str:
+def clean_id(name: str) -> str:
     """Return an id with secrets masked. Parameters that differ only in a secret still get different ids."""
     clean = _clean(name)
     if clean == name or not name.endswith("]"):

@@ -36,7 +36,7 @@ class Scheduler:
         else:
             self._first = Batch("run" if settings.jobs == 1 else "collect")
         overrides_need_processes = any(override.env or override.retries for override in settings.override)
-        self._is_split = self._first.task != "run" or bool(state.shard) or overrides_need_processes
+        self._is_split = self._first.task != "run" or bool(state.shard or state.last_failed) or overrides_need_processes
         self._queue = deque([self._first])
         self._busy_jobs = 0
         self._coverage_numbers = itertools.count()
@@ -53,7 +53,7 @@ class Scheduler:
         elif state.measures_coverage and state.shard:
             message = "one shard cannot reach a coverage threshold, so none applied"
             state.findings.append(rules.COVERAGE.at("pytest", message))
-        elif state.measures_coverage and self._is_split:
+        elif state.measures_coverage and self._is_split and not state.last_failed:
             self._attempt(Batch("total coverage", {}, [], no_fork=True), launchers[0], self._logs[0])
 
     def _record_stop(self) -> None:
@@ -114,6 +114,7 @@ class Scheduler:
             "supervisor": os.getpid(),
             "gpu": self._uses_gpu,
             "files": None if batch.files is None else list(batch.files),
+            "only_below": state.last_failed.paths if state.last_failed else None,
             "ignored": list(batch.ignored),
             "skipped": state.results.skip_patterns(),
             "list_files": batch.task == "list",

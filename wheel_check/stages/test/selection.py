@@ -24,7 +24,7 @@ def choose(state: State, batch: Batch, collected: Collected) -> Choice:
     if batch.tests is not None:
         return _find_again(state, batch.tests, collected.cases)
     state.results.add_deselected(collected.deselected)
-    cases = collected.cases
+    cases = state.last_failed.choose(collected.cases) if state.last_failed else collected.cases
     if state.shard and batch.files is None:
         if state.first_collection is None and shards.splittable_functions(cases):
             state.first_collection = cases  # only a second process can show whether their parameters are random
@@ -40,6 +40,9 @@ def choose(state: State, batch: Batch, collected: Collected) -> Choice:
 def _batch_for_each_file(state: State, files: dict[str, str]) -> list[Batch]:
     state.suite.collection = shards.digest(files.values())
     own = shards.files_of_shard(files.values(), state.shard)
+    if state.last_failed:
+        own = set(filter(state.last_failed.has_file, own))
+    state.listed_files = len(own)
     if state.settings.isolation == "file":
         return [Batch("run", {path: name}) for path, name in files.items() if name in own]
     return [Batch("collect", {path: name}) for path, name in files.items() if name in own]

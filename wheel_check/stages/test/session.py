@@ -24,11 +24,13 @@ from wheel_check.stages.test.project_use import check_project_use
 from wheel_check.stages.test.scheduler import Scheduler
 from wheel_check.stages.test.shards import checks_of_shard
 from wheel_check.stages.test.state import State
+from wheel_check.stages.test.status import describe_progress
 from wheel_check.stages.test.tree import prepare_tree
 from wheel_check.stages.test.undeclared import check_undeclared, requested_names
 from wheel_check.stages.test.usage import check_unused, files_to_watch
 from wheel_check.stages.test.variables import variables_for_tests
 from wheel_check.util.errors import UsageError
+from wheel_check.util.progress import counting
 
 
 class Session:
@@ -40,7 +42,9 @@ class Session:
         self._names = [wheel.metadata.name, run.record.project]
         self._variables = variables_for_tests(environment, run.config.test.env)
         self._variables["PYTHONHASHSEED"] = run.record.hash_seed
-        self._commands = Commands(state, self._variables, run.progress)
+        if run.options.verbose:
+            self._variables["PYTHONUNBUFFERED"] = "1"
+        self._commands = Commands(state, self._variables)
         project = copy_project(run)
         copy = run.scratch / project.relative_to(run.scratch).parts[0]
         self._tree = prepare_tree(copy, project, run.config.test.directory, wheel, environment.site_packages)
@@ -74,13 +78,15 @@ class Session:
         state.findings += check_copied_files(self._tree, site, started)
         opened_in_project = {file: binary for file, binary in project_files.items() if file in opened}
         state.findings += check_opened(opened_in_project, self._tree.project, state.test_modules)
-        if WheelUsed() not in read_observations(self._observations, earlier) and opened.isdisjoint(wheel_files):
+        is_used = WheelUsed() in read_observations(self._observations, earlier) or not opened.isdisjoint(wheel_files)
+        if not is_used and not self._run.options.narrows_tests:
             state.findings += check_unused(wheel, state.results.all, is_certain=watch.is_complete)
 
     def run_checks(self) -> None:
         """Run this shard's checks."""
         run = self._run
-        for check in checks_of_shard(run.config.check, self._state.shard):
+        checks = [check for check in run.config.check if check.name in self._state.suite.checks]
+        for check in checks_of_shard(checks, self._state.shard):
             log = run.folder.log(f"check-{check.name}")
             self._commands.run_check(check, self._wheel.path.absolute(), self._tree.project, log)
 
@@ -116,5 +122,6 @@ class Session:
             launchers.append(Launcher(environment, self._tree.start, arguments, variables | own_gpus))
             logs.append(run.folder.log(f"test-{job + 1}" if settings.jobs > 1 else "test"))
         run.progress.doing("running pytest")
-        Scheduler(self._state, logs, self._scratch, uses_gpu=bool(vendor)).run(launchers)
+        with counting(run.progress, lambda: describe_progress(self._state)):
+            Scheduler(self._state, logs, self._scratch, uses_gpu=bool(vendor)).run(launchers)
         self._state.suite.used_gpu |= (environment.path / "used-gpu").exists()

@@ -15,6 +15,8 @@ from wheel_check.run.record import Suite, count_outcomes
 from wheel_check.stages.common.install import installed
 from wheel_check.stages.common.requirements import test_requirements
 from wheel_check.stages.test import rules
+from wheel_check.stages.test.captured import limit_total
+from wheel_check.stages.test.last_failed import LastFailed
 from wheel_check.stages.test.results import Results
 from wheel_check.stages.test.session import Session
 from wheel_check.stages.test.state import State
@@ -26,7 +28,8 @@ from wheel_check.util.text import count, join_truncated
 def execute(run: Run, runner: Runner) -> Iterator[Finding]:
     """Test each wheel in an environment of its own."""
     record, settings = run.record, run.config.test
-    record.shard = run.options.shard
+    last_failed = LastFailed(record.earlier_failures) if run.options.last_failed else None
+    record.shard = None if last_failed else run.options.shard  # a shard's folder has only its own failures
     record.hash_seed = _hash_seed(run)
     today = datetime.datetime.now(datetime.UTC).date()
     overrides = []
@@ -39,16 +42,20 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
             overrides.append(override)
     if run.options.pytest_args:
         run.stage.gaps.append("tests narrowed by --pytest-args")
+    if last_failed:
+        run.stage.gaps.append("tests narrowed by --last-failed")
+    runs_pytest = not last_failed or bool(last_failed.paths)
     for artifact in record.wheels:
         wheel = run.wheel(artifact)
-        state = State(settings, record.shard, Results(overrides), Suite(), run.progress.worker_doing)
+        state = State(settings, record.shard, Results(overrides), Suite(), run.progress, last_failed)
         requirements = test_requirements(settings, run.project, wheel.metadata)
         with installed(run, runner, "test", wheel, requirements) as environment:
-            state.suite = _new_suite(run, wheel, environment)
+            state.suite = _new_suite(run, wheel, environment, last_failed)
             try:
                 session = Session(run, wheel, environment, state)
                 if is_prepared := session.run_before():
-                    session.run_pytest()
+                    if runs_pytest:
+                        session.run_pytest()
                     session.run_checks()
             except Interrupted:
                 yield from with_wheel(artifact.name, _findings_so_far(state))
@@ -57,9 +64,11 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
                 _record_results(run, state)
             findings = [*session.check_observations(requirements), *state.findings]
             findings += rules.check_outcomes(state.results.all)
-            if is_prepared:
-                findings += _check_whole_run(state, overrides, is_narrowed=bool(run.options.pytest_args))
+            if is_prepared and runs_pytest:
+                findings += _check_whole_run(state, overrides, is_narrowed=run.options.narrows_tests)
             yield from with_wheel(artifact.name, findings)
+    if not run.options.pytest_args and not record.has_errors_in("test"):
+        record.earlier_failures = []  # any that did not run no longer exist
 
 
 def _hash_seed(run: Run) -> str:
@@ -69,14 +78,14 @@ def _hash_seed(run: Run) -> str:
     return stated if stated.isdecimal() else str(int(run.record.wheels[0].sha256[:8], 16))
 
 
-def _new_suite(run: Run, wheel: Wheel, environment: Environment) -> Suite:
+def _new_suite(run: Run, wheel: Wheel, environment: Environment, last_failed: LastFailed | None) -> Suite:
     suite = Suite(
         wheel=wheel.path.name if len(run.record.wheels) > 1 else "",
         python=environment.python.markers["python_version"],
         allow=[allow for allow in run.config.allow if allow.rule.startswith("test-")],
-        checks=[check.name for check in run.config.check],
+        checks=[check.name for check in run.config.check if not last_failed or last_failed.has_check(check.name)],
     )
-    if not (run.options.pytest_args or run.options.no_gpu):
+    if not (run.options.narrows_tests or run.options.no_gpu):
         suite.needs_gpu = bool(run.gpu_to_use(wheel))
         suite.min_passed = run.config.test.min_passed
         suite.require_run = list(run.config.test.require_run)
@@ -85,6 +94,7 @@ def _new_suite(run: Run, wheel: Wheel, environment: Environment) -> Suite:
 
 def _record_results(run: Run, state: State) -> None:
     results = state.results.all
+    limit_total(results)
     for result in results:
         result.wheel = state.suite.wheel
     state.suite.deselected = sorted(state.results.deselected)

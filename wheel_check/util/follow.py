@@ -1,0 +1,48 @@
+"""Shows log files while they are written, for -v."""
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from wheel_check.util import console
+
+_INTERVAL = 0.05
+
+
+@contextmanager
+def following(folder: Path, patterns: Sequence[str]) -> Iterator[None]:
+    """Print the lines that are added to these logs during the block, each after the name of its log.
+
+    Secrets in the logs are masked already. And since this reads files, a slow terminal does not hold up a test.
+    """
+
+    def logs() -> list[Path]:
+        return sorted(log for pattern in patterns for log in folder.glob(pattern))
+
+    positions = {log: log.stat().st_size for log in logs()}
+    ended = threading.Event()
+
+    def show_new_lines(*, is_last: bool) -> None:
+        for log in logs():
+            with suppress(OSError), log.open("rb") as file:
+                file.seek(positions.setdefault(log, 0))
+                data = file.read()
+                whole = data if is_last else data[: data.rfind(b"\n") + 1]
+                positions[log] += len(whole)
+                lines = whole.decode(errors="replace").splitlines()
+                console.write((("", f"{log.stem} | {line}") for line in lines), sys.stderr)
+
+    def follow() -> None:
+        while not ended.wait(_INTERVAL):
+            show_new_lines(is_last=False)
+        show_new_lines(is_last=True)
+
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
