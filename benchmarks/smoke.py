@@ -45,7 +45,7 @@ with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
     python = environment("env", wheel)
     site = next(Path("env").absolute().glob("lib/*/site-packages"))
-    plan = Plan(read_wheel(wheel), Smoke(), site, "everything", has_torch=False)
+    plan = Plan(read_wheel(wheel), Smoke(), site, has_torch=False)
     row("modules", "check-bounds", "smoke (s)", "plain, fresh (s)", "ratio", "plain, with bytecode (s)", "ratio")
     for check_bounds in ("false", "true"):  # with it, smoke also runs with other versions of NumPy
         Path("wheel-check.toml").write_text(f"smoke.check-bounds = {check_bounds}")

@@ -148,8 +148,8 @@ def _check_callable_without_arguments(function: Any, name: str) -> None:
 
     if not callable(function):
         raise TypeError(f"{name} is not callable")
-    if inspect.iscoroutinefunction(function):
-        raise TypeError(f"{name} is an async function, so the script would end without running it")
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise TypeError(f"{name} is an async function or a generator, so the script would end without running it")
     try:
         signature = inspect.signature(function, follow_wrapped=False)  # a decorator may supply the arguments
     except (ValueError, TypeError):

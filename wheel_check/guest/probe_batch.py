@@ -13,6 +13,8 @@ from .import_monitor import ImportMonitor
 from .probe_reports import ReportFile, describe_error, exit_now
 
 _LONGEST_IMPORT = 30  # seconds; a module that waits forever gives only a warning, which is not worth a longer wait
+_SHORTEST_WAIT = 3  # seconds; each hang halves the wait, down to this
+_USER_FOLDERS = ("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 
 
 def fork() -> int:
@@ -34,6 +36,10 @@ class Batch:
         """Import the modules in this order, and report each one that fails."""
         self._report.cancel_deadline()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        # Nobody has asked for these modules to run, so they must not find the user's own files.
+        home = os.path.join(os.path.dirname(self._report.path), "home")
+        os.makedirs(home, exist_ok=True)
+        os.environ.update(dict.fromkeys(_USER_FOLDERS, home))
         pending = [module for module in modules if module not in sys.modules]
         while pending:
             self._report.write(importing=pending[0])
@@ -57,8 +63,11 @@ class Batch:
         if facts.get("try_alone") == module:
             return pending[position:]
         stacks = self._report.read_stacks()[:4000]
+        has_hung = stacks.startswith("Timeout")
+        if has_hung and self._timeout > _SHORTEST_WAIT:
+            self._timeout = max(self._timeout / 2, _SHORTEST_WAIT)
         # If an earlier module may be the cause, it gets a try alone. The crash is reported even if that passes.
-        after_others = position > 0 and not stacks.startswith("Timeout")
+        after_others = position > 0 and not has_hung
         self._report.write(modules={module: {"status": status, "stacks": stacks, "after_others": after_others}})
         if after_others:
             return pending[position:]

@@ -87,6 +87,7 @@ def describe_error(error: BaseException) -> Facts:
         "traceback": "".join(line for line in lines if not _OWN_FRAME.match(line))[-8000:],
         "is_exit": isinstance(error, SystemExit),
         "missing_module": _missing_module(error),
+        "invalid_file": str(error.filename) if isinstance(error, SyntaxError) else "",
         "cycle_partner": innermost.f_globals.get("__name__", "") if is_cycle else "",
     }
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import ast
 
+_IS_MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
+
 
 class _WouldRunProgram(BaseException):
     """Stops an import that has reached a module which calls its `main` with no guard."""
@@ -65,25 +67,42 @@ class ProgramGuard:
 
         with open(path, "rb") as file:
             tree = ast.parse(file.read(), path)
-        for statement in self._certain_imports(tree.body):
-            if statement is None:
-                return
-            code = compile(ast.Module([statement], []), path, "exec", dont_inherit=True)
-            exec(code, {"__name__": "__program__", "__package__": package})
+        has_changed_path = False
+        for statement, in_function in _certain_statements(tree.body, in_function=False):
+            if not isinstance(statement, (ast.Import, ast.ImportFrom)):
+                has_changed_path |= any(word in ast.unparse(statement) for word in ("sys.path", "addsitedir"))
+                continue
+            name = statement.names[0].name if isinstance(statement, ast.Import) else statement.module or ""
+            # Another package may be optional in a function that is never called, or may be on the new search path.
+            if name.partition(".")[0] in self._own_packages or not (in_function or has_changed_path):
+                code = compile(ast.Module([statement], []), path, "exec", dont_inherit=True)
+                exec(code, {"__name__": "__program__", "__package__": package})
 
-    def _certain_imports(self, body: list[ast.stmt], in_function: bool = False) -> Iterator[ast.stmt | None]:
-        """Yield the imports that are under no condition, and None where the program changes the search path."""
-        import ast
 
-        for node in body:
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                # A function may never be called, so another project's package may be optional there.
-                name = node.names[0].name if isinstance(node, ast.Import) else node.module or ""
-                if not in_function or name.partition(".")[0] in self._own_packages:
-                    yield node
-            elif isinstance(node, ast.FunctionDef):
-                yield from self._certain_imports(node.body, in_function=True)
-            elif isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
-                yield from self._certain_imports(node.body, in_function)
-            elif any(word in ast.unparse(node) for word in ("sys.path", "addsitedir")):
-                yield None
+def _certain_statements(body: list[ast.stmt], in_function: bool) -> Iterator[tuple[ast.stmt, bool]]:
+    """Yield the statements that a program cannot do without, and whether each is in a function."""
+    import ast
+
+    for node in body:
+        if isinstance(node, ast.FunctionDef):
+            yield from _certain_statements(node.body, in_function=True)
+        elif isinstance(node, (ast.If, ast.Try)) and _needs_its_body(node):
+            yield from _certain_statements(node.body, in_function)
+        else:
+            yield node, in_function
+
+
+def _needs_its_body(node: ast.If | ast.Try) -> bool:
+    import ast
+
+    if isinstance(node, ast.If):
+        return ast.unparse(node.test) in _IS_MAIN
+    return not any(map(_recovers_from_import_error, node.handlers))
+
+
+def _recovers_from_import_error(handler: ast.ExceptHandler) -> bool:
+    import ast
+
+    caught = ast.unparse(handler.type) if handler.type else "Exception"
+    gives_up = ast.unparse(handler.body[-1]).startswith(("raise", "exit(", "sys.exit("))
+    return any(name in caught for name in ("ImportError", "ModuleNotFoundError", "Exception")) and not gives_up

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import SUFFIX, check, compile_c, extension, make_wheel
+from support import SUFFIX, check, compile_c, extension, make_wheel, write
 
 from wheel_check.formats.wheel import read_wheel
 from wheel_check.host.installed_files import InstalledPackage
@@ -123,3 +123,43 @@ def test_which_dependencies_count_as_compiled_against():
     }
     packages = [InstalledPackage(name, dict.fromkeys(paths, ""), False) for name, paths in files.items()]
     assert compiled_against(read_wheel(make_wheel({C: data})), Path(), packages) == ["pyarrow", "scipy"]
+
+
+def test_a_numpy_that_another_dependency_brings_is_tried_at_its_newest(numpys):
+    make_wheel(name="other", metadata="Requires-Dist: numpy\n", folder=numpys)
+    pinned = 'environment.constraints = ["numpy==3.0"]'
+    result = smoke("other", config=pinned)
+    assert "it fails with numpy 4.0" in result.says("smoke-dependency-bound")
+    assert "smoke-lowest" not in result.report["environments"]
+    assert smoke(config=f'{pinned}\nenvironment.user-supplied = ["numpy"]').status == 0
+
+
+def test_what_works_in_the_main_environment_only_in_its_own_way_is_no_fault_of_a_bound(numpys):
+    core, theirs = compile_c(soname="libcore.so"), compile_c(soname="libtheirs.so")
+    make_wheel({"provider/libtheirs.so": theirs}, name="provider", folder=numpys)
+    files = {
+        "demo/__init__.py": "",
+        "demo/backend.py": "import ctypes, demo\nctypes.CDLL(demo.__path__[0] + '/lib/libcore.so')\nfrom . import _c",
+        "demo/lib/libcore.so": core,
+        C: extension(init=IMPORT_ARRAY, against=[core]),
+        f"demo/_viz{SUFFIX}": extension("-Wl,-rpath,$ORIGIN/../provider", name="_viz", against=[theirs]),
+    }
+    metadata = "Requires-Dist: numpy>=2,<4\nRequires-Dist: provider; extra == 'viz'\n"
+    result = check("smoke", make_wheel(files, metadata=metadata))
+    assert (result.status, result.rules("warning")) == (0, set())
+    assert "also with numpy 2.0" in result.text
+
+
+@pytest.mark.parametrize(
+    ("member", "source", "expected"),
+    [
+        (C, 'char* t[] = {"numpy", "%s size changed, may indicate binary incompatibility"}; PyInit__c() {}', ["numpy"]),
+        ("demo/libbind.so", 'char* name = "_ARRAY_API"; f() { PyImport_ImportModule("numpy"); }', ["numpy"]),
+        ("demo/libplain.so", 'char* name = "GL_VERTEX_ARRAY_API";', []),
+    ],
+    ids=["cython-types", "shared-bindings", "no-python"],
+)
+def test_other_uses_of_numpy(member, source, expected):
+    write({member: compile_c(source, "-w", "-std=gnu89")})
+    wheel = read_wheel(make_wheel({member: Path(member).read_bytes()}))
+    assert compiled_against(wheel, Path(), [InstalledPackage("numpy", {}, False)]) == expected

@@ -9,6 +9,7 @@ CLI = """
     import functools
     def plain(argv=None): raise SystemExit("it ran")
     def needs_argument(argv): pass
+    def generator(): yield
     async def asynchronous(): pass
     @functools.wraps(needs_argument)
     def decorated(): pass
@@ -20,7 +21,10 @@ CLI = """
 
 
 def test_console_scripts_can_be_called_without_arguments():
-    sound, faulty = ["plain", "decorated", "App"], ["needs_argument", "asynchronous", "App.method", "VALUE"]
+    sound, faulty = (
+        ["plain", "decorated", "App"],
+        ["needs_argument", "asynchronous", "generator", "App.method", "VALUE"],
+    )
     lines = "".join(f"{name} = demo.cli:{name}\n" for name in sound + faulty)
     result = smoke({"demo/cli.py": CLI, ENTRY_POINTS: f"[console_scripts]\n{lines}"})
     assert wheres(result) == {f"{name} = demo.cli:{name}": "smoke-entry-point" for name in faulty}
@@ -29,7 +33,8 @@ def test_console_scripts_can_be_called_without_arguments():
 def test_a_module_that_starts_its_program_at_import_is_read_and_not_run():
     program = "def main(): raise SystemExit('it ran')\ndef run(argv): pass\nmain()"
     lines = "".join(f"{name} = demo.cli:{name}\n" for name in ("main", "run", "absent"))
-    result = smoke({"demo/cli.py": program, ENTRY_POINTS: f"[console_scripts]\n{lines}"})
+    files = {"demo/cli.py": program, "demo/app.py": "def start(): raise SystemExit('it ran')\nexit(start())"}
+    result = smoke(files | {ENTRY_POINTS: f"[console_scripts]\n{lines}app = demo.app:start"})
     assert set(wheres(result)) == {"run = demo.cli:run", "absent = demo.cli:absent"}
 
 
@@ -69,16 +74,20 @@ def test_the_imports_of_shipped_scripts_work(tmp_path):
         "no_name": "if __name__ == '__main__':\n    from demo import main",
         "in_function": "def main():\n    import demo.gone",
         "undeclared": "import six",
+        "after_path": "import sys; sys.path.insert(0, '..')\nimport demo.gone",
+        "in_try": "try:\n    import demo.gone\nexcept KeyboardInterrupt: pass",
+        "gives_up": "try:\n    import demo.gone\nexcept ImportError:\n    print('no demo'); sys.exit(1)",
+        "yoda": 'if "__main__" == __name__:\n    import demo.gone',
     }
     result = smoke({f"demo-1.0.data/scripts/{name}": f"#!python\n{text}" for name, text in scripts.items()})
     failed = {f["where"].rpartition("/")[2] for f in result.report["findings"] if f["rule"] == "smoke-script-import"}
-    assert failed == {"no_module", "no_name", "in_function", "undeclared"}
+    assert failed == scripts.keys() - {"sound", "optional", "own_path"}
     assert not (tmp_path / "ran").exists()
 
 
 def test_pth_files_run():
     files = {"sound.pth": "demo\nimport demo\n", "broken.pth": "# start\nimport gone\n", "demo/weights.pth": "import x"}
-    result = smoke(files | {"editable.pth": "/build/src\n"})
-    assert wheres(result) == {"broken.pth": "smoke-pth", "editable.pth": "smoke-pth"}
+    result = smoke(files | {"editable.pth": "/build/src\n", "ignored.pth": "from demo import hook\n"})
+    assert wheres(result) == dict.fromkeys(["broken.pth", "editable.pth", "ignored.pth"], "smoke-pth")
     assert "line 2 fails whenever Python starts: ModuleNotFoundError" in result.says("smoke-pth")
     assert "SIGABRT" in smoke({"crash.pth": "import os; os.abort()\n"}).says("smoke-pth")

@@ -1,7 +1,7 @@
 """Packages that only an extra brings."""
 
 import pytest
-from support import SUFFIX, extension
+from support import SUFFIX, check, extension, make_wheel
 from support.smoke import smoke
 
 from wheel_check.stages.smoke.extras import project_for
@@ -56,3 +56,8 @@ def test_only_a_second_package_may_need_an_extra():
 def test_a_module_is_matched_with_its_project(module, project):
     projects = ["pyyaml", "pillow", "cupy-cuda12x", "opencv-python-headless", "typing-extensions", "numpy"]
     assert project_for(module, projects) == project
+
+
+def test_a_namespace_package_has_no_main_module():
+    files = {"demo/adapter.py": "import six", "demo/core.py": ""}
+    assert check("smoke", make_wheel(files, metadata="Requires-Dist: six; extra == 'all'\n")).status == 0

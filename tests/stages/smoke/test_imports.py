@@ -5,6 +5,7 @@ from support import SUFFIX, check, compile_c, extension, make_wheel, write
 from support.smoke import C, smoke, wheres
 
 pytestmark = pytest.mark.usefixtures("offline")
+LARGE = {"demo/__main__.py": "#" * (5 << 20)}  # with many subpackages, this much source makes a wheel large
 
 
 def test_a_sound_wheel():
@@ -98,7 +99,7 @@ def test_subpackages_share_only_what_they_import_anyway(tmp_path):
         "demo/forgetful/__init__.py": "import demo; demo.READY",
     }
     files |= {name.replace("__init__.py", f"_c{SUFFIX}"): extension() for name in files}
-    files["demo/other.py"] = "1 / 0"
+    files |= LARGE | {"demo/other.py": "1 / 0"}
     result = smoke(files)
     assert wheres(result) == {"demo.forgetful": "smoke-import"}
     assert (tmp_path / "count").read_text() == "x"
@@ -123,7 +124,23 @@ def test_a_large_wheel_at_another_version_of_a_dependency(local_wheels):
     data = extension(init='Py_XDECREF(PyObject_GetAttrString(PyImport_ImportModule("numpy"), "_ARRAY_API"))')
     exclusive = "import demo\nassert not hasattr(demo, 'backend')\ndemo.backend = 1\n"
     files = {f"demo/p{n}/__init__.py": exclusive + "from . import _c" for n in range(9)}
-    files |= {f"demo/p{n}/_c{SUFFIX}": data for n in range(9)}
+    files |= {f"demo/p{n}/_c{SUFFIX}": data for n in range(9)} | LARGE
     files["demo/p5/__init__.py"] += "\nimport numpy; assert numpy.VERSION >= 2"
     assert "also with numpy 2.0" in smoke(files, metadata="Requires-Dist: numpy>=2\n").text
     assert "demo.p5" in smoke(files, metadata="Requires-Dist: numpy\n").says("smoke-dependency-bound")
+
+
+@pytest.mark.parametrize(("name", "severity"), [("host_binary", "warning"), ("other", "error")])
+def test_a_package_that_must_be_imported_after_another(local_wheels, name, severity):
+    make_wheel(name="host", folder=local_wheels)
+    code = "import sys\nif 'host' not in sys.modules:\n    raise ImportError('import host first')"
+    wheel = make_wheel({f"{name}/__init__.py": code, f"{name}/_c{SUFFIX}": extension(init="abort()")}, name=name)
+    assert wheres(check("smoke", wheel), severity) == {name: "smoke-import"}
+    supplied = check("smoke", wheel, config='environment.user-supplied = ["host"]')
+    assert wheres(supplied) == {f"{name}._c": "smoke-crash"}
+
+
+def test_a_large_wheel_is_imported_in_two_orders():
+    files = {f"demo/p{n}/__init__.py": "" for n in range(9)} | {f"demo/p{n}/_c{SUFFIX}": extension() for n in range(9)}
+    files |= LARGE | {"demo/a.py": "import xml.dom.minidom", "demo/b.py": "import xml; xml.dom.minidom"}
+    assert "1 module cannot be imported: demo.b" in smoke(files).says("smoke-other-modules")

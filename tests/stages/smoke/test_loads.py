@@ -96,3 +96,28 @@ def test_a_broken_package_does_not_fail_the_checks_of_another(local_wheels):
     }
     result = smoke(files, 'smoke.ops = ["demo::add", "demo::absent"]', metadata="Requires-Dist: torch\n")
     assert wheres(result) == {"demo": "smoke-import", "crashing": "smoke-crash", "demo::absent": "smoke-operator"}
+
+
+def test_only_code_that_loads_a_library_excuses_a_missing_search_path(local_wheels):
+    base, own = compile_c(soname="libbase.so"), compile_c(soname="libown.so")
+    make_wheel({"provider/__init__.py": "", "provider/libbase.so": base}, name="provider", folder=local_wheels)
+    files = {
+        "demo/api.py": "import provider  # it has libbase.so\ndef f(): return CDLL('libfaulty.so')",
+        "demo/libfaulty.so": compile_c("", against=[base]),
+        "demo/load.py": "def f(): return [CDLL(f'lib{name}.so') for name in ('own', 'sound')]",
+        "demo/libown.so": own,
+        "demo/libsound.so": compile_c("", against=[own]),
+    }
+    assert wheres(smoke(files, metadata="Requires-Dist: provider\n")) == {"demo/libfaulty.so": "link-missing-library"}
+
+
+def test_a_private_extension_may_need_the_module_that_imports_it():
+    core = compile_c(soname="libcore.so")
+    files = {
+        "demo/backend.py": "import ctypes, demo\nctypes.CDLL(demo.__path__[0] + '/lib/libcore.so')\nfrom . import _c",
+        "demo/lib/libcore.so": core,
+        C: extension(against=[core]),
+    }
+    sound = smoke(files)
+    assert (sound.status, wheres(sound, "warning")) == (0, {})
+    assert wheres(smoke(files | {"demo/forgetful.py": "from . import _c"})) == {C: "link-missing-library"}

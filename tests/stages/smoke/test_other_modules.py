@@ -1,7 +1,9 @@
 """Importing all other Python modules."""
 
+from pathlib import Path
+
 import pytest
-from support import SUFFIX, extension
+from support import SUFFIX, extension, write
 from support.smoke import C, smoke
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -28,7 +30,7 @@ def test_all_failures_are_one_warning():
         "demo/h_gone.py": "import os; os._exit(0)",
         "demo/skipped.py": "1 / 0",
     }
-    result = smoke(files, 'smoke = { timeout = 2, skip-imports = ["demo.skip*"] }')
+    result = smoke(files, 'smoke = { timeout = 1, skip-imports = ["demo.skip*"] }')
     assert result.status == 0
     causes = listed(result)
     assert causes.pop("demo.g_folder.syntax").startswith("SyntaxError")
@@ -74,6 +76,9 @@ def test_modules_that_are_not_meant_to_import_here(tmp_path):
         "demo/examples/__init__.py": "1 / 0",
         "program.py": run + "main()",
         "demo/templates/app.py": "class {{ name }}: pass",
+        "demo/new/templates/__init__.py": "",
+        "demo/new/templates/app.py": "name = {{ name }}",
+        "demo/kernel_template.py": "def ${name}(): pass",
         "demo/_windows.py": "1 / 0",
         "demo/registry.py": "import winreg",
         "demo/plot.py": "try:\n    import yaml\nexcept ImportError:\n    raise ImportError('install demo[plot]')",
@@ -89,3 +94,20 @@ def test_modules_that_are_not_meant_to_import_here(tmp_path):
 
 def test_the_imports_of_a_program_are_checked_without_running_it():
     assert "demo.gone" in listed(smoke({"demo/tool.py": "from .gone import main\nmain()"}))["demo.tool"]
+
+
+def test_a_module_does_not_get_the_users_folders(tmp_path):
+    write({"home/.demo/settings": "", "data": ""})
+    files = {
+        "demo/reset.py": "import os, shutil; shutil.rmtree(os.path.expanduser('~/.demo'), ignore_errors=True)",
+        "demo/wipe.py": "import os, pathlib; pathlib.Path(os.environ['PWD'], 'data').unlink(missing_ok=True)",
+    }
+    assert smoke(files, env={"HOME": str(tmp_path / "home"), "PWD": str(Path.cwd())}).report["findings"] == []
+    assert Path("home/.demo/settings").exists()
+    assert Path("data").exists()
+
+
+def test_a_syntax_error_is_found_in_a_module_that_no_import_reaches():
+    files = {"demo/viz/__init__.py": "import six", "demo/viz/plot.py": "print 1", "demo/examples/old.py": "print 1"}
+    result = smoke(files, metadata="Requires-Dist: six; extra == 'viz'\n")
+    assert "1 file cannot be compiled: demo/viz/plot.py" in result.says("smoke-syntax")

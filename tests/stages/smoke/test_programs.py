@@ -144,3 +144,13 @@ def test_a_program_that_the_wheel_makes_executable_only_warns():
 )
 def test_other_answers_of_the_loader(output, status, field, expected):
     assert getattr(read_trace(output, status), field) == expected
+
+
+@pytest.mark.usefixtures("offline")
+def test_a_static_program_and_a_script_in_a_bin_folder_need_their_execute_bits():
+    static, script = program("-static-pie"), b"#!/bin/sh\n"
+    faulty = {"demo/bin/static": static, "demo/bin/run.sh": script}
+    sound = {"demo/bin/sound": static, "demo/bin/sound.sh": script, "demo/data/sample.sh": script}
+    result = check("smoke", wheel_with(faulty | sound, [*faulty, "demo/data/sample.sh"]))
+    found = {each["where"]: each["severity"] for each in result.report["findings"]}
+    assert found == {"demo/bin/static": "error", "demo/bin/run.sh": "warning"}

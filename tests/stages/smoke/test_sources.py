@@ -32,7 +32,7 @@ def sources_with(text):
         for name in MODULES:
             Path(site, name).parent.mkdir(exist_ok=True)
             Path(site, name).write_text(text if name == "p/q/start.py" else "")
-        return Sources(SimpleNamespace(names=MODULES), Path(site))
+        return Sources(SimpleNamespace(names=MODULES, dist_info="p.dist-info"), Path(site))
 
 
 @settings(max_examples=50)
@@ -58,6 +58,15 @@ def test_the_imports_are_those_that_the_parser_finds_at_the_top_level(text):
         ("if __name__ == '__main__':\n    main()", False),
         ("options = argparse.ArgumentParser().parse_args()", True),
         ("def main(): pass", False),
+        ("try:\n    main()\nexcept KeyboardInterrupt:\n    pass", True),
+        ("with lock:\n    sys.exit(main(sys.argv))", True),
+        ("if len(sys.argv) > 1:\n    usage()\nelse:\n    main()", True),
+        ("typer.run(main)", True),
+        ("asyncio.run(main())", True),
+        ("if __name__ == '__main__' and sys.argv:\n    main()", False),
+        ("DEFAULTS = parser.parse_args([])", False),
+        ("group.add_command(main)", False),
+        ("run = lambda: main()", False),
         ('"""Usage:\n\nmain()\n"""', False),
         ("x = domain()", False),
     ],

@@ -116,3 +116,17 @@ def test_only_what_the_package_loads_globally_counts(local_wheels):
     assert set(wheres(smoke(files, config, metadata=metadata))) == {"demo/needs_core.so", "demo/needs_torch.so"}
     files["demo/__init__.py"] += "; import torch"
     assert set(wheres(smoke(files, config, metadata=metadata))) == {"demo/needs_core.so"}
+
+
+def test_a_plugin_gets_the_symbols_of_its_interface_from_another_program():
+    plugin = compile_c("void vpi_printf(void); void start(void) { vpi_printf(); }")
+    files = {
+        "demo/config.py": "PLUGIN = 'libsound.so'",
+        "demo/libsound.so": plugin,
+        "demo/libfaulty.so": compile_c("void vpi_printf(void), gone(void); void start(void) { vpi_printf(); gone(); }"),
+        "demo/api.py": "import ctypes\ndef f(): return ctypes.CDLL('libopened.so')",
+        "demo/libopened.so": plugin,
+    }
+    result = smoke(files)
+    assert wheres(result) == dict.fromkeys(["demo/libfaulty.so", "demo/libopened.so"], "smoke-undefined-symbol")
+    assert "demo/libsound.so" in result.says("smoke-plugin")

@@ -57,7 +57,7 @@ class BoundsCheck:
         self, wheel: Wheel, environments: Environments, main: Environment, request: Request, settings: ImportSettings
     ) -> None:
         self._wheel, self._environments, self._main, self._request = wheel, environments, main, request
-        self._settings = replace(settings, only_binaries=True)
+        self._settings = settings
         self._result = BoundsResult()
 
     @property
@@ -70,7 +70,9 @@ class BoundsCheck:
 
     def run(self, packages: Sequence[InstalledPackage], purposes: Sequence[str]) -> BoundsResult:
         """Check the bounds in `purposes`. `packages` are those of the main environment."""
-        with_range = _names_with_range(self._request.requirements)
+        # NumPy often comes through another dependency, and users then get the newest that this one accepts.
+        declared = set(map(name_of, self._request.requirements))
+        with_range = _names_with_range(self._request.requirements) | ({"numpy"} - declared)
         dependencies = [package for package in packages if package.name in with_range]
         names = compiled_against(self._wheel, self._main.site_packages, dependencies)
         for package in dependencies:
@@ -79,9 +81,9 @@ class BoundsCheck:
                 message = f"only the host's {package.name} was tried, because it is in `environment.host-packages`"
                 hint = "Run smoke once without this host package."
                 self._result.findings.append(BOUND_UNCHECKED.at(package.name, message, hint=hint))
-        if names:
-            for purpose in purposes:
-                self._check(purpose, names)
+        for purpose in purposes:
+            if varied := [name for name in names if name in declared or purpose == NEWEST]:
+                self._check(purpose, varied)
         return self._result
 
     def _check(self, purpose: str, names: list[str]) -> None:
@@ -126,8 +128,8 @@ class BoundsCheck:
         if "torch" in names and settings.needs_gpu:  # this torch may not suit the runner's GPU
             settings = replace(settings, script=None)
         _share_bytecode(self._wheel, self._main, environment)
-        findings = check_imports(self._wheel, environment, settings).findings
-        errors = [finding for finding in findings if has_errors([finding], settings.waivers)]
+        # The full check is slower, but only it can tell whether a failure is one that users get.
+        errors = self._errors(environment, settings, is_quick=True) and self._errors(environment, settings)
         if not errors:
             self._result.summary.append(f"also with {versions}")
         elif output := self._import_error_of(names, environment):
@@ -137,6 +139,15 @@ class BoundsCheck:
             detail = "\n".join([*(f"{error.where}: {error.message}" for error in errors[1:10]), errors[0].detail])
             severity: Severity = "warning" if self._may_be_unused(errors) else "error"
             self._result.findings.append(BOUND.at(", ".join(names), message, detail=detail.strip(), severity=severity))
+
+    def _errors(self, environment: Environment, settings: ImportSettings, *, is_quick: bool = False) -> list[Finding]:
+        result = check_imports(self._wheel, environment, settings, is_quick=is_quick)
+        errors = [finding for finding in result.findings if has_errors([finding], settings.waivers)]
+        if errors and result.needs_extras and not is_quick:  # what lacks an extra fails with any version
+            in_main = check_imports(self._wheel, self._main, replace(settings, script=None)).findings
+            known = {(finding.rule, finding.where) for finding in in_main if finding.severity == "error"}
+            return [error for error in errors if (error.rule, error.where) not in known]
+        return errors
 
     def _may_be_unused(self, errors: list[Finding]) -> bool:
         """Return whether all errors are in private extension modules that the package need not import.

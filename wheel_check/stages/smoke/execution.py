@@ -34,6 +34,7 @@ class Outcome(msgspec.Struct):
     traceback: str = ""
     is_exit: bool = False  # the error is a SystemExit
     missing_module: str = ""
+    invalid_file: str = ""  # the file of a SyntaxError
     stacks: str = ""
     after_others: bool = False  # the process died in this module of a batch, but not when the module came first
 
@@ -83,6 +84,10 @@ class Probed:
         """Return the wheel's name for an installed file, or "" if the file is not the wheel's."""
         return self.members.get(os.path.normpath(path), "")
 
+    def loaded_by_imports(self) -> set[str]:
+        """Return the binaries that the wheel's code has loaded, as opposed to those that only the probe has."""
+        return {self.member_at(path) for step, report in self if step.kind != "load" for path in report.libraries}
+
     def reached(self, number: int = 0) -> Iterator[int]:
         """Yield the numbers of the steps that were due to run: all but those below a step that failed."""
         yield number
@@ -123,7 +128,8 @@ class Prober:
         (folder / "plan.json").write_bytes(self._request(tree.steps))
         command: process.Command = [self.environment.executable, "-m", f"{GUEST_PACKAGE}.probe", folder]
         with Log(self.log) as log:
-            with process.start(command, log, variables=_variables(self.environment), cwd=folder / "cwd") as probe:
+            variables = _variables(self.environment) | {"PWD": str(folder / "cwd")}
+            with process.start(command, log, variables=variables, cwd=folder / "cwd") as probe:
                 # Each step that starts adds files, so the folder's time tells when the last one did.
                 while probe.status is None and time.time() - folder.stat().st_mtime < 2 * self.timeout + _MARGIN:
                     probe.poll()

@@ -1,11 +1,19 @@
-"""Decides whether a module that was not found belongs to one of the wheel's optional dependencies."""
+"""Decides whether a module or a library that was not found belongs to one of the wheel's optional dependencies."""
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from wheel_check.formats.libraries import family_of, stem
 from wheel_check.formats.metadata import Metadata
+from wheel_check.formats.wheel import installed_path
+from wheel_check.host.pythons import Python
+from wheel_check.host.requirements import dependencies, name_of
+from wheel_check.stages.smoke.execution import Probed
+from wheel_check.stages.smoke.library_finder import LibraryFinder
+from wheel_check.stages.smoke.plan import Plan
 
 # A project that is not installed cannot be asked for its modules. These names cannot be guessed from the project's.
 _PROJECT_OF = {
@@ -26,6 +34,44 @@ _PROJECT_OF = {
 }
 
 
+class NeedsExtras(NamedTuple):
+    """Binaries that cannot be judged without some of the wheel's optional dependencies."""
+
+    members: list[str]
+    projects: list[str]
+
+
+def binaries_that_need_extras(plan: Plan, first: Probed, finder: LibraryFinder, faulty: set[str]) -> NeedsExtras | None:
+    """Return the binaries that did not load and that the main package does without, if an extra may be the cause."""
+    optional = optional_projects(plan.wheel.metadata)
+    if not optional:
+        return None
+    required = first.loaded_by_imports()
+    lacked: dict[str, str] = {}  # module -> the module that it did not find
+    for step, report in first:
+        lacked |= {module: outcome.missing_module for module, outcome in report.modules.items()}
+        if step.may_need_extra:
+            lacked[step.target] = report.missing_module
+        elif report.error and step.kind != "load":
+            required.update(map(first.member_at, report.failures))
+    members, names = [], set()
+    for member in sorted(plan.binaries.keys() - required):
+        path = plan.path_of(member)
+        missing = [name for name, library in finder.needs_of(path).items() if not library]
+        if member not in faulty and None not in finder.loaded_with(path):
+            continue
+        members.append(member)
+        for module, name in lacked.items():
+            is_above = installed_path(member).startswith(module.replace(".", "/") + "/")
+            if name and (is_above or plan.sources.names_library(member, [module])):
+                names.add(name)
+        if missing:
+            names.update(family_of(name) or stem(name).removeprefix("lib") for name in missing)
+            names.update(re.findall(r"\.\./(\w+)", ":".join(plan.binaries[member].search_path)))
+    projects = {project_for(name, optional) for name in names} - {""}
+    return NeedsExtras(members, sorted(projects)) if projects else None
+
+
 def optional_projects(metadata: Metadata) -> set[str]:
     """Return the projects of the extras for users, also those that are required on some other system."""
     in_extras = {canonicalize_name(each.name) for each in metadata.requirements if "extra" in str(each.marker)}
@@ -36,6 +82,14 @@ def conditional_projects(metadata: Metadata) -> set[str]:
     """Return the projects that are required only on some systems or Pythons."""
     markers = [(canonicalize_name(each.name), each.marker) for each in metadata.requirements]
     return {name for name, marker in markers if marker and "extra" not in str(marker)}
+
+
+def requirements_for(projects: Iterable[str], metadata: Metadata, python: Python) -> list[str]:
+    """Return a requirement for each of these optional projects. If extras differ about one, the first counts."""
+    markers = " ".join(str(requirement.marker) for requirement in metadata.requirements)
+    extras = ",".join(dict.fromkeys(re.findall(r'extra == "([\w.-]+)"', markers)))
+    lines = dependencies(metadata, python, [f"{metadata.name}[{extras}]"], [metadata.name])
+    return [next((line for line in lines if name_of(line) == project), project) for project in sorted(projects)]
 
 
 def project_for(module: str, projects: Iterable[str]) -> str:

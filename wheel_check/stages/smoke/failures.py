@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from wheel_check.formats.libraries import family_of
 from wheel_check.formats.modules import module_name, module_path, with_packages
 from wheel_check.formats.wheel import Wheel
@@ -25,6 +27,7 @@ _RULE_FOR_KIND = {
     "operator": rules.OPERATOR,
     "script": rules.SCRIPT,
 }
+_ADD_ONS = ("binary", "bin", "c", "core", "native", "speedups")
 _UNDEFINED_SYMBOL = re.compile(r"(?:undefined symbol: |Error relocating \S+ )([\w.$]+)")  # glibc, musl
 _MISSING_LIBRARY = re.compile(r"([^\s:]+): cannot open shared object file")
 _TORCH_SYMBOL = re.compile(r"\b(at|c10|torch|caffe2)::|^aoti_torch_")
@@ -39,6 +42,11 @@ def undefined_symbol_in(error: str) -> str:
 def without_site_paths(text: str) -> str:
     """Return the text with paths relative to site-packages."""
     return re.sub(r"/\S*/site-packages/", "", text)
+
+
+def _is_add_on_of(package: str, wheel: Wheel) -> bool:
+    """Return whether the wheel is named like a part that this package installs as an extra: `psycopg-binary`."""
+    return canonicalize_name(wheel.metadata.name) in (canonicalize_name(f"{package}-{end}") for end in _ADD_ONS)
 
 
 @dataclass(frozen=True)
@@ -153,12 +161,16 @@ class Explainer:
             finding.hint = (
                 f"It seems to be imported as part of '{package}', through sys.path, so it was not checked further."
             )
+        elif package in step.before and not step.member and _is_add_on_of(package, self.wheel):
+            finding.severity = "warning"
+            finding.message = f"it can be imported only after {package}, which is not installed"
+            finding.hint = f"To check its modules, add {package} to `environment.user-supplied`."
         elif is_for_another_program and (extra or package.strip("_").lower() in step.group.lower()):
             finding.severity = "note"
             finding.hint = f"The program that loads this plugin brings {package}, so it was not checked further."
         elif extra:
-            finding.severity = "warning"
-            finding.hint = f"It needs the extra with {extra}, so it was not checked further."
+            finding.severity = "note" if step.kind == "import" else "warning"
+            finding.hint = f"It needs the extra with {extra}, which a plain installation does not have."
         elif is_for_another_program:
             finding.severity = "warning"
             finding.hint = f"Declare {package} as a dependency, unless the program that loads this plugin brings it."

@@ -3,24 +3,22 @@
 import ast
 import operator
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property
 from importlib.util import resolve_name
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from wheel_check.formats.modules import import_roots, module_name, module_path, with_packages
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
-from wheel_check.stages.smoke.sources import is_by_product
+from wheel_check.stages.smoke.entry_points import entry_points_of
+from wheel_check.stages.smoke.selection import is_named_like_project
+from wheel_check.stages.smoke.sources import is_by_product, parse
 
 _VERSION_CHECK = re.compile(r"version_info|hexversion|python_?version|py_?version|py_?(ge_?|lt_?)?\d", re.IGNORECASE)
 _CATCHES_SYNTAX_ERROR = re.compile(r"\b(SyntaxError|Exception|BaseException)\b")
 _COMPARISONS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
-_ENTRY_POINT_MODULE = re.compile(r"(?m)^[^=\n]+=\s*([\w.]+)")
 
 
 class Reach(IntEnum):
@@ -88,11 +86,10 @@ class ImportPaths:
     @cached_property
     def _starts(self) -> set[str]:
         """The files that users start from: the main packages and their __main__, entry points, and scripts."""
-        project = canonicalize_name(self._wheel.metadata.name)
         roots = [root.replace("/", ".") for root in import_roots(self._wheel)]
-        main = [root for root in roots if project.startswith(canonicalize_name(root))]
+        main = [root for root in roots if is_named_like_project(root, self._wheel)]
         main = main or [root for root in roots if not root.startswith("_") and not is_by_product(root)]
-        targets = _ENTRY_POINT_MODULE.findall(self._wheel.texts.get("entry_points.txt", b"").decode(errors="replace"))
+        targets = [entry.module for entry in entry_points_of(self._wheel, self._site_packages)]
         modules = {f"{root}.__main__" for root in main}
         for module in [*main, *targets]:
             modules.update(with_packages(module))
@@ -101,15 +98,10 @@ class ImportPaths:
 
 def imports_in(source: bytes, package: str, minor: int) -> dict[str, Reach]:
     """Return each module that the source may import on Python 3.`minor`, and how sure that is."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return {}
     # The caller of a function may check the version, so an import in a function is sure only where nothing does.
     in_functions = Reach.POSSIBLE if _VERSION_CHECK.search(source.decode(errors="replace")) else Reach.CERTAIN
     found: dict[str, Reach] = {}
-    for statement, reach in _walk(tree.body, Reach.CERTAIN, in_functions, minor):
+    for statement, reach in _walk(parse(source).body, Reach.CERTAIN, in_functions, minor):
         for name in _imported_names(statement, package):
             for module in with_packages(name):
                 found[module] = max(reach, found.get(module, reach))

@@ -1,6 +1,6 @@
 """Imports and loads all of an installed wheel, and reports what fails."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -10,11 +10,12 @@ from wheel_check.host.venv import Environment
 from wheel_check.run.findings import Finding, has_errors
 from wheel_check.stages.smoke import rules
 from wheel_check.stages.smoke.execution import Probed, Prober
+from wheel_check.stages.smoke.extras import NeedsExtras, binaries_that_need_extras
 from wheel_check.stages.smoke.failures import Explainer
 from wheel_check.stages.smoke.host_libraries import HostLibrary, host_libraries
 from wheel_check.stages.smoke.library_finder import LibraryFinder
 from wheel_check.stages.smoke.other_modules import check_other_modules
-from wheel_check.stages.smoke.plan import Plan, Scope
+from wheel_check.stages.smoke.plan import Plan
 from wheel_check.stages.smoke.pth_files import check_pth_files, pth_files
 from wheel_check.stages.smoke.second_tries import SecondTries
 from wheel_check.stages.smoke.side_effects import check_side_effects
@@ -42,24 +43,34 @@ class ImportSettings:
     built_torch: str  # "" if the wheel was built elsewhere
     scratch: Path
     log: Path
-    only_binaries: bool = False  # leave out the other Python modules, entry points and shipped scripts
 
 
-@dataclass(frozen=True)
+@dataclass
 class ImportResult:
-    """The findings, and phrases such as "3 imports" for the stage's summary."""
+    """What the imports and loads have shown."""
 
     findings: list[Finding]
-    summary: list[str]
+    summary: list[str] = field(default_factory=list)  # phrases such as "3 imports"
+    from_host: list[HostLibrary] = field(default_factory=list)
+    needs_extras: NeedsExtras | None = None
+    invalid_files: set[str] = field(default_factory=set)  # the members in which an import found a syntax error
 
 
-def check_imports(wheel: Wheel, environment: Environment, settings: ImportSettings) -> ImportResult:
-    """Import the wheel's modules and load its libraries, in the environment where it is installed."""
-    plan = _plan(wheel, environment, settings, "binaries together" if settings.only_binaries else "everything")
-    findings, from_host = _probe(plan, environment, settings)
-    if settings.only_binaries and plan.is_large and has_errors(findings, settings.waivers):
-        plan = _plan(wheel, environment, settings, "binaries")
-        findings, from_host = _probe(plan, environment, settings)
+def check_imports(
+    wheel: Wheel, environment: Environment, settings: ImportSettings, *, is_quick: bool = False
+) -> ImportResult:
+    """Import the wheel's modules and load its libraries, in the environment where it is installed.
+
+    `Plan` says what a quick check leaves out.
+    """
+    has_torch = bool(environment.version_of("torch"))
+    plan = Plan(wheel, settings.smoke, environment.site_packages, has_torch=has_torch, is_quick=is_quick)
+    if settings.script:
+        plan.add_script(settings.script, settings.smoke.script)
+    if settings.needs_gpu and not settings.no_gpu and not is_quick:
+        plan.add_imports_without_gpu()
+    result = _probe(plan, environment, settings)
+    findings, from_host = result.findings, result.from_host
     opened = [library for library in from_host if _may_be_needed_by_import(library)]
     can_do_without = False
     if opened and not has_errors(findings, settings.waivers):
@@ -71,21 +82,11 @@ def check_imports(wheel: Wheel, environment: Environment, settings: ImportSettin
         findings.append(rule.at(library.user, message))
     if all(name.startswith(wheel.dist_info) for name in wheel.names) and not wheel.metadata.requirements:
         findings.append(rules.EMPTY.at(wheel.path.name, "it has nothing but its metadata"))
-    return ImportResult(findings, _summary(plan))
+    return result
 
 
-def _plan(wheel: Wheel, environment: Environment, settings: ImportSettings, scope: Scope) -> Plan:
-    has_torch = bool(environment.version_of("torch"))
-    plan = Plan(wheel, settings.smoke, environment.site_packages, scope, has_torch=has_torch)
-    if settings.script:
-        plan.add_script(settings.script, settings.smoke.script)
-    if settings.needs_gpu and not settings.no_gpu and scope == "everything":
-        plan.add_imports_without_gpu()
-    return plan
-
-
-def _probe(plan: Plan, environment: Environment, settings: ImportSettings) -> tuple[list[Finding], list[HostLibrary]]:
-    """Run the plan and the second tries. Return the findings, and the libraries that came from this machine."""
+def _probe(plan: Plan, environment: Environment, settings: ImportSettings) -> ImportResult:
+    """Run the plan and the second tries."""
     wheel = plan.wheel
     device = "CUDA" if settings.needs_gpu else "CPU"
     prober = Prober(plan, environment, device, settings.smoke.timeout, settings.scratch, settings.log)
@@ -93,7 +94,7 @@ def _probe(plan: Plan, environment: Environment, settings: ImportSettings) -> tu
     findings = list(check_pth_files(wheel, plan.site, first.reports[0]))
     explainer = Explainer(wheel, first, settings.built_torch, environment.version_of("torch"), settings.no_gpu)
     if not first.reports[0].done:  # Python did not start
-        return findings or [explainer.failed_step(first.steps[0], first.reports[0])], []
+        return ImportResult(findings or [explainer.failed_step(first.steps[0], first.reports[0])])
 
     finder = LibraryFinder(plan, environment, (path for report in first.reports for path in report.libraries))
     symbols = SymbolCheck(plan, environment, finder, first)
@@ -103,8 +104,13 @@ def _probe(plan: Plan, environment: Environment, settings: ImportSettings) -> tu
 
     findings += Verdicts(plan, first, second, symbols, explainer).findings()
     findings += check_other_modules(wheel, environment, [*first, *second], findings)
-    findings += check_side_effects(wheel, first)
-    return findings, host_libraries(wheel, [first, second], environment)
+    findings += check_side_effects(plan, first)
+    faulty = {finding.where for finding in findings if finding.severity == "error"}
+    needs_extras = binaries_that_need_extras(plan, first, finder, faulty)
+    outcomes = [outcome for report in first.reports for outcome in (report, *report.modules.values())]
+    invalid_files = {first.member_at(outcome.invalid_file) for outcome in outcomes}
+    from_host = host_libraries(wheel, [first, second], environment)
+    return ImportResult(findings, _summary(plan), from_host, needs_extras, invalid_files)
 
 
 def _passes_without(
@@ -115,8 +121,8 @@ def _passes_without(
     for library in libraries:
         (blockers / library.name).touch()  # an empty file, first on the search path, makes the loader fail
     blocked = replace(environment, library_path=(blockers, *environment.library_path))
-    findings, from_host = _probe(plan, blocked, settings)
-    return not has_errors(findings, settings.waivers) and not any(map(_may_be_needed_by_import, from_host))
+    tried = _probe(plan, blocked, settings)
+    return not has_errors(tried.findings, settings.waivers) and not any(map(_may_be_needed_by_import, tried.from_host))
 
 
 def _may_be_needed_by_import(library: HostLibrary) -> bool:

@@ -11,6 +11,7 @@ from wheel_check.stages.smoke.execution import Outcome, Report
 from wheel_check.stages.smoke.extras import conditional_projects, project_for
 from wheel_check.stages.smoke.failures import without_site_paths
 from wheel_check.stages.smoke.import_paths import ImportPaths, Reach
+from wheel_check.stages.smoke.selection import is_template_or_example
 from wheel_check.stages.smoke.steps import Step
 from wheel_check.util.text import count, describe_exit, join_truncated, last_lines
 
@@ -61,7 +62,7 @@ def check_other_modules(
 
 def _only_for_newer_pythons(wheel: Wheel, environment: Environment, failed: dict[str, Outcome]) -> set[str]:
     """Return the modules with a syntax error that the wheel imports only after checking Python's version."""
-    invalid = {module for module, outcome in failed.items() if outcome.error.startswith("SyntaxError")}
+    invalid = {module for module, outcome in failed.items() if outcome.invalid_file}
     if not invalid:
         return set()
     paths = ImportPaths(wheel, environment.site_packages, [], int(environment.python.version.split(".")[1]))
@@ -70,7 +71,9 @@ def _only_for_newer_pythons(wheel: Wheel, environment: Environment, failed: dict
 
 
 def _is_expected(wheel: Wheel, module: str, outcome: Outcome) -> bool:
-    """Return whether the module is for another system, or lacks only a package that users are told to add."""
+    """Return whether the module is a template, is for another system, or lacks only a package that users add."""
+    if outcome.invalid_file:
+        return is_template_or_example(module.replace(".", "/") + ".py")
     inner_name = module.partition(".")[2]
     if _OTHER_SYSTEM.search(inner_name) or _WINDOWS_ONLY_NAME.search(outcome.error):
         return True

@@ -1,9 +1,7 @@
 """Decides what is imported and loaded, and arranges it in a tree so that forks share their parents' work."""
 
 from collections.abc import Iterable
-from importlib.metadata import PathDistribution
 from pathlib import Path
-from typing import Literal
 
 from wheel_check.config.schema import Smoke
 from wheel_check.formats.libraries import family_of
@@ -12,22 +10,21 @@ from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.stages.smoke import selection
 from wheel_check.stages.smoke.sources import Sources
 from wheel_check.stages.smoke.steps import Step, StepTree
-from wheel_check.util.errors import FormatError
 
-Scope = Literal[
-    "everything",
-    "binaries",  # top-level packages, extension modules, libraries and operators
-    "binaries together",  # the same, but much faster for a large wheel; a failure may be due to another module
-]
 _FROM_TORCH = {"torch", "cuda", "rocm", "openmp"}
-# With more subpackages that have extension modules, importing each one from the start is too slow.
-_MOST_SEPARATE_PACKAGES = 8
+# A wheel above both limits is large: importing each of its subpackages from the start would be too slow.
+_MOST_SEPARATE_PACKAGES = 8  # that have extension modules
+_MOST_SOURCE_BYTES = 4 << 20
 
 
 class Plan(StepTree):
-    """The first try at everything in a wheel."""
+    """The first try at everything in a wheel.
 
-    def __init__(self, wheel: Wheel, settings: Smoke, site: Path, scope: Scope, *, has_torch: bool) -> None:
+    A quick plan has only the top-level packages, extension modules, libraries and operators, and lets them share more.
+    If it fails, that may be due to another module, or to one that it left out.
+    """
+
+    def __init__(self, wheel: Wheel, settings: Smoke, site: Path, *, has_torch: bool, is_quick: bool = False) -> None:
         super().__init__()
         self.wheel, self.site, self._has_torch = wheel, site, has_torch
         self.sources = Sources(wheel, site)
@@ -46,8 +43,9 @@ class Plan(StepTree):
 
         packages = {name for module in self.extensions for name in with_packages(module)} - set(self.roots)
         subpackages = sorted(filter(self.sources.is_package, packages))
-        self.is_large = bool(self.roots) and len(subpackages) > _MOST_SEPARATE_PACKAGES
-        if self.is_large and scope == "binaries together":
+        has_many_packages = bool(self.roots) and len(subpackages) > _MOST_SEPARATE_PACKAGES
+        self.is_large = has_many_packages and self.sources.size > _MOST_SOURCE_BYTES
+        if self.is_large and is_quick:
             # Below this step, only the modules that it failed to import need a process.
             step = Step("packages", label=self.roots[0], names=list(self.extensions))
             self._after_all_extensions = self.add(self._import(self.roots[0]), step)
@@ -55,7 +53,7 @@ class Plan(StepTree):
             self._reach_of_packages = {package: self.sources.always_imported_by(package) for package in subpackages}
         self._add_imports(settings.imports)
         self._add_loads()
-        if scope == "everything":
+        if not is_quick:
             self._add_batches(settings.skip_imports)
             self._add_entry_points()
             self._add_shipped_scripts()
@@ -70,7 +68,7 @@ class Plan(StepTree):
     def add_imports_without_gpu(self) -> None:
         """Import each top-level package once more, with no GPU visible."""
         for root in self.roots:
-            self.add(self._base(), Step("without_gpu", root, root))
+            self.add(self._base(), Step("without_gpu", root, root, before=self.sources.must_follow(root)))
 
     def path_of(self, member: str) -> Path:
         """Return where a file of the wheel is installed."""
@@ -80,16 +78,24 @@ class Plan(StepTree):
         """Give a step of its own to each module whose failure is an error."""
         for module in [*self.roots, *self.extensions]:
             self._import(module)
-        required = {*self.roots[:1], *(name for module in configured for name in with_packages(module))}
+        required = {self._main_package(), *(name for module in configured for name in with_packages(module))}
         for step in self.steps:
             step.may_need_extra = step.target not in required
         for module in configured:
             self._import(module)
 
+    def _main_package(self) -> str:
+        """Return the package that must import without any extra. Among the parts of a namespace there may be none."""
+        first = self.roots[0] if self.roots else ""
+        is_one_of_many_parts = "." in first and len(self.roots) > 1
+        return "" if is_one_of_many_parts and not selection.is_named_like_project(first, self.wheel) else first
+
     def _import(self, module: str) -> int:
         if module not in self._import_steps:
             member = self.extensions.get(module, "")
             before = ["torch"] if self._has_torch and member in self._linking_torch else []
+            if module in self.roots:
+                before += self.sources.must_follow(module)
             step = Step("import", module, module, member, before, is_inner=module not in self.roots)
             self._import_steps[module] = self.add(self._parent_of(module, member), step)
             self.modules.add(module)
@@ -109,7 +115,7 @@ class Plan(StepTree):
             return self._base()
         if module == self.roots[0] or not self._has_torch:
             return 0  # as a user imports it, with nothing loaded before
-        self.add(0, Step("until_torch", module, module, member))
+        self.add(0, Step("until_torch", module, module, member, self.sources.must_follow(module)))
         return self._base()
 
     def _largest_import_of(self, package: str) -> str:
@@ -140,14 +146,12 @@ class Plan(StepTree):
         modules = selection.python_modules(self.sources, self.roots, skipped)
         modules = [module for module in modules if module not in self._import_steps]
         self.modules.update(modules)
-        if reach := self._reach_of_packages:
-            # A batch for each subpackage would import most of the others again.
-            largest = max(reach, key=lambda package: len(reach[package]))
-            self.add(self._nearest_step(largest), Step("batch", label=self.roots[0], names=modules))
-            return
+        # In a large wheel, a batch for each subpackage would import most of the others again.
+        reach = self._reach_of_packages
+        largest = max(reach, key=lambda package: len(reach[package]), default="")
         batches: dict[int, list[str]] = {}
         for module in modules:
-            batches.setdefault(self._nearest_step(module), []).append(module)
+            batches.setdefault(self._nearest_step(largest or module), []).append(module)
         for parent, modules in batches.items():
             label = self.steps[parent].label
             self.add(parent, Step("batch", label=label, names=modules))
@@ -164,20 +168,14 @@ class Plan(StepTree):
                 self.add(parent, Step("load", str(self.path_of(member)), member, member))
 
     def _add_entry_points(self) -> None:
-        try:
-            entry_points = list(PathDistribution(self.site / self.wheel.dist_info).entry_points)
-        except (TypeError, ValueError) as error:
-            raise FormatError(f"entry_points.txt cannot be read: {error}") from None
-        for entry in entry_points:
-            if entry.group in ("console_scripts", "gui_scripts"):
+        for entry in self.sources.entry_points:
+            if entry.is_command:
                 step = Step("command", entry.value, f"{entry.name} = {entry.value}", may_need_extra="[" in entry.value)
             else:
                 label = f"{entry.group}: {entry.name} = {entry.value}"
                 step = Step("plugin", entry.value, label, group=entry.group, may_need_extra=True)
-            self.add(self._nearest_step(entry.value.partition(":")[0].strip()), step)
+            self.add(self._nearest_step(entry.module), step)
 
     def _add_shipped_scripts(self) -> None:
-        for member in self.wheel.names:
-            if installed_path(member).startswith("../../../bin/") and selection.is_python_script(self.path_of(member)):
-                step = Step("shipped_script", str(self.path_of(member)), member, may_need_extra=True)
-                self.add(self._base(), step)
+        for member in selection.python_scripts(self.wheel, self.site):
+            self.add(self._base(), Step("shipped_script", str(self.path_of(member)), member, may_need_extra=True))

@@ -31,6 +31,9 @@ def check_pth_files(wheel: Wheel, site: Path, start: Report) -> Iterator[Finding
             ending = "hung" if start.status is None else describe_exit(start.status)
             yield rules.PTH.at(member, f"Python {ending} when it started", detail=last_lines(start.output))
         text = (site / installed_path(member)).read_text(errors="replace")
+        if code := re.search(r"(?m)^(from \S+ import |[ \t]+import ).*", text):
+            message = f"Python takes this line for the name of a folder, and does not run it: {code[0].strip()}"
+            yield rules.PTH.at(member, message, hint="Start the line with `import `.")
         if folder := re.search(r"(?m)^/.*", text):
             message = f"it adds {folder[0]} to the search path, and users do not have that folder"
             yield rules.PTH.at(member, message, hint="Ship the modules in the wheel. Is this an editable build?")

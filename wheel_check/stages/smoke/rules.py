@@ -7,7 +7,7 @@ IMPORT = Rule(
     "error",
     "A top-level package, an extension module or a module in `smoke.imports` does not import, with only the wheel "
     "and its declared dependencies. "
-    "A module other than the main package that only lacks one of the wheel's extras gets a warning.",
+    "A module other than the main package that only lacks one of the wheel's extras gets a note.",
     "Fix the error in the traceback. Waive it for a module that is not meant to be imported by this name.",
 )
 LOAD = Rule(
@@ -131,8 +131,15 @@ PTH = Rule(
 LOAD_ORDER = Rule(
     "smoke-load-order",
     "note",
-    "A library loads only after the libraries that it needs, which the package's code seems to load on demand.",
+    "A binary loads only after the libraries that it needs, which the package's code seems to load first.",
     "To check that the package uses the right order, call its loading function in `smoke.script`.",
+)
+PLUGIN = Rule(
+    "smoke-plugin",
+    "note",
+    "A library is a plugin for a hardware simulator or for Node.js. It gets some symbols from that program, so "
+    "it was not loaded. Its other symbols were checked.",
+    "To check it, start that program in `smoke.script` or in the tests.",
 )
 GIL_ENABLED = Rule(
     "smoke-gil-enabled",

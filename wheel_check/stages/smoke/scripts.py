@@ -27,13 +27,12 @@ NOT_EXECUTABLE = Rule(
     "smoke-not-executable",
     "error",
     "A script or a program has no execute bit in the wheel, so pip installs it without one. It is a warning for a "
-    "program that the wheel's own code may make executable.",
+    "script that is not installed as a command, and for a program that the wheel's own code may make executable.",
     "Run `chmod +x` on it before the build. For a file in git, also run `git update-index --chmod=+x`.",
 )
 _SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 _FOR_WINDOWS = (".bat", ".cmd", ".ps1", ".exe", ".dll", ".pyw")
 _IMPORT = re.compile(rb"(?m)^\s*(?:import ([\w.]+)(?:[,;].*| as .*)?\s*$|from ([\w.]+) import )")
-_ENVIRONMENTS_PYTHON = re.compile(rb"#!(python|\s*\S*/env python3?\s)")
 
 
 def is_command(member: str) -> bool:
@@ -46,17 +45,13 @@ def has_execute_bit(member: Member) -> bool:
     return stat.S_ISREG(member.mode) and bool(member.mode & 0o111)
 
 
-def python_scripts(wheel: Wheel) -> list[str]:
-    """Return the commands that the wheel ships as source files for the environment's Python."""
-    commands = [member for member in _possible_scripts(wheel) if is_command(member.name)]
-    return [member.name for member, text in _read(wheel, commands) if _ENVIRONMENTS_PYTHON.match(text)]
-
-
 def check_scripts(wheel: Wheel) -> Iterator[Finding]:
     """Yield a finding for each script that cannot be started."""
     for member, text in _read(wheel, _possible_scripts(wheel)):
         if is_command(member.name):
             yield from _check_command(wheel, member, text)
+        elif text.startswith(b"#!") and not has_execute_bit(member):
+            yield NOT_EXECUTABLE.at(member.name, f"the script {member.name} has no execute bit", severity="warning")
         elif text.startswith(b"#!") and (fault := shebang_fault(text)):
             yield SHEBANG.at(member.name, f"{member.name} cannot be started: {fault}", severity="warning")
 
@@ -77,13 +72,14 @@ def shebang_fault(text: bytes) -> str:
 
 
 def _possible_scripts(wheel: Wheel) -> list[Member]:
-    """Return the commands, and the other executable files that are not modules or binaries."""
+    """Return the commands, and the other files that are executable or in a folder for programs, apart from code."""
     scripts = []
     for member in wheel.members:
         name = member.name
         if member.is_folder or name in wheel.binaries or name.lower().endswith(_FOR_WINDOWS):
             continue
-        if is_command(name) or (has_execute_bit(member) and not name.endswith(".py") and not is_test_code(name)):
+        may_be_run = has_execute_bit(member) or Path(name).parent.name in ("bin", "libexec")
+        if is_command(name) or (may_be_run and not name.endswith(".py") and not is_test_code(name)):
             scripts.append(member)
     return scripts
 

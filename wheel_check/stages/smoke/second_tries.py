@@ -4,7 +4,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wheel_check.formats.libraries import stem
 from wheel_check.host.venv import Environment
 from wheel_check.stages.smoke.execution import Probed
 from wheel_check.stages.smoke.library_finder import LibraryFinder
@@ -90,14 +89,14 @@ class SecondTries(StepTree):
         return list(order)
 
     def _is_known_to_the_code(self, name: str, library: Path) -> bool:
-        """Return whether the wheel's code names the library, or the other package that ships it."""
-        words = [stem(name)]
+        """Return whether the wheel's code names the library, or has the other package that ships it load it."""
+        sources, packages = self._plan.sources, []
         if library.is_relative_to(self._plan.site) and not self._first.member_at(str(library)):
-            words.append(library.relative_to(self._plan.site).parts[0])
+            packages.append(library.relative_to(self._plan.site).parts[0])
         for link in self._environment.host_packages.glob("*"):
             if library.is_relative_to(link.resolve()):
-                words.append(link.name)
-        return any(map(self._plan.sources.mentions, words))
+                packages.append(link.name)
+        return sources.names_library(name) or any(map(sources.may_load_libraries_of, packages))
 
     def _add_in_load_order(self, library: Path, order: dict[Path, None], visited: set[Path]) -> None:
         if library in visited:

@@ -9,12 +9,13 @@ from packaging.utils import canonicalize_name
 from wheel_check.formats.elf import Elf
 from wheel_check.formats.modules import import_roots, module_name, with_packages
 from wheel_check.formats.platforms import native_binaries
-from wheel_check.formats.wheel import Wheel
+from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
 from wheel_check.stages.smoke.sources import Sources, is_by_product
 from wheel_check.util.text import matches
 
 _TEMPLATE_FOLDER = re.compile(r"(.*_)?templates?_*|cookiecutter.*|skeleton")
+_TEMPLATE_FILE = re.compile(r"(.*_)?(template|tmpl)(_.*)?\.py")
 _EXAMPLE_FOLDER = re.compile(r"_*(examples?|demos|benchmarks|docs|Tests)")
 
 
@@ -34,11 +35,22 @@ def extension_modules(wheel: Wheel, binaries: dict[str, Elf]) -> dict[str, str]:
     return {module_name(member): member for member in members if module_name(member)}
 
 
+def is_named_like_project(root: str, wheel: Wheel) -> bool:
+    """Return whether the project's name starts with the name of this top-level package."""
+    return canonicalize_name(wheel.metadata.name).startswith(canonicalize_name(root))
+
+
+def is_template_or_example(path: str) -> bool:
+    """Return whether a file's path shows that it need not be valid code."""
+    *folders, name = path.split("/")
+    in_folder = any(_TEMPLATE_FOLDER.fullmatch(folder) or _EXAMPLE_FOLDER.fullmatch(folder) for folder in folders[1:])
+    return in_folder or bool(_TEMPLATE_FILE.fullmatch(name))
+
+
 def ordered_roots(wheel: Wheel, extensions: dict[str, str]) -> list[str]:
     """Return the top-level packages and modules. The one that is named like the project comes first."""
-    project = canonicalize_name(wheel.metadata.name)
     roots = [root.replace("/", ".") for root in import_roots(wheel)]
-    own = {root for root in roots if project.startswith(canonicalize_name(root))}
+    own = {root for root in roots if is_named_like_project(root, wheel)}
     kept = [root for root in roots if root in own or not is_by_product(root)]
     return sorted(kept, key=lambda root: (root in extensions, root not in own))
 
@@ -57,8 +69,13 @@ def python_modules(sources: Sources, roots: list[str], skipped: Iterable[str]) -
     return found
 
 
-def is_python_script(path: Path) -> bool:
-    """Return whether an installed script is written in Python."""
+def python_scripts(wheel: Wheel, site: Path) -> list[str]:
+    """Return the members that are installed as commands, and are written in Python."""
+    commands = [member for member in wheel.names if installed_path(member).startswith("../../../bin/")]
+    return [member for member in commands if _is_python(site / installed_path(member))]
+
+
+def _is_python(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -69,7 +86,5 @@ def is_python_script(path: Path) -> bool:
 
 def _holds_no_library_code(folder: str, sources: Sources) -> bool:
     name = folder.rpartition(".")[2]
-    # With an __init__.py, a folder that is named `template` is rather a template engine.
-    return bool(
-        _EXAMPLE_FOLDER.fullmatch(name) or (_TEMPLATE_FOLDER.fullmatch(name) and not sources.is_package(folder))
-    )
+    is_template_engine = name.endswith("template") and sources.is_package(folder)
+    return bool(_EXAMPLE_FOLDER.fullmatch(name) or _TEMPLATE_FOLDER.fullmatch(name)) and not is_template_engine

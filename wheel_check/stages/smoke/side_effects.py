@@ -6,11 +6,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_version
 
 from wheel_check.formats.libraries import stem
-from wheel_check.formats.wheel import Wheel
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.stages.smoke import rules
 from wheel_check.stages.smoke.execution import Probed, SideEffect
 from wheel_check.stages.smoke.failures import without_site_paths
+from wheel_check.stages.smoke.plan import Plan
 
 _SIDE_EFFECTS: dict[SideEffect, tuple[Rule, str]] = {
     "gpu": (rules.GPU_INITIALISED, "importing it initialises the GPU runtime"),
@@ -20,7 +20,7 @@ _SIDE_EFFECTS: dict[SideEffect, tuple[Rule, str]] = {
 _OPENMP_VENDORS = {"libgomp": "GNU", "libiomp5": "Intel", "libomp": "LLVM", "libnvomp": "NVIDIA"}
 
 
-def check_side_effects(wheel: Wheel, probed: Probed) -> list[Finding]:
+def check_side_effects(plan: Plan, probed: Probed) -> list[Finding]:
     """Return the warnings about the imports and loads that passed."""
     findings = []
     for step, report in probed:
@@ -29,30 +29,34 @@ def check_side_effects(wheel: Wheel, probed: Probed) -> list[Finding]:
         for kind, module in report.side_effects.items():
             rule, message = _SIDE_EFFECTS[kind]
             findings.append(rule.at(probed.member_at(module) or module, message))
-        version = wheel.metadata.version
+        version = plan.wheel.metadata.version
         if not step.is_inner and report.version and _public(report.version) != _public(version):
             message = f"{step.label}.__version__ is {report.version}; the wheel's is {version}"
             findings.append(rules.VERSION.at(step.label, message))
-    findings += _mixed_openmp(wheel, probed)
+    findings += _mixed_openmp(plan, probed)
     return list({(finding.rule, finding.where): finding for finding in findings}.values())
 
 
-def _mixed_openmp(wheel: Wheel, probed: Probed) -> Iterator[Finding]:
+def _mixed_openmp(plan: Plan, probed: Probed) -> Iterator[Finding]:
     """Yield a warning if one program can get two vendors' runtimes.
 
-    A program can import all modules. Other libraries may be alternatives, so each is added on its own.
+    A program can import all modules, and load the libraries that the code names. Other libraries may be
+    alternatives, so each is added on its own.
     """
     imported: dict[str, str] = {}
     alternatives = []
     for step, libraries in probed.processes():
-        if step.kind != "load" and step.target != "torch":
-            imported |= _openmp_runtimes(list(libraries))
-        elif step.kind == "load" and stem(step.member) not in _OPENMP_VENDORS:
-            alternatives.append(_openmp_runtimes(list(libraries)))
+        runtimes = _openmp_runtimes(list(libraries))
+        if not runtimes or step.target == "torch" or stem(step.member) in _OPENMP_VENDORS:
+            continue
+        if step.kind != "load" or plan.sources.names_library(step.member):
+            imported |= runtimes
+        else:
+            alternatives.append(runtimes)
     for added in [{}, *alternatives]:
         if len(runtimes := imported | added) > 1:
             listed = " and ".join(f"{vendor}'s {without_site_paths(path)}" for vendor, path in sorted(runtimes.items()))
-            yield rules.MIXED_OPENMP.at(wheel.metadata.name, f"it loads {listed}")
+            yield rules.MIXED_OPENMP.at(plan.wheel.metadata.name, f"it loads {listed}")
             return
 
 

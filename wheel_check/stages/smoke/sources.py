@@ -1,6 +1,9 @@
-"""What the text of a wheel's Python modules shows, without running or parsing them."""
+"""What the text of a wheel's Python modules shows, without running them."""
 
+import ast
 import re
+import warnings
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -8,16 +11,20 @@ from wheel_check.formats.libraries import stem
 from wheel_check.formats.modules import module_name, with_packages
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
+from wheel_check.stages.smoke.entry_points import entry_points_of
 
-# These match only lines with no indentation, which run whenever the module is imported.
+# This matches only lines with no indentation, which run whenever the module is imported.
 _IMPORT = re.compile(rb"\n(?:import ([\w.]+)|from (\.*)([\w.]*) import (\([^)]*|.*))")
-_CALL_OF_MAIN = re.compile(
-    rb"\n(?:\w+ = |raise )?(?:[\w.]+\()?(?:\w+(?:\(\))?\.)*(?:_?main|cli|parse_args|mainloop|serve_forever)\("
-)
+_MUST_FOLLOW = re.compile(rb"""\nif ['"](\w+)['"] not in sys\.modules:\s+raise """)
+_USUAL_MAINS = ("main", "_main", "cli", "parse_args", "mainloop", "serve_forever")
+# A call such as `load_library()`, or an import in a function. Both can load libraries later than smoke's imports.
+_LATER_LOAD = rb"(?<!def )\b\w*load\w*\(|\n[ \t]+(?:import|from) [\w, ]*\b%s\b"
+_OPENS = re.compile(rb"ctypes|dlopen|load_library")
 _COMMENT = re.compile(rb"#.*")
-_TRIPLE_QUOTED = re.compile(rb"(?s)\"\"\".*?\"\"\"|'''.*?'''")
 _TOP_LEVEL_BY_PRODUCTS = {"docs", "examples", "benchmarks", "build"}
 _PROGRAM_NAMES = {"setup", "__main__"}
+_NOT_RUN = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.ExceptHandler)
+_ON_ARGUMENTS = re.compile(r"(?!.*__name__).*\bargv\b.*")
 
 
 def is_by_product(module: str) -> bool:
@@ -26,6 +33,45 @@ def is_by_product(module: str) -> bool:
     if {parts[0], parts[-1]} & (_TOP_LEVEL_BY_PRODUCTS | _PROGRAM_NAMES):
         return True
     return is_test_code("/".join(parts) + ".py")
+
+
+def _library_pattern(library: str) -> bytes:
+    name = stem(library).partition(".cpython-")[0].removesuffix(".abi3").encode()
+    return rb"%s(?!\w)|['\"]%s['\"]" % (re.escape(name), re.escape(name.removeprefix(b"lib")))
+
+
+def _starts_program(source: bytes, mains: set[str]) -> bool:
+    """Return whether an import of this source calls one of these functions, or hands it to one that calls it."""
+    calls = [f"{name}(" for name in mains] + [f"({name})" for name in mains]
+    if not any(call.encode() in source for call in calls):
+        return False
+    for node in _run_at_import(parse(source).body):
+        if isinstance(node, ast.Call):
+            called = ast.unparse(node.func).rpartition(".")[2]
+            if called in ("run", "Fire") and node.args:  # as in `typer.run(main)`
+                called = ast.unparse(node.args[0]).removesuffix("()")
+            has_own_arguments = called == "parse_args" and node.args and isinstance(node.args[0], ast.List)
+            if called in mains and not has_own_arguments:
+                return True
+    return False
+
+
+def _run_at_import(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Yield the nodes that are outside definitions, and under no condition but one about the command line."""
+    for node in nodes:
+        is_conditional = isinstance(node, ast.If) and not _ON_ARGUMENTS.fullmatch(ast.unparse(node.test))
+        if not is_conditional and not isinstance(node, _NOT_RUN):
+            yield node
+            yield from _run_at_import(ast.iter_child_nodes(node))
+
+
+def parse(source: bytes) -> ast.Module:
+    """Return the syntax tree of a module. It is empty if this Python cannot parse the source."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
 
 
 class Sources:
@@ -38,6 +84,8 @@ class Sources:
             if member.endswith(".py") and not is_test_code(member) and (module := module_name(member))
         }
         self._texts = {module: b"\n" + file.read_bytes() for module, file in self.files.items()}
+        self.size = sum(map(len, self._texts.values()))
+        self.entry_points = entry_points_of(wheel, site)
         self._imports: dict[str, set[str]] = {}
 
     def is_package(self, module: str) -> bool:
@@ -47,27 +95,46 @@ class Sources:
     @cached_property
     def programs(self) -> dict[str, str]:
         """Module -> file, for the modules that start a program with no `if __name__ == "__main__"` around it."""
-        return {
-            module: str(self.files[module])
-            for module, text in self._texts.items()
-            if not self.is_package(module)
-            and _CALL_OF_MAIN.search(text)
-            and _CALL_OF_MAIN.search(_TRIPLE_QUOTED.sub(b"", text))
-        }
+        programs = {}
+        for module, text in self._texts.items():
+            own_mains = {entry.function for entry in self.entry_points if entry.is_command and entry.module == module}
+            if not self.is_package(module) and _starts_program(text[1:], {*_USUAL_MAINS, *own_mains}):
+                programs[module] = str(self.files[module])
+        return programs
+
+    def must_follow(self, module: str) -> list[str]:
+        """Return the packages that must be imported before this module, which says so by raising an error."""
+        return [name.decode() for name in _MUST_FOLLOW.findall(self._texts.get(module, b""))]
 
     @cached_property
     def global_loaders(self) -> list[str]:
         """The modules that may load a library so that all other libraries see its symbols."""
         return [module for module, text in self._texts.items() if b"RTLD_GLOBAL" in text]
 
-    def mentions(self, word: str, modules: list[str] | None = None) -> bool:
-        """Return whether the word is in any of these modules. The default is all modules."""
-        pattern = re.compile(re.escape(word.encode()) + rb"(?!\w)")
-        return any(pattern.search(self._texts[module]) for module in (self._texts if modules is None else modules))
+    def names_library(self, library: str, modules: Iterable[str] | None = None) -> bool:
+        """Return whether one of these modules, or by default any, names this library: as `libz`, or as "z"."""
+        return any(self._code_with(_library_pattern(library), self._texts if modules is None else modules))
 
     def loads_globally(self, library: str) -> bool:
         """Return whether a module names this library and also uses RTLD_GLOBAL."""
-        return self.mentions(stem(library), self.global_loaders)
+        return self.names_library(library, self.global_loaders)
+
+    def may_open(self, library: str) -> bool:
+        """Return whether a module names this library and also has a way to open one."""
+        return self.names_library(library, [module for module, text in self._texts.items() if _OPENS.search(text)])
+
+    def may_load_libraries_of(self, package: str) -> bool:
+        """Return whether a module names another package, and seems to have it load its libraries on demand."""
+        name = re.escape(package.encode())
+        return any(re.search(_LATER_LOAD % name, code) for code in self._code_with(name + rb"\b", self._texts))
+
+    def _code_with(self, pattern: bytes, modules: Iterable[str]) -> Iterator[bytes]:
+        """Yield the text, without comments, of each of these modules that has the pattern."""
+        for module in modules:
+            if re.search(pattern, self._texts.get(module, b"")):
+                code = _COMMENT.sub(b"", self._texts[module])
+                if re.search(pattern, code):
+                    yield code
 
     def always_imported_by(self, module: str) -> set[str]:
         """Return the wheel's modules that an import of this one always imports, directly or not, and itself."""

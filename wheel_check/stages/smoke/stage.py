@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from wheel_check.formats.archs import Vendor
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host.installed_files import installed_packages
+from wheel_check.host.requirements import name_of
 from wheel_check.host.runner import Runner
 from wheel_check.host.venv import Environment
 from wheel_check.run.context import Run
@@ -13,11 +14,13 @@ from wheel_check.run.record import Record
 from wheel_check.stages.common.install import copy_project, installed, request_for
 from wheel_check.stages.smoke import device_code
 from wheel_check.stages.smoke.bounds import LOWEST, NEWEST, BoundsCheck, BoundsResult
+from wheel_check.stages.smoke.extras import NeedsExtras
 from wheel_check.stages.smoke.file_conflicts import check_file_conflicts
 from wheel_check.stages.smoke.imports import ImportSettings, check_imports
 from wheel_check.stages.smoke.programs import ProgramCheck, programs_of
 from wheel_check.stages.smoke.scripts import check_scripts
 from wheel_check.stages.smoke.syntax import SyntaxCheck
+from wheel_check.stages.smoke.with_extras import WITH_EXTRAS, check_with_extras
 from wheel_check.util.errors import UsageError
 from wheel_check.util.text import count
 from wheel_check.util.threads import pool
@@ -25,7 +28,7 @@ from wheel_check.util.threads import pool
 
 def execute(run: Run, runner: Runner) -> Iterator[Finding]:
     """Install each wheel in a clean environment, and check it there."""
-    for purpose in (LOWEST, NEWEST):  # an earlier smoke stage in this run folder may have left them
+    for purpose in (LOWEST, NEWEST, WITH_EXTRAS):  # an earlier smoke stage in this run folder may have left them
         run.record.environments.pop(purpose, None)
     summaries = []
     for artifact in run.record.wheels:
@@ -44,6 +47,7 @@ class _WheelSmoke:
     def __init__(self, run: Run, runner: Runner, wheel: Wheel, environment: Environment) -> None:
         self._run, self._runner, self._wheel, self._environment = run, runner, wheel, environment
         self._settings = _import_settings(run, wheel)
+        self._request = request_for("smoke", environment.python, wheel.metadata, run.record)
         self.summary: list[str] = []
 
     def findings(self) -> Iterator[Finding]:
@@ -51,6 +55,8 @@ class _WheelSmoke:
         packages = list(installed_packages(self._environment))
         yield from check_file_conflicts(wheel.metadata, packages)
         yield from check_scripts(wheel)
+        supplied = set(map(name_of, run.config.environment.user_supplied))  # the wheel promises no range for these
+        packages = [package for package in packages if package.name not in supplied]
         bounds, purposes = self._bounds_check(), _bounds_to_check(run.replay)
         with pool(1) as thread:
             started = thread.submit(bounds.run, packages, purposes) if bounds and bounds.can_run_beside_main else None
@@ -76,7 +82,22 @@ class _WheelSmoke:
         self.summary += imported.summary
         if number := len(programs_of(wheel)):
             self.summary.append(count(number, "program"))
-        return [*imported.findings, *syntax.findings(on_oldest_python.result()), *program_findings.result()]
+        findings = imported.findings
+        if imported.needs_extras:
+            findings = self._load_with_extras(imported.needs_extras, findings)
+        findings += syntax.findings(on_oldest_python.result(), imported.invalid_files)
+        return [*findings, *program_findings.result()]
+
+    def _load_with_extras(self, needs: NeedsExtras, findings: list[Finding]) -> list[Finding]:
+        """Return the findings, with those about these binaries replaced by what they show with the extras."""
+        main, environments = self._environment, self._runner.environments
+        self._run.progress.doing("loading the binaries that need an extra")
+        result = check_with_extras(self._wheel, environments, main, self._request, self._settings, needs)
+        if result.pins:
+            self._run.record.add_environment(WITH_EXTRAS, result.pins, main.python.version, torch="")
+            findings = [finding for finding in findings if finding.where not in needs.members]
+        known = {(finding.rule, finding.where) for finding in findings if finding.severity == "error"}
+        return findings + [finding for finding in result.findings if (finding.rule, finding.where) not in known]
 
     def _load_device_code(self, vendor: Vendor) -> list[Finding]:
         devices = self._run.record.gpus
@@ -90,8 +111,7 @@ class _WheelSmoke:
     def _bounds_check(self) -> BoundsCheck | None:
         if not self._run.config.smoke.check_bounds:
             return None
-        request = request_for("smoke", self._environment.python, self._wheel.metadata, self._run.record)
-        return BoundsCheck(self._wheel, self._runner.environments, self._environment, request, self._settings)
+        return BoundsCheck(self._wheel, self._runner.environments, self._environment, self._request, self._settings)
 
     def _record_bounds(self, result: BoundsResult) -> list[Finding]:
         version = self._environment.python.version
@@ -121,7 +141,7 @@ def _import_settings(run: Run, wheel: Wheel) -> ImportSettings:
         waivers=run.config.allow,
         needs_gpu=bool(run.gpu_needed_by(wheel)),
         no_gpu=run.options.no_gpu,
-        built_torch=run.record.torch if run.record.stage("build").status == "passed" else "",
+        built_torch=run.record.tools.get("torch", ""),
         scratch=run.scratch,
         log=run.folder.log("smoke"),
     )

@@ -1,7 +1,6 @@
 """Checks that the wheel's Python files compile, on the oldest Python that the wheel declares."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ from wheel_check.host.pythons import find_executable, tagged_minor_versions
 from wheel_check.host.venv import Environment
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.stages.smoke.import_paths import ImportPaths, Reach
-from wheel_check.stages.smoke.scripts import python_scripts
+from wheel_check.stages.smoke.selection import is_template_or_example, python_scripts
 from wheel_check.util import process
 from wheel_check.util.errors import RunnerError
 from wheel_check.util.text import count, describe_exit, join_truncated
@@ -29,12 +28,11 @@ SYNTAX = Rule(
     "error",
     "A Python file does not compile on the oldest Python that the wheel's tag and Requires-Python accept. It is a "
     "warning if no package, entry point or script certainly imports the file, or if the wheel declares no oldest "
-    "Python. Tests, templates and modules behind a version check are left out.",
+    "Python. Tests, templates, examples and modules behind a version check are left out.",
     "Raise `requires-python`, or use older syntax.",
 )
 _OLDEST_CHECKED = 6  # guest/compile_check.py needs Python 3.6
 _ASSUMED = 9  # for a wheel that declares no oldest Python
-_TEMPLATE_FOLDER = re.compile(r"(^|/)\w*templates?/")
 
 
 class CompileError(NamedTuple):
@@ -63,7 +61,7 @@ class SyntaxCheck:
         self._running = numbers(environment.python.version)[1]
         self._declared = oldest_declared(wheel)
         self._oldest = min(max(self._declared or _ASSUMED, _OLDEST_CHECKED), self._running)
-        self._scripts = python_scripts(wheel)
+        self._scripts = python_scripts(wheel, environment.site_packages)
         self._files = [name for name in wheel.names if _is_module(name)] + self._scripts
 
     def compile_for_oldest(self) -> dict[str, CompileError]:
@@ -75,8 +73,11 @@ class SyntaxCheck:
                 return self._compile(self._files, executable, self._oldest)
         return self._compile(self._files, self._environment.executable, self._oldest)
 
-    def findings(self, on_oldest: dict[str, CompileError]) -> Iterator[Finding]:
-        """Yield the findings. Call this after the imports, which have compiled most files for the running Python."""
+    def findings(self, on_oldest: dict[str, CompileError], found_by_imports: set[str]) -> Iterator[Finding]:
+        """Yield the findings. Call this after the imports, which have compiled most files for the running Python.
+
+        The files in `found_by_imports` get no second warning.
+        """
         not_imported = [name for name in self._files if not self._has_bytecode(name)]
         on_running = self._compile(not_imported, self._environment.executable, self._running)
         site_packages, minors = self._environment.site_packages, {self._oldest, self._running}
@@ -90,9 +91,7 @@ class SyntaxCheck:
                 hint = "Fix the file." if is_broken_here else ""
                 message = f"{member}, line {error.line}, does not compile on Python 3.{minor}: {error.text}"
                 yield SYNTAX.at(member, message, hint=hint)
-            elif is_broken_here and not member.endswith("__main__.py"):
-                continue  # the import of this module has reported it
-            elif reach is not Reach.GUARDED and not _TEMPLATE_FOLDER.search(member):
+            elif reach is not Reach.GUARDED and member not in found_by_imports and not is_template_or_example(member):
                 uncertain[member] = f"{member}, line {error.line}, on Python 3.{minor}: {error.text}"
         if uncertain:
             message = f"{count(len(uncertain), 'file')} cannot be compiled: {join_truncated(uncertain, 3)}"

@@ -18,6 +18,9 @@ from wheel_check.stages.smoke.plan import Plan
 # Every Python on Linux links the parts of the C library, so a binary need not name them.
 _C_LIBRARY = re.compile(r"lib(c|m|dl|pthread|rt|util)\.so.*|libc\.musl-.*|ld-.*|ld64\.so.*")
 _C_API = re.compile(r"_*P[yY]")
+# Only programs export these, to their plugins: hardware simulators (VPI, VHPI, FLI) and Node.js.
+_PLUGIN_INTERFACE = re.compile(r"(vpi|vhpi|mti|napi)_")
+_ALSO_FOR_PLUGINS = re.compile(r"(acc|tf)_|sv[A-Z]|Tcl[A-Z_]")  # simulators have these too, but so do some libraries
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class SymbolCheck:
 
     def __init__(self, plan: Plan, environment: Environment, finder: LibraryFinder, first: Probed) -> None:
         self._plan, self._environment, self._finder = plan, environment, finder
+        self._loaded_by_imports = first.loaded_by_imports()
         self._members = {plan.path_of(member): member for member in plan.binaries}
         self._everywhere = self._symbols_of_every_python(first.reports[0].libraries) if plan.binaries else set()
         # What each library does not get from those that it names. One that names a missing library is left out.
@@ -44,7 +48,11 @@ class SymbolCheck:
         }
         self.open = self._find_open() if any(self.not_from_own_needs.values()) else []
 
-    def undefined(self, first: Probed, second: Probed) -> dict[str, dict[str, str]]:
+    def plugins(self) -> list[str]:
+        """Return the libraries that take symbols from another program, which loads them."""
+        return sorted({item.entry for item in self.open if self._from_other_program(item)})
+
+    def undefined(self, second: Probed) -> dict[str, dict[str, str]]:
         """Return, for each faulty binary, its undefined symbols and the file that supplied each by chance, or ""."""
         lookups = [report.providers for step, report in second if step.kind == "symbols"]
         if not lookups:
@@ -53,10 +61,10 @@ class SymbolCheck:
         loads_alone = {
             step.member for step, report in second if step.kind == "load" and not step.second_try_of and report.passed
         }
-        global_libraries = self._global_libraries(first, second)
+        global_libraries = self._global_libraries(second)
         faults: dict[str, dict[str, str]] = {}
         for item in self.open:
-            symbols = set(item.symbols)
+            symbols = set(item.symbols) - self._from_other_program(item)
             for library in global_libraries:
                 symbols = self._without_exports(symbols, library)
             for symbol in sorted(symbols):
@@ -69,6 +77,15 @@ class SymbolCheck:
                 if is_fault:
                     faults.setdefault(item.member, {})[symbol] = provider or ""
         return faults
+
+    def _from_other_program(self, item: OpenSymbols) -> set[str]:
+        """Return the symbols of a known plugin interface, unless the wheel's Python code may load the binary itself."""
+        symbols = set(filter(_PLUGIN_INTERFACE.match, item.symbols))
+        if not symbols or item.entry in self._plan.wheel.extensions or item.entry in self._loaded_by_imports:
+            return set()
+        if self._plan.sources.may_open(item.entry):
+            return set()
+        return symbols.union(filter(_ALSO_FOR_PLUGINS.match, item.symbols))
 
     def _symbols_of_every_python(self, loaded_at_start: Iterable[str]) -> set[str]:
         paths = [Path(path) for path in loaded_at_start if path.startswith("/")]
@@ -109,12 +126,11 @@ class SymbolCheck:
                 symbols = symbols - self._finder.exports_of(library)
         return symbols
 
-    def _global_libraries(self, first: Probed, second: Probed) -> list[Path]:
+    def _global_libraries(self, second: Probed) -> list[Path]:
         """Return the libraries that an import opened globally, and those that the wheel's code does later."""
         names = {name for report in second.reports for name in report.opened_globally}
         opened = [path for name in sorted(names) if (path := self._finder.find(name))]
         # The text of the code is the evidence only for a library that no import has loaded in its own way.
-        loaded = {first.member_at(path) for step, report in first if step.kind != "load" for path in report.libraries}
-        unseen = [member for member in self._plan.binaries if member not in loaded]
+        unseen = [member for member in self._plan.binaries if member not in self._loaded_by_imports]
         on_demand = [self._plan.path_of(member) for member in unseen if self._plan.sources.loads_globally(member)]
         return opened + on_demand

@@ -12,7 +12,7 @@ from wheel_check.stages.smoke.second_tries import is_loaded_by_its_user
 from wheel_check.stages.smoke.steps import Step
 from wheel_check.stages.smoke.undefined_symbols import SymbolCheck
 from wheel_check.util.stacks import project_frames
-from wheel_check.util.text import describe_exit
+from wheel_check.util.text import describe_exit, join_truncated
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,11 @@ class Verdicts:
 
     def findings(self) -> list[Finding]:
         """Return the findings. Each step has passed, or has a finding on it or on a step above it."""
-        undefined = self.symbols.undefined(self.first, self.second)
+        undefined = self.symbols.undefined(self.second)
         findings = [self.explainer.undefined_symbols(member, symbols) for member, symbols in undefined.items()]
+        if plugins := self.symbols.plugins():
+            message = f"only another program can load {join_truncated(plugins, 3)}, so that was not tried"
+            findings.append(rules.PLUGIN.at(self.plan.wheel.metadata.name, message))
         known_symbols = {symbol for symbols in undefined.values() for symbol in symbols}
         reached = set(self.first.reached())
         for number, (step, report) in enumerate(self.first):
@@ -49,6 +52,8 @@ class Verdicts:
                 yield _crash(step.label, report, "on its own, but not after the wheel's packages", "warning")
             if successes and successes[0].names:
                 yield rules.LOAD_ORDER.at(step.member, "it loads only after the libraries that it needs")
+        elif self._works_through_its_importers(step, report):
+            yield rules.LOAD_ORDER.at(step.member, "it loads only through the modules that import it")
         elif step.kind == "operator":
             if not self.plan.roots or any(map(self._imports, self.plan.roots)):  # or else their failure says it all
                 yield self.explainer.failed_step(step, last_error or report)
@@ -58,6 +63,16 @@ class Verdicts:
                 yield self.explainer.failed_step(step, failure)
         elif step.kind != "without_gpu" or self._imports(step.target):
             yield self.explainer.failed_step(step, report)
+
+    def _works_through_its_importers(self, step: Step, report: Report) -> bool:
+        """Return whether a private extension module that the loader refused works for all modules that import it."""
+        is_private = step.kind == "import" and step.member and "._" in step.target
+        if not is_private or not self.explainer.loader_error(step.member, step.label, report.error):
+            return False
+        others = [other for other in self.first.reports if other is not report]
+        errors = {outcome.error for other in others for outcome in (other, *other.modules.values())}
+        failed = {self.first.member_at(path) for other in others for path in other.failures}
+        return step.member in self.first.loaded_by_imports() - failed and report.error not in errors
 
     def _is_judged(self, symbol: str) -> bool:
         """Return whether the check of the symbol tables has decided if users will have this symbol."""
