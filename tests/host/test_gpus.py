@@ -1,7 +1,17 @@
 """The check of the runner's GPUs, with a stand-in driver."""
 
+import os
+from pathlib import Path
+
 import pytest
 from support import check, compile_cuda, hip_library, make_wheel, needs_nvcc, project
+
+from wheel_check.config import schema
+from wheel_check.host.environments import Environments, Request
+from wheel_check.host.gpus import Gpus
+from wheel_check.host.pythons import find_python
+from wheel_check.host.uv import Uv
+from wheel_check.util.errors import RunnerError
 
 pytestmark = pytest.mark.usefixtures("offline")
 LIBRARY = "demo/libkernels.so"
@@ -82,3 +92,16 @@ def test_rocm_has_the_same_check_and_record(stand_in_rocm):
     hidden = check("smoke", with_kernels(hip_library("gfx942")), env={"HIP_VISIBLE_DEVICES": ""})
     assert hidden.status == 3
     assert "hipErrorNoDevice" in hidden.text
+
+
+def test_the_hip_runtime_is_found_in_the_package_that_current_torch_requires(stand_in_rocm, local_wheels, monkeypatch):
+    runtime = Path(os.environ["LD_LIBRARY_PATH"], "libamdhip64.so").read_bytes()
+    make_wheel({"_rocm_sdk_core/lib/libamdhip64.so.7": runtime}, name="rocm_sdk_core", folder=local_wheels)
+    monkeypatch.delenv("LD_LIBRARY_PATH")
+    monkeypatch.setenv("ROCM_PATH", "absent")
+    environments = Environments(schema.Environment(), {}, Path.cwd(), Path.cwd, Uv(Path.cwd(), Path("log")))
+    gpus = Gpus(1, 60, Path.cwd(), Path("log"))
+    with environments.open(Request("smoke", find_python(None), [])) as bare, pytest.raises(RunnerError):
+        gpus.devices("rocm", bare)
+    with environments.open(Request("smoke", find_python(None), ["rocm-sdk-core"])) as environment:
+        assert [gpu.driver for gpu in gpus.devices("rocm", environment)] == ["HIP 6.4"]

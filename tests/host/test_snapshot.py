@@ -167,3 +167,16 @@ def test_a_build_writes_nothing_through_a_link_that_leaves_the_source(tmp_path):
     assert "demo-2.5.dist-info/METADATA" in files
     assert sorted(Path("shared").rglob("*")) == untouched
     assert Path("other/version.txt").read_text() == "mine"
+
+
+def test_what_comes_from_behind_a_link_that_leaves_the_repository_is_dirty(tmp_path):
+    write({"outside/a.bin": "data"})
+    folder = project(PURE_PROJECT | {".gitignore": "ignored*", "ignored.bin": ""}, folder="p", committed=False)
+    for name, target in {"inner": "demo", "dangling": "../absent", "null": os.devnull, "ignored": "../outside"}.items():
+        (folder / name).symlink_to(target)
+    commit("p")
+    assert snapshot.take(folder, tmp_path / "1", include=["ignored.bin"]).source.dirty == []
+    assert snapshot.take(folder, tmp_path / "2", include=["ignored/*.bin"]).source.dirty == ["ignored/a.bin"]
+    (folder / "demo/data").symlink_to("../ignored")
+    commit("p")
+    assert snapshot.take(folder, tmp_path / "3").source.dirty == ["demo/data"]

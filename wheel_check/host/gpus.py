@@ -26,6 +26,8 @@ _VISIBILITY_VARIABLES = {
     "cuda": ("CUDA_VISIBLE_DEVICES",),
     "rocm": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
 }
+# Older builds of torch bundle the HIP runtime. Current ones require rocm-sdk-core, which has it.
+_HIP_PACKAGES = ("torch", "_rocm_sdk_core")
 _HINT = "Run this on a working GPU, or pass --no-gpu for what can be checked without one."
 
 
@@ -78,8 +80,10 @@ class Gpus:
     def _find_devices(self, vendor: Vendor, environment: Environment | None) -> list[Gpu]:
         folders = []
         if vendor == "rocm":
-            if environment and (torch := environment.package_folder("torch")):
-                folders.append(str(torch / "lib"))
+            if environment:
+                folders += (
+                    str(package / "lib") for package in map(environment.package_folder, _HIP_PACKAGES) if package
+                )
             folders.append(f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/lib")
         devices = self._ask(vendor, folders, []).devices
         if len(devices) < self._min_gpus:

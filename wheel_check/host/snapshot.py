@@ -39,7 +39,7 @@ def take(project: Path, target: Path, *, include: Sequence[str] = (), avoid: Seq
         commit, time = git(top, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
         source = Source(commit, int(time))
         copier.time = source.time
-        source.dirty = sorted(map(printable, set(copier.copy_repository(top, target))))
+        changed = copier.copy_repository(top, target)
     else:
         source = Source()
         copier.copy_folder(project, target)
@@ -50,6 +50,9 @@ def take(project: Path, target: Path, *, include: Sequence[str] = (), avoid: Seq
         for path in matched:
             for file in path.rglob("*") if path.is_dir() else [path]:
                 copier.copy_file(file, copy / file.relative_to(project))
+                copier.note_if_outside(file)
+    if top:
+        source.dirty = sorted(map(printable, {*changed, *copier.from_outside}))
     return Snapshot(copy, source, copier.empty_submodules)
 
 
@@ -76,6 +79,7 @@ class _Copier:
         self._real_folders: set[Path] = set()
         self.time = NO_COMMIT_TIME
         self.empty_submodules: list[Path] = []
+        self.from_outside: list[str] = []  # links, and files behind them, whose content the commit does not fix
 
     def copy_repository(self, top: Path, target: Path) -> list[str]:
         """Copy a checkout with its history and submodules, and return the files that differ from its commit."""
@@ -131,6 +135,7 @@ class _Copier:
             self._real_folders.clear()
         if is_link:
             target.symlink_to(self._link_target(source))
+            self.note_if_outside(source)
             return
         shutil.copyfile(source, target)
         if is_program is None:
@@ -138,6 +143,13 @@ class _Copier:
         # The caller's umask and clock must not reach the wheel.
         target.chmod(0o755 if is_program else 0o644)
         os.utime(target, (self.time, self.time))
+
+    def note_if_outside(self, path: Path) -> None:
+        """Add the path to `from_outside` if it leads to a file or folder outside the source."""
+        real = Path(os.path.realpath(path))
+        has_content = os.access(real, os.F_OK) and (real.is_file() or real.is_dir())
+        if has_content and not real.is_relative_to(self._top):
+            self.from_outside.append(str(path.relative_to(self._top)))
 
     def _copy_submodule(self, source: Path, target: Path) -> list[str]:
         """Copy a submodule, and return what to add to its path to name each file that differs from its commit."""

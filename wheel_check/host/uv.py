@@ -3,24 +3,26 @@
 import itertools
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
 from urllib.parse import urlsplit
 
-from wheel_check.host import cache, pip_settings
+from wheel_check.host import cache, certificates, pip_settings
 from wheel_check.host.pip_settings import IndexSettings
 from wheel_check.host.pythons import Python
 from wheel_check.host.requirements import exactly, name_of
-from wheel_check.util import process
+from wheel_check.util import console, process
 from wheel_check.util.errors import Error, RunnerError
 from wheel_check.util.files import scratch_folder
+from wheel_check.util.text import last_lines
 
 _RUNNERS_FAULT = re.compile(
     r"Failed to (fetch|download|read `--find-links`|initialize cache)|error sending request|dns error"
     r"|provided package locations|network was disabled|401 Unauthorized|403 Forbidden|Permission denied"
-    r"|File not found|failed to read from file",
+    r"|Unsupported `Content-Type`|File not found|failed to read from file",
     re.IGNORECASE,
 )
 _INDEX_VARIABLES = ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL")
@@ -56,6 +58,9 @@ class Uv:
     def __init__(self, scratch: Path, log: Path) -> None:
         self.scratch, self._log = scratch, log
         self._pip = pip_settings.for_uv()
+        self._certificates = Path(mkdtemp(dir=scratch), "certificates.pem")
+        self._certificates.write_text(certificates.bundle(self._pip.cert), encoding="utf-8")
+        self._failed_sources: dict[str, str] = {}  # optional ones that this run goes without -> uv's error
         files = (file for folder in self._pip.folders if folder.is_dir() for file in sorted(folder.iterdir()))
         self._local_files = {file: name_of(re.split(r"-\d", file.name)[0]) for file in files}
         # uv trusts its copy of a file from a folder, though the file may have been rebuilt under the same name.
@@ -108,7 +113,7 @@ class Uv:
                 local += sorted(path.rglob("*")) if path.is_dir() else [path]
         stamps = [f"{file} {(stat := file.lstat()).st_size} {stat.st_mtime_ns}" for file in local]
         indexes = [self._index_settings().variables.get(name, "") for name in _INDEX_VARIABLES]
-        return [*resolution.pins, *resolution.options, *stamps, *indexes, *self._pip.arguments]
+        return [*resolution.pins, *resolution.options, *stamps, *indexes, *self._failed_sources, *self._pip.arguments]
 
     def create(self, python: Python, environment: Path) -> None:
         """Make an empty virtual environment that can be moved."""
@@ -179,19 +184,42 @@ class Uv:
         variables = {
             **(variables or self._index_settings().variables),
             **cache.uv_variables(),
+            "SSL_CERT_FILE": str(self._certificates),
             "UV_PROJECT": str(self.scratch),  # uv looks for settings there, so no project's [tool.uv] applies
             "UV_PYTHON_DOWNLOADS": "never",
+            "UV_NO_WRAP": "1",
             "NO_COLOR": "1",
         }
-        result = process.run(
-            [process.tool("uv"), *arguments], self._log, variables=variables, cwd=folder or self.scratch
-        )
+        result = self._run_without_failed_sources([process.tool("uv"), *arguments], folder or self.scratch, variables)
+        if result.status and self._failed_sources:
+            errors = "\n".join([result.tail, *self._failed_sources.values()])
+            raise RunnerError(
+                f"cannot {purpose}:\n{errors}", "Check the index that failed: it may have what is missing."
+            )
         if result.status and _RUNNERS_FAULT.search(" ".join(result.output.split())):
             hint = "Check the network and pip's index settings. Offline, set PIP_NO_INDEX=1 and PIP_FIND_LINKS."
             raise RunnerError(f"cannot {purpose}:\n{result.tail}", hint)
         if result.status:
             hint = "Check the requirements, `environment.constraints`, and pip's own constraints."
             raise Error(f"cannot {purpose}:\n{result.tail}", hint)
+
+    def _run_without_failed_sources(
+        self, command: process.Command, folder: Path, variables: dict[str, str]
+    ) -> process.Result:
+        """Run uv, and again without each extra index that it fails on. pip skips such an index too."""
+        while True:
+            skipped = set(self._failed_sources)
+            for name, separator in (("UV_EXTRA_INDEX_URL", " "), ("UV_FIND_LINKS", ",")):
+                if rest := [url for url in variables.pop(name, "").split(separator) if url and url not in skipped]:
+                    variables[name] = separator.join(rest)
+            result = process.run(command, self._log, variables=variables, cwd=folder)
+            source = self._pip.optional_source_in(result.output) if result.status else ""
+            if not source or source in skipped:
+                return result
+            self._failed_sources[source] = result.tail
+            console.write(
+                [("warning", f": going on without {source}: {last_lines(result.output, 1).strip()}")], sys.stderr
+            )
 
 
 def _with_absolute_folder(option: str, query: Query) -> str:
