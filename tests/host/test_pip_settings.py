@@ -101,7 +101,7 @@ def test_the_password_comes_from_the_keyring(resolve, index, tmp_path, provider,
     )
     write({"keys_of_ci.py": KEYRING})
     url = f"{index.url}simple/".replace("//", f"//{user}")
-    with pytest.raises(Exception, match="401"):
+    with pytest.raises(RunnerError, match=r"40[13]"):
         resolve(PIP_INDEX_URL=url, XDG_CONFIG_HOME=tmp_path / "keys", PIP_KEYRING_PROVIDER="disabled")
     assert resolve(PIP_KEYRING_PROVIDER=provider) == ["helper==1.0"]
 

@@ -80,10 +80,9 @@ class Gpus:
     def _find_devices(self, vendor: Vendor, environment: Environment | None) -> list[Gpu]:
         folders = []
         if vendor == "rocm":
-            if environment:
-                folders += (
-                    str(package / "lib") for package in map(environment.package_folder, _HIP_PACKAGES) if package
-                )
+            for name in _HIP_PACKAGES:
+                if environment and (package := environment.package_folder(name)):
+                    folders.append(str(package / "lib"))
             folders.append(f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/lib")
         devices = self._ask(vendor, folders, []).devices
         if len(devices) < self._min_gpus:

@@ -36,7 +36,6 @@ class IndexSettings:
     constraints: list[str]
     folders: list[Path]  # local folders of wheels
     optional: list[str]  # the URLs of extra indexes and pages of links, which pip goes without if they fail
-    cert: str  # pip's setting of that name
 
     def optional_source_in(self, error: str) -> str:
         """Return the optional source that one of uv's error messages blames, or ""."""
@@ -58,6 +57,8 @@ def for_uv() -> IndexSettings:
         for key, names in _VARIABLES.items()
         if key in pip and not any(os.environ.get(name) for name in names)
     }
+    if "cert" in pip:
+        variables["SSL_CERT_FILE"] = local_path(pip["cert"])
     if "proxy" in pip:
         variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), pip["proxy"])
     if "UV_EXTRA_INDEX_URL" in variables and "UV_INDEX_STRATEGY" not in os.environ:
@@ -73,9 +74,7 @@ def for_uv() -> IndexSettings:
         if _is_on(pip, key):
             arguments.append(flag)
     folders = [Path(link) for link in links if "://" not in link]
-    return IndexSettings(
-        variables, arguments, _places(pip.get("constraint", "")), folders, optional, pip.get("cert", "")
-    )
+    return IndexSettings(variables, arguments, _places(pip.get("constraint", "")), folders, optional)
 
 
 def _translate(key: str, pip: dict[str, str], keyring: dict[str, str]) -> str:

@@ -59,7 +59,7 @@ class Uv:
         self.scratch, self._log = scratch, log
         self._pip = pip_settings.for_uv()
         self._certificates = Path(mkdtemp(dir=scratch), "certificates.pem")
-        self._certificates.write_text(certificates.bundle(self._pip.cert), encoding="utf-8")
+        self._certificates.write_text(certificates.bundle(self._pip.variables.get("SSL_CERT_FILE", "")), "utf-8")
         self._failed_sources: dict[str, str] = {}  # optional ones that this run goes without -> uv's error
         files = (file for folder in self._pip.folders if folder.is_dir() for file in sorted(folder.iterdir()))
         self._local_files = {file: name_of(re.split(r"-\d", file.name)[0]) for file in files}
@@ -193,9 +193,7 @@ class Uv:
         result = self._run_without_failed_sources([process.tool("uv"), *arguments], folder or self.scratch, variables)
         if result.status and self._failed_sources:
             errors = "\n".join([result.tail, *self._failed_sources.values()])
-            raise RunnerError(
-                f"cannot {purpose}:\n{errors}", "Check the index that failed: it may have what is missing."
-            )
+            raise RunnerError(f"cannot {purpose}:\n{errors}", "The index that failed may have what is missing.")
         if result.status and _RUNNERS_FAULT.search(" ".join(result.output.split())):
             hint = "Check the network and pip's index settings. Offline, set PIP_NO_INDEX=1 and PIP_FIND_LINKS."
             raise RunnerError(f"cannot {purpose}:\n{result.tail}", hint)
@@ -217,9 +215,8 @@ class Uv:
             if not source or source in skipped:
                 return result
             self._failed_sources[source] = result.tail
-            console.write(
-                [("warning", f": going on without {source}: {last_lines(result.output, 1).strip()}")], sys.stderr
-            )
+            cause = last_lines(result.output, 1).strip().removeprefix("cause: ")
+            console.write([("warning", f": going on without {source} ({cause})")], sys.stderr)
 
 
 def _with_absolute_folder(option: str, query: Query) -> str:
