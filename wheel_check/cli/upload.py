@@ -33,8 +33,8 @@ class _Outcome:
 def release(options: Options, configuration: Configuration) -> int:
     """Run all stages for the selected cells, then upload. Refuse at the start whatever can be known then."""
     plans = run_cells.prepare(options, configuration, STAGES)
-    for plan in plans:
-        destination_of(plan.settings.config.publish, options.project)
+    for destination in {destination_of(plan.settings.config.publish, options.project) for plan in plans}:
+        destination.check_ready()
     runs = run_cells.run_cells(plans, options, STAGES)
     if not runs:
         return run_cells.SKIPPED

@@ -26,9 +26,8 @@ def check_file_names(configuration: Configuration, cells: Sequence[Cell], channe
             continue
         name = (templates.name or "{name}").replace("{variant}", cell.variant)
         version = (templates.version or "{version}").replace("{variant}", cell.variant)
-        destination = config.publish.repository or config.publish.repository_url
         build = cell.variant, settings.build_digest
-        key = name, version, cell.python, config.repair.platform, destination
+        key = name, version, cell.python, config.repair.platform, config.publish.destination
         other, other_build = first_with.setdefault(key, (cell, build))
         if other_build != build:
             raise UsageError(

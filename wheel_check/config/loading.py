@@ -65,8 +65,8 @@ class Configuration:
             placeholders = Placeholders(fixed, self._variables | {"python": python}, self._axes)
             table = {name: value for name, value in self._tables[cell.variant].items() if name != "matrix"}
             filled, constant = placeholders.fill(table)
-            if "publish.repository-url" in placeholders.unset:  # the audit of a job without it must not assume PyPI
-                filled["publish"].setdefault("rules", "none")
+            if placeholders.unset.keys() & {"publish.repository-url", "publish.static-index", "publish.command"}:
+                filled["publish"].setdefault("rules", "none")  # a job without the variable must not assume PyPI
             config = checking.convert(filled)
             constant_config = checking.convert(constant) if placeholders.templates else config
             self._settings[key] = Settings(config, constant_config, placeholders.templates, placeholders.unset, channel)
@@ -94,5 +94,7 @@ class Configuration:
 
 def _learn_secrets(config: Config) -> None:
     secrets.learn_urls(f"{config.publish.repository_url} {config.publish.index_url} {config.environment.torch_index}")
+    if config.publish.static_index.startswith("s3://"):
+        secrets.withhold_aws_credentials()
     for variables in (config.build.env, config.test.env, *(override.env for override in config.test.override)):
         secrets.learn_variables(env_as_text(variables))

@@ -15,7 +15,9 @@ from wheel_check.util.text import suggestion
 
 _PLACEHOLDER = re.compile(r"(?<![${])\{([A-Za-z][\w-]*(?::\w+)?)\}")
 _BUILT_IN = ("variant", "python", "channel")
-_KEYS_WITHOUT_BRACES = re.compile(r"(environment|publish|ci|repair)\..*|(build|test)\.requires|audit\.gpu-archs|gpu")
+_KEYS_WITHOUT_BRACES = re.compile(
+    r"(environment|ci|repair)\..*|publish\.(?!command).*|(build|test)\.requires|audit\.gpu-archs|gpu"
+)
 
 
 @dataclass

@@ -27,6 +27,13 @@ PlatformTag = Annotated[
         description='a platform tag such as "manylinux_2_28"',
     ),
 ]
+StaticLocation = Annotated[
+    str,
+    Meta(
+        pattern=r"^(s3://[\w.-]+(/(?!\.\.?(/|$))[^/\x00]*)*|file:///[^\x00]*|(?![A-Za-z][\w+.-]*:/)[^\x00]*)$",
+        description="a folder, or a URL such as s3://bucket/whl",
+    ),
+]
 Operator = Annotated[str, Meta(pattern=r"^\w+(::|\.)\w+(\.\w+)?$", description='an operator such as "mylib::add"')]
 CheckName = Annotated[
     str, Meta(pattern=r"^\w[\w .+-]{0,63}$", description="a name of up to 64 letters, digits, spaces and . _ + -")
@@ -209,6 +216,9 @@ class Publish(Table, frozen=True):
 
     repository: Literal["pypi", "testpypi", ""] = ""
     repository_url: Url = ""
+    static_index: StaticLocation = ""
+    keep: Annotated[int, Meta(ge=1)] | None = None
+    command: str = ""
     index_url: Url = ""
     first_upload: bool = False
     rules: Literal["pypi", "none"] | None = None
@@ -224,11 +234,20 @@ class Publish(Table, frozen=True):
                 raise ValueError("a URL has a malformed host or port; write / in a password as %2F") from None
         if self.repository and self.repository_url:
             raise ValueError("set repository or repository-url, not both")
+        if sum(map(bool, (self.repository, self.repository_url, self.static_index, self.command))) > 1:
+            raise ValueError('set only one of repository, repository-url, static-index and command; "" unsets one')
+        if self.command and "{files}" not in self.command:
+            raise ValueError("command must have {files} in it, which stands for the tested files")
+
+    @property
+    def destination(self) -> str:
+        """The value of the key that names the destination, or ""."""
+        return self.repository or self.repository_url or self.static_index or self.command
 
     @property
     def has_destination(self) -> bool:
         """Whether any destination is set."""
-        return bool(self.repository or self.repository_url)
+        return bool(self.destination)
 
 
 class Ci(Table, frozen=True):

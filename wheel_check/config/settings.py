@@ -15,7 +15,8 @@ from wheel_check.util.errors import UsageError
 _KEYS_OF_STAGE = {
     "build": r"environment\.(?!user-supplied).*|build\.(?!timeout).*|(nightly|rc|stable)\..*",
     "repair": r"repair\..*",
-    "audit": r"audit\..*|gpu|repair\.exclude|environment\.user-supplied|publish\.(rules|size-limit|repository.*)",
+    "audit": r"audit\..*|gpu|repair\.exclude|environment\.user-supplied"
+    r"|publish\.(rules|size-limit|repository.*|static-index|command)",
     "smoke": r"smoke\..*|gpu|min-gpus|environment\.user-supplied",
     "test": r"test\..*|check|gpu|min-gpus|environment\.user-supplied",
     "publish": r"publish\..*",

@@ -16,6 +16,12 @@ _UPLOAD_NAME = re.compile(
 )
 _USER_INFO = re.compile(r"://([^/\s'\":]{1,200}:(?!\d+/)[^\s'\"@]{1,4000}|[^/\s'\"]{1,4000})@")
 _SIGNED_QUERY = re.compile(r"([?&][\w-]{0,40}(?:token|key|signature|sig|secret|password)=)[^&\s'\"]+", re.I)
+_AWS_CREDENTIALS = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"),
+    *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+    *("AWS_CONTAINER_AUTHORIZATION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+)
+_withheld: set[str] = set()  # the names of more variables that would allow an upload
 _known: set[str] = set()
 _ends: dict[str, str] = {}  # the start or end of a long secret -> a pattern for the shortened secret
 
@@ -58,6 +64,11 @@ def redact(text: str) -> str:
     return text
 
 
+def withhold_aws_credentials() -> None:
+    """Count AWS's variables as upload credentials from now on. They are, once the destination is a bucket."""
+    _withheld.update(_AWS_CREDENTIALS)
+
+
 def without_upload_credentials(variables: Mapping[str, str]) -> dict[str, str]:
     """Return the variables without those that would allow an upload."""
     password = variables.get("TWINE_PASSWORD", "")
@@ -65,5 +76,6 @@ def without_upload_credentials(variables: Mapping[str, str]) -> dict[str, str]:
         name: value
         for name, value in variables.items()
         if not _UPLOAD_NAME.fullmatch(name)
+        and name not in _withheld
         and not (len(password) >= _SHORTEST and (password in value or password in unquote(value)))
     }

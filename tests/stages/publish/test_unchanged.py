@@ -20,7 +20,9 @@ def server(monkeypatch):
     """The index of a matrix of two cells. Files are put into it directly, since twine is slow to start."""
     server = Devpi()
     monkeypatch.setattr(
-        IndexServer, "send", lambda _, sent, log: server.files.update(as_published(each.path for each in sent))
+        IndexServer,
+        "send",
+        lambda _, sent, log: server.files.update(as_published(each.path for each in sent if not each.is_listed)),
     )
     with serving(server) as url:
         naming = 'nightly.version = "{base}.dev{run_time}+{part}"\nmatrix.part = ["a", "b"]\n'

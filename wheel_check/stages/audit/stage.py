@@ -62,9 +62,10 @@ def _summary(wheels: list[Wheel], follows_pypi: bool) -> str:
 
 
 def _follows_pypi(config: Config) -> bool:
-    if config.publish.rules or not config.publish.repository_url:
-        return config.publish.rules != "none"
-    return is_pypi(config.publish.repository_url)
+    publish = config.publish
+    if publish.rules or publish.repository or not publish.has_destination:
+        return publish.rules != "none"
+    return is_pypi(publish.repository_url or publish.index_url)
 
 
 def _check_metadata_early(wheel: Wheel, follows_pypi: bool) -> None:

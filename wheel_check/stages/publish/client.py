@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from http import HTTPStatus
 from typing import TypeVar
@@ -33,23 +33,11 @@ class Client:
         self._deadline = 0.0
 
     def read_within(self, seconds: float, url: str, read: Callable[[], Result]) -> Result:
-        """Return the result of `read`, which makes the requests. Raise `RunnerError` if it fails or takes too long.
-
-        It runs on a thread that can be abandoned, because a socket's timeout starts again with each byte that arrives.
-        """
-        future: Future[Result] = Future()
-
-        def work() -> None:
-            try:
-                with self._session:
-                    future.set_result(read())
-            except Exception as error:
-                future.set_exception(error)
-
+        """Return the result of `read`, which makes the requests. Raise `RunnerError` if it fails or takes too long."""
         self._deadline = time.monotonic() + seconds
-        threading.Thread(target=work, daemon=True).start()
         try:
-            return future.result(seconds)
+            with self._session:
+                return within(seconds, read)
         except TimeoutError:
             cause = f"it gave no complete answer within {seconds:g} s"
         except requests.HTTPError as error:
@@ -117,6 +105,25 @@ class Client:
                 learn_login(*login)
                 return login
         return None
+
+
+def within(seconds: float, work: Callable[[], Result]) -> Result:
+    """Return the result of `work`, or raise `TimeoutError` if it takes too long.
+
+    It runs on a thread that can be abandoned, because a socket's timeout starts again with each byte that arrives.
+    """
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    if not wait([future], seconds).done:
+        raise TimeoutError(f"it gave no complete answer within {seconds:g} s")
+    return future.result()
 
 
 def is_temporary(status: int) -> bool:

@@ -32,3 +32,7 @@ def compare(
     listed = listed_for(destination, [file.name for file in files], patience)
     for file in files:
         yield from rules.check_against_index(file, listed[file.name], channel)
+        if file.name not in listed[file.name] and (release := rules.release_of(file.name)):
+            stored = destination.unlisted_hash(release[0], file.name, patience)
+            if stored and stored != file.sha256:
+                yield rules.conflict(file.name, stored, file.sha256)

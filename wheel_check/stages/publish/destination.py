@@ -30,6 +30,7 @@ class Upload(NamedTuple):
     path: Path
     sha256: str
     channel: str
+    is_listed: bool = False  # the destination has it already
 
 
 class InstallSource(NamedTuple):
@@ -42,7 +43,10 @@ class InstallSource(NamedTuple):
 class Destination(ABC):
     """A place to publish to. Two that are equal are the same place. A failure to reach it is a `RunnerError`."""
 
-    can_be_read = True  # if not, `files` finds nothing, and there is nothing to install from
+    @property
+    def can_be_read(self) -> bool:
+        """Whether there is an index to read and install from. If not, `files` finds nothing."""
+        return True
 
     @property
     @abstractmethod
@@ -63,7 +67,14 @@ class Destination(ABC):
 
     @abstractmethod
     def send(self, uploads: Sequence[Upload], log: Path) -> None:
-        """Publish the files in this order. Raise an error unless they have all arrived."""
+        """Publish the files that are not listed, in this order. Raise an error unless they have all arrived."""
+
+    def check_ready(self) -> None:  # noqa: B027
+        """Raise an error if it is clear, without writing anything, that sending will fail."""
+
+    def unlisted_hash(self, project: str, name: str, patience: Patience = PATIENT) -> str:
+        """Return the hash of a file that has this name though `files` does not show it, or "" if there is none."""
+        return ""
 
     def sha256(self, file: Link, patience: Patience = PATIENT) -> str:
         """Download a published file, and return its hash."""

@@ -27,6 +27,7 @@ from wheel_check.stages.publish.remote_file import RemoteFile
 from wheel_check.stages.publish.server import Server
 from wheel_check.stages.publish.simple_index import Index
 from wheel_check.util.errors import Error, RunnerError
+from wheel_check.util.secrets import redact
 from wheel_check.util.text import join_truncated
 
 _TIME_TO_APPEAR = 30.0  # seconds
@@ -41,8 +42,8 @@ class IndexServer(Destination):
 
     @property
     def name(self) -> str:
-        """The upload URL."""
-        return self.server.upload_url
+        """The upload URL, or the index's if it is only read."""
+        return self.server.upload_url or redact(self.server.index_urls[0])
 
     def files(self, project: str, patience: Patience = PATIENT) -> Links:
         """Return the files on the project's page."""
@@ -75,14 +76,16 @@ class IndexServer(Destination):
 
     def send(self, uploads: Sequence[Upload], log: Path) -> None:
         """Upload with twine, and wait until the index lists the files."""
-        result = twine.send([upload.path for upload in uploads], self.server, os.environ, log)
+        if not (new := [upload for upload in uploads if not upload.is_listed]):
+            return
+        result = twine.send([upload.path for upload in new], self.server, os.environ, log)
         if result.stalled:
             raise RunnerError(f"the upload stalled, and timed out after {self.server.timeout:g} s", RETRY_HINT)
         if result.status:
             failure = twine.explain_failure(result.output)
             error_type = RunnerError if failure.is_runners_fault else Error
             raise error_type(f"the upload failed:\n{failure.text}", RETRY_HINT)
-        self.confirm(uploads)
+        self.confirm(new)
 
     def confirm(self, uploads: Sequence[Upload]) -> None:
         """Wait until the index lists the files. Status 200 proves nothing, since a sign-in page gives it too."""
@@ -97,7 +100,12 @@ class IndexServer(Destination):
                 return
             if time.monotonic() > deadline:
                 raise RunnerError(
-                    f"the server took the upload, but its index does not list {join_truncated(missing)} as tested",
-                    "Check `publish.repository-url` and `publish.index-url`.",
+                    f"the upload seemed to work, but the index does not list {join_truncated(missing)} as tested",
+                    "Check that `publish.index-url` is the index of this destination.",
                 )
             time.sleep(1)
+
+
+def read_only_index(url: str, timeout: float, *, trusts_not_found: bool = False) -> IndexServer:
+    """Return an index that twine does not upload to. It is read with the credentials in its URL or in ~/.netrc."""
+    return IndexServer(Server("", (url.rstrip("/") + "/",), timeout, {}, trusts_not_found))

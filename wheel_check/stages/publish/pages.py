@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from html.parser import HTMLParser
 from typing import NamedTuple
 from urllib.parse import parse_qs, unquote, urljoin, urlsplit
@@ -50,6 +51,13 @@ class Page(NamedTuple):
         return not _Html(self.text, self.url).asks_for_password
 
 
+def link_of(base: str, attributes: Mapping[str, str | None]) -> Link:
+    """Return the link of an <a> element in the page at `base`."""
+    parts = urlsplit(urljoin(base, attributes["href"]))
+    sha256 = parse_qs(parts.fragment).get("sha256", [""])[0].lower()
+    return Link(parts._replace(fragment="").geturl(), sha256, "data-yanked" in attributes)
+
+
 def visible_text(html: str) -> str:
     """Return the words of a page, or of plain text, on one line."""
     return " ".join(_Html(html, "").words)
@@ -87,11 +95,9 @@ class _Html(HTMLParser):
         values = dict(attrs)
         if tag == "input" and values.get("type") == "password":
             self.asks_for_password = True
-        if tag == "a" and self._base and (href := values.get("href")):
-            parts = urlsplit(urljoin(self._base, href))
-            sha256 = parse_qs(parts.fragment).get("sha256", [""])[0].lower()
-            name = unquote(parts.path.rpartition("/")[2])
-            self.links[name] = Link(parts._replace(fragment="").geturl(), sha256, "data-yanked" in values)
+        if tag == "a" and self._base and values.get("href"):
+            link = link_of(self._base, values)
+            self.links[unquote(urlsplit(link.url).path.rpartition("/")[2])] = link
 
     def handle_data(self, data: str) -> None:
         if self.cdata_elem not in ("script", "style"):

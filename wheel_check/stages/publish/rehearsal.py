@@ -1,55 +1,126 @@
-"""Runs a real index on loopback, for the dry run."""
+"""Rehearses an upload with the destination's own code, on a temporary index, and installs from that index by name."""
 
+import errno
 import os
+import re
 import secrets
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from socketserver import TCPServer
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+from tempfile import mkdtemp
+from wsgiref.types import WSGIApplication
 
-import pypiserver
-
+from wheel_check.run.findings import Finding
+from wheel_check.stages.publish import rules, twine
+from wheel_check.stages.publish.destination import PATIENT, QUICK, Upload
+from wheel_check.stages.publish.loopback import serve
 from wheel_check.stages.publish.server import Server
-from wheel_check.util.process import tool_env
+from wheel_check.stages.publish.simple_index import Index
+from wheel_check.stages.publish.static.index import StaticIndex
+from wheel_check.util import process
+from wheel_check.util.errors import Error, RunnerError, as_runner_error
+from wheel_check.util.files import scratch_folder
+
+_DISK_FULL = re.compile(rf"\[Errno ({errno.ENOSPC}|{errno.EDQUOT})\]")
+_FOR_ANOTHER_MACHINE = re.compile(r"no wheels with a matching|does not satisfy Python|free-threading compatible")
 
 
-class _Server(WSGIServer):
-    def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # without the usual look-up of our own name, which can hang offline
-        self.server_name, self.server_port = "127.0.0.1", self.socket.getsockname()[1]
-        self.setup_environ()
+@dataclass
+class Rehearsal:
+    """One rehearsal. `python` is the executable to install for."""
+
+    uploads: Sequence[Upload]
+    python: str
+    scratch: Path
+    log: Path
+    install_log: Path
+    timeout: float
+    not_installed: list[str] = field(default_factory=list)  # the wheels that are for another Python or platform
+
+    def with_twine(self) -> Iterator[Finding]:
+        """Upload with twine to a real index server on loopback."""
+        password = secrets.token_hex()
+        with serve(_pypiserver(Path(mkdtemp(dir=self.scratch)), password)) as loopback:
+            login = {"TWINE_USERNAME": "rehearsal", "TWINE_PASSWORD": password}
+            server = Server(loopback.url, (f"{loopback.url}simple/",), self.timeout, login)
+            result = twine.send([upload.path for upload in self.uploads], server, _sealed_variables(), self.log)
+            if full := _DISK_FULL.search(loopback.errors.getvalue()):
+                raise as_runner_error(OSError(int(full[1]), os.strerror(int(full[1])), str(self.scratch)))
+            if result.status:
+                detail = twine.explain_failure(result.output).text
+                message = "twine could not upload to the loopback index"
+                yield rules.REHEARSAL.at(self.uploads[0].path.name, message, detail=detail)
+                return
+            index = Index(server, PATIENT, trusts_environment=False)
+            links = {name: link for project in self._projects for name, link in index.links(project).items()}
+            for upload in self.uploads:
+                name = upload.path.name
+                if name not in links or index.hash(links[name].url) != upload.sha256:
+                    yield rules.REHEARSAL.at(name, "the loopback index does not serve the bytes that were tested")
+            yield from self._install_from(server.index_urls[0].replace("//", f"//rehearsal:{password}@", 1))
+
+    def with_static_index(self, real: StaticIndex | None) -> Iterator[Finding]:
+        """Publish to a folder. It starts as a copy of the real index, if that is given and can be read."""
+        folder = Path(mkdtemp(dir=self.scratch))
+        if real:
+            with suppress(RunnerError):
+                real.copy_to(folder, self.uploads, QUICK)
+        try:
+            removed = StaticIndex(str(folder), self.timeout, real.keep if real else None).publish(self.uploads)
+        except RunnerError:
+            raise
+        except Error as error:
+            yield rules.REHEARSAL.at(self.uploads[0].path.name, str(error))
+            return
+        if removed:
+            yield rules.would_remove(removed)
+        yield from self._install_from(f"{folder.as_uri()}/")
+
+    @property
+    def _projects(self) -> set[str]:
+        return {release[0] for upload in self.uploads if (release := rules.release_of(upload.path.name))}
+
+    def _install_from(self, url: str) -> Iterator[Finding]:
+        for upload in self.uploads:
+            name = upload.path.name
+            if not name.endswith(".whl") or not (release := rules.release_of(name)):
+                continue
+            result = self._install(f"{release[0]}==={release[1]} --hash=sha256:{upload.sha256}", url)
+            if result.status and _FOR_ANOTHER_MACHINE.search(" ".join(result.output.split())):
+                self.not_installed.append(name)
+            elif result.status:
+                yield rules.REHEARSAL.at(name, "uv could not install it by name", detail=result.tail)
+
+    def _install(self, requirement: str, url: str) -> process.Result:
+        with scratch_folder(self.scratch) as folder:
+            (folder / "wanted.txt").write_text(requirement, encoding="utf-8")
+            command = [
+                *(process.tool("uv"), "pip", "install", "--no-config", "--no-deps", "--no-build", "--require-hashes"),
+                *("--python", self.python, "--cache-dir=cache", "--target=target", "-r", "wanted.txt"),
+            ]
+            variables = _sealed_variables() | {"UV_DEFAULT_INDEX": url, "NO_COLOR": "1"}
+            return process.run(command, self.install_log, variables=variables, cwd=folder, timeout=self.timeout)
 
 
-class _Quiet(WSGIRequestHandler):
-    timeout = 60
+def _pypiserver(folder: Path, password: str) -> WSGIApplication:
+    import pypiserver  # slow to import, and a static index does not need it
 
-    def log_message(self, format: str, *args: object) -> None:
-        pass
-
-
-@contextmanager
-def loopback_index(folder: Path, timeout: float) -> Iterator[Server]:
-    """Serve `folder` as an index until the end of the block."""
-    password = secrets.token_hex()
-    application = pypiserver.app(
+    application: WSGIApplication = pypiserver.app(
         roots=[folder],
         authenticate=["update", "download", "list"],
         auther=lambda _, given: given == password,
         disable_fallback=True,
         backend_arg="simple-dir",
     )
-    with make_server("127.0.0.1", 0, application, _Server, _Quiet) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            url = f"http://127.0.0.1:{server.server_port}/"
-            yield Server(url, (f"{url}simple/",), timeout, {"TWINE_USERNAME": "rehearsal", "TWINE_PASSWORD": password})
-        finally:
-            server.shutdown()
+    return application
 
 
-def sealed_variables() -> dict[str, str]:
-    """Return variables with which twine can reach only loopback: no proxy, and no stored credentials."""
-    variables = {name: value for name, value in tool_env().items() if not name.lower().endswith("_proxy")}
+def _sealed_variables() -> dict[str, str]:
+    """Return variables with which twine and uv reach only our index: no proxy, no other index, no credentials."""
+    variables = {
+        name: value
+        for name, value in process.tool_env().items()
+        if not name.lower().endswith("_proxy") and not name.startswith("UV_")
+    }
     return variables | {"no_proxy": "*", "NETRC": os.devnull, "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring"}

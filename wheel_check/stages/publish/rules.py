@@ -1,6 +1,6 @@
 """The rules of the publish stage and of the upload."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from packaging.utils import (
@@ -21,8 +21,8 @@ from wheel_check.util.text import join_truncated
 REHEARSAL = Rule(
     "publish-rehearsal",
     "error",
-    "twine could not upload a file to the loopback index, or that index served back other bytes.",
-    "twine's output says why.",
+    "A file could not be uploaded to a temporary index, or could not be installed from it by name.",
+    "The details say why.",
     waivable=False,
 )
 FINAL_VERSION = Rule(
@@ -57,6 +57,12 @@ ALREADY_THERE = Rule(
     "note",
     "The destination has this exact file, so an upload skips it.",
     "No action is needed.",
+)
+WOULD_REMOVE = Rule(
+    "publish-would-remove",
+    "note",
+    "An upload would remove these old nightlies from the static index, as `publish.keep` asks.",
+    "To keep more, raise `publish.keep`.",
 )
 SORTS_BELOW = Rule(
     "publish-sorts-below",
@@ -109,12 +115,22 @@ def check_tags(record: Record, project: Path) -> Iterator[Finding]:
             yield rule.at(file, f"the commit is tagged {listed}, but the version to publish is {version}")
 
 
+def conflict(name: str, published: str, ours: str) -> Finding:
+    """Return the finding for a file that the destination has with another hash."""
+    return CONFLICT.at(name, f"the destination has it with sha256 {published}, not {ours}")
+
+
+def would_remove(names: Collection[str]) -> Finding:
+    """Return the finding for the files that `publish.keep` would remove."""
+    return WOULD_REMOVE.at("destination", f"an upload would remove {join_truncated(sorted(names))}")
+
+
 def check_against_index(file: Artifact, listed: Mapping[str, str], channel: str) -> Iterator[Finding]:
     """Compare a file with `listed`, which has the names and hashes of its project's files on the index."""
     if listed.get(file.name) == file.sha256:
         yield ALREADY_THERE.at(file.name, "the destination has the same bytes already")
     elif file.name in listed:
-        yield CONFLICT.at(file.name, f"the destination has it with sha256 {listed[file.name]}, not {file.sha256}")
+        yield conflict(file.name, listed[file.name], file.sha256)
     own = release_of(file.name)
     versions = [Version(release[1].public) for name in listed if (release := release_of(name))]
     if channel == "nightly" and own and versions and Version(own[1].public) < max(versions):

@@ -1,18 +1,19 @@
-"""The publish stage, a dry run: the real twine call against a loopback index. The destination is only read."""
+"""The publish stage, a dry run: the real upload code against a temporary index. The destination is only read."""
 
+import sys
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import mkdtemp
+from contextlib import suppress
 
+from wheel_check.host.pythons import find_python
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
-from wheel_check.stages.publish import compare_index, rules, twine
-from wheel_check.stages.publish.configured import destination_of
-from wheel_check.stages.publish.destination import PATIENT, QUICK
-from wheel_check.stages.publish.rehearsal import loopback_index, sealed_variables
-from wheel_check.stages.publish.simple_index import Index
+from wheel_check.stages.publish import compare_index, rules
+from wheel_check.stages.publish.configured import destination_of, readable_destination_of
+from wheel_check.stages.publish.destination import QUICK, Upload
+from wheel_check.stages.publish.rehearsal import Rehearsal
+from wheel_check.stages.publish.static.index import StaticIndex
 from wheel_check.util.errors import RunnerError
-from wheel_check.util.text import count
+from wheel_check.util.text import count, join_truncated
 
 
 def execute(run: Run) -> Iterator[Finding]:
@@ -21,29 +22,34 @@ def execute(run: Run) -> Iterator[Finding]:
     yield from rules.check_tags(run.record, run.project.path)
     if run.config.publish.has_destination:
         yield from rules.check_identity(run.record)
-        destination = destination_of(run.config.publish, run.project.path)
+        destination = readable_destination_of(run.config.publish, run.project.path)
         run.progress.doing("reading the destination")
         try:
             yield from compare_index.compare(destination, run.record.files, run.record.channel, QUICK)
         except RunnerError as error:
             yield rules.UNREACHABLE.at("destination", str(error), hint=error.hint)
-    run.stage.summary = f"dry run of {count(len(run.record.files), 'file')} on a loopback index"
 
 
 def _rehearse(run: Run) -> Iterator[Finding]:
     run.progress.doing("rehearsing the upload")
-    files = run.record.files
-    with loopback_index(Path(mkdtemp(dir=run.scratch)), run.config.publish.timeout) as rehearsal:
-        result = twine.send(
-            [run.path(file) for file in files], rehearsal, sealed_variables(), run.folder.log("publish")
-        )
-        if result.status:
-            detail = twine.explain_failure(result.output).text
-            yield rules.REHEARSAL.at(files[0].name, "twine could not upload to the loopback index", detail=detail)
-            return
-        index = Index(rehearsal, PATIENT, trusts_environment=False)
-        projects = {release[0] for file in files if (release := rules.release_of(file.name))}
-        served = {name: index.hash(link.url) for project in projects for name, link in index.links(project).items()}
-    for file in files:
-        if served.get(file.name) != file.sha256:
-            yield rules.REHEARSAL.at(file.name, "the loopback index does not serve the bytes that were tested")
+    settings, logs = run.config.publish, (run.folder.log("publish"), run.folder.log("publish-install"))
+    uploads = [Upload(run.path(file), file.sha256, run.record.channel) for file in run.record.files]
+    rehearsal = Rehearsal(uploads, _python_of(run), run.scratch, *logs, settings.timeout)
+    if settings.static_index or settings.command:
+        real = destination_of(settings, run.project.path)
+        yield from rehearsal.with_static_index(real if isinstance(real, StaticIndex) else None)
+        place = "a temporary static index"
+    else:
+        yield from rehearsal.with_twine()
+        place = "a loopback index"
+    run.stage.summary = f"dry run of {count(len(uploads), 'file')} on {place}"
+    if rehearsal.not_installed:
+        run.stage.summary += f"; this machine cannot install {join_truncated(rehearsal.not_installed, 2)}"
+
+
+def _python_of(run: Run) -> str:
+    """Return the Python that the wheels were tested with, or ours if this machine does not have that one."""
+    if version := run.options.python or ".".join(run.record.python.split(".")[:2]):
+        with suppress(RunnerError):
+            return find_python(version).executable
+    return sys.executable

@@ -1,4 +1,4 @@
-"""The upload. This is the only code that sends a file to any place other than loopback."""
+"""The upload. This is the only code that sends a file to a real destination."""
 
 import shutil
 from pathlib import Path
@@ -13,24 +13,27 @@ from wheel_check.util.files import scratch_folder, sha256
 from wheel_check.util.text import join_truncated
 
 
-def send(upload_sets: dict[Destination, UploadSet]) -> None:
-    """Check all the files against their destinations, then send those that are not there yet."""
+def send(upload_sets: dict[Destination, UploadSet], *, dry_run: bool = False) -> None:
+    """Check all the files against their destinations. Then, unless `dry_run` is set, send those that are not there."""
+    for destination in upload_sets:
+        destination.check_ready()
     with scratch_folder() as scratch:
         copies = {destination: scratch / str(number) for number, destination in enumerate(upload_sets)}
         for destination, upload_set in upload_sets.items():
             _copy_files(upload_set, copies[destination])
-        new_names = {destination: _new_names(destination, each) for destination, each in upload_sets.items()}
+        planned = {where: _plan_uploads(where, each, copies[where]) for where, each in upload_sets.items()}
         if _has_nothing_new(upload_sets, copies):
             return
-        for destination, upload_set in upload_sets.items():
-            if names := new_names[destination]:
-                console.print_status(f"[upload] sending {join_truncated(names, 20)} to {destination.name}")
-                channels = {file.name: job.record.channel for job in upload_set.jobs for file in job.record.files}
-                uploads = [Upload(copies[destination] / n, upload_set.files[n].sha256, channels[n]) for n in names]
-                destination.send(uploads, upload_set.jobs[0].folder.log("upload"))
-            for job in upload_set.jobs:
-                job.record.uploaded = [file.name for file in job.record.files if file.name in names]
-                job.record.already_published = [file.name for file in job.record.files if file.name not in names]
+        for destination, uploads in planned.items():
+            jobs, new = upload_sets[destination].jobs, [each.path.name for each in uploads if not each.is_listed]
+            if new:
+                verb = "would send" if dry_run else "sending"
+                console.print_status(f"[upload] {verb} {join_truncated(new, 20)} to {destination.name}")
+            if not dry_run:
+                destination.send(uploads, jobs[0].folder.log("upload"))
+            for record in (job.record for job in jobs):
+                record.uploaded = [file.name for file in record.files if file.name in new and not dry_run]
+                record.already_published = [file.name for file in record.files if file.name not in new]
 
 
 def _has_nothing_new(upload_sets: dict[Destination, UploadSet], folders: dict[Destination, Path]) -> bool:
@@ -58,12 +61,14 @@ def _copy_files(upload_set: UploadSet, target: Path) -> None:
                 raise Error(f"refusing to upload: {file.name} has changed since it was tested")
 
 
-def _new_names(destination: Destination, upload_set: UploadSet) -> list[str]:
-    """Return the files that the destination lacks. Wheels come first, or installers would compile the sdist."""
+def _plan_uploads(destination: Destination, upload_set: UploadSet, folder: Path) -> list[Upload]:
+    """Return the uploads, or raise an error for a conflict. Wheels come first, or installers would build the sdist."""
     findings = list(compare_index.compare(destination, list(upload_set.files.values()), "stable"))
     for finding in findings:
         if finding.severity == "error":
             raise Error(f"refusing to upload {finding.where}: {finding.message}", finding.hint)
         console.print_status(f"[upload] {finding.where}: {finding.message}")
-    already_there = {finding.where for finding in findings if finding.rule == rules.ALREADY_THERE.id}
-    return sorted(upload_set.files.keys() - already_there, key=lambda name: (not name.endswith(".whl"), name))
+    listed = {finding.where for finding in findings if finding.rule == rules.ALREADY_THERE.id}
+    channels = {file.name: job.record.channel for job in upload_set.jobs for file in job.record.files}
+    names = sorted(upload_set.files, key=lambda name: (not name.endswith(".whl"), name))
+    return [Upload(folder / name, upload_set.files[name].sha256, channels[name], name in listed) for name in names]
