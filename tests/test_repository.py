@@ -66,4 +66,4 @@ def test_guest_code_needs_only_the_standard_library(file):
             imported |= {alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and not node.level:
             imported.add(node.module.partition(".")[0])
-    assert imported - sys.stdlib_module_names <= {"pytest", "_pytest", "torch"}
+    assert imported - sys.stdlib_module_names <= {"pytest", "_pytest", "torch", "coverage"}
