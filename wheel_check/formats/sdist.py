@@ -39,13 +39,35 @@ class Sdist:
         return self.texts.get(f"{self.top}/PKG-INFO", b"")
 
 
+class _LimitedGzip(gzip.GzipFile):
+    """Refuses to unpack more than the limits allow. tarfile reads a long name or a header whole, whatever its size."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._most = min(limits.MOST_UNPACKED, max(limits.FREE_EXPANSION, limits.MOST_EXPANSION * path.stat().st_size))
+
+    def check(self, unpacked: int, members: int = 0) -> None:
+        """Raise an error if these numbers are past the limits."""
+        if unpacked > self._most or members > limits.MOST_MEMBERS:
+            raise LimitError(f"it is past the limit of {limits.MOST_MEMBERS} members or {size(self._most)} unpacked")
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.check(self.tell() + (size or 0))
+        return super().read(size)
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[tarfile.TarFile]:
+    """Open an sdist, after checking that all of it is readable and within the limits."""
     try:
-        with gzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
-            yield archive
+        with _LimitedGzip(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+            unpacked = 0
+            for number, member in enumerate(archive, 1):
+                unpacked += member.size  # for a sparse file, that is more than it takes in the stream
+                stream.check(unpacked, number)
             while stream.read(1 << 20):  # only the end of the stream has its checksum
                 pass
+            yield archive
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError) as error:
         raise FormatError(f"it is not a readable .tar.gz file: {error}") from None
 
@@ -53,13 +75,10 @@ def _opened(path: Path) -> Iterator[tarfile.TarFile]:
 def read_sdist(path: Path) -> Sdist:
     """Read an sdist, or raise an error if it is damaged or too large."""
     sdist = Sdist(path, path.stat().st_size)
-    most = min(limits.MOST_UNPACKED, max(limits.FREE_EXPANSION, limits.MOST_EXPANSION * sdist.size))
     with _opened(path) as archive:
         for member in archive:
             name = posixpath.normpath(member.name)
             sdist.names.append(name)
-            if len(sdist.names) > limits.MOST_MEMBERS or member.offset_data + member.size > most:
-                raise LimitError(f"it is past the limit of {limits.MOST_MEMBERS} members or {size(most)} unpacked")
             if member.issparse():
                 sdist.sparse.append(name)
             is_text = name.partition("/")[2] in ("PKG-INFO", "pyproject.toml") and member.isfile()

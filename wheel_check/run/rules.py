@@ -27,7 +27,7 @@ STOPPED = Rule(
 INTERRUPTED = Rule(
     "run-interrupted",
     "warning",
-    "Ctrl-C or SIGTERM ended the run. The stage that was running counts as not run.",
+    "Ctrl-C, SIGTERM or SIGHUP ended the run. The stage that was running counts as not run.",
     "Run it again.",
     waivable=False,
 )

@@ -4,9 +4,11 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
+from wheel_check.formats.sdist import read_sdist
 from wheel_check.formats.wheel import Wheel, installed_path
-from wheel_check.formats.zip import IrregularityKind
+from wheel_check.formats.zip import Archive, IrregularityKind
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.util.errors import FormatError, LimitError
 
@@ -77,6 +79,19 @@ def check_integrity(wheel: Wheel) -> Iterator[Finding]:
 def check_safety(wheel: Wheel) -> list[Finding]:
     """Return the faults that make it unsafe to unpack the wheel. Irregular ZIP records are left to the audit."""
     return [fault for fault in check_integrity(wheel) if fault.rule != IRREGULAR.id]
+
+
+def check_limits(path: Path) -> list[Finding]:
+    """Return a finding if a wheel or an sdist is past the limits. Other faults are left to the tool that opens it."""
+    try:
+        if path.name.lower().endswith(".tar.gz"):
+            read_sdist(path)
+        else:
+            with Archive(path):
+                pass
+    except FormatError as error:
+        return [unreadable(path.name, error)] if isinstance(error, LimitError) else []
+    return []
 
 
 def parent_folders(paths: Iterable[str]) -> set[str]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from wheel_check.host.pythons import find_python
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
+from wheel_check.stages.common import archive
 from wheel_check.stages.publish import compare_index, rules
 from wheel_check.stages.publish.configured import destination_of, readable_destination_of
 from wheel_check.stages.publish.destination import QUICK, Upload
@@ -18,6 +19,9 @@ from wheel_check.util.text import count, join_truncated
 
 def execute(run: Run) -> Iterator[Finding]:
     """Rehearse the upload, and compare the files with those on the destination."""
+    if too_large := [fault for file in run.record.files for fault in archive.check_limits(run.path(file))]:
+        yield from too_large
+        return
     yield from _rehearse(run)
     yield from rules.check_tags(run.record, run.project.path)
     if run.config.publish.has_destination:
