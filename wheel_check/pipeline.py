@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, FormatError, Int
 
 if TYPE_CHECKING:
     from wheel_check.host.runner import Runner
+    from wheel_check.run.image import ImageStages
 
 
 class Pipeline:
@@ -31,6 +33,7 @@ class Pipeline:
 
     def __init__(self, run: Run, settings: Settings, same_builds: Sequence[Path]) -> None:
         self._run, self._settings, self._same_builds = run, settings, same_builds
+        self._at_end = ExitStack()
         self._stages: dict[str, Callable[[], Iterable[Finding]]] = {
             "build": self._build,
             "repair": self._repair,
@@ -44,22 +47,29 @@ class Pipeline:
         """Run the stages until one fails, and return the exit status."""
         run = self._run
         status = 0
-        for name in run.stages:
-            status = max(status, self._run_stage(name))
-            can_keep_going = status == Error.status and run.options.keep_going and run.record.wheels
-            if status and not can_keep_going:
-                break
+        with self._at_end:
+            for name in run.stages:
+                status = max(status, self._run_stage(name))
+                can_keep_going = status == Error.status and run.options.keep_going and run.record.wheels
+                if status and not can_keep_going:
+                    break
         return status
 
     def _build(self) -> Iterable[Finding]:
         from wheel_check.stages.build import reuse
         from wheel_check.stages.build.stage import execute
 
-        if built := reuse.find_usable_build(self._same_builds, self._run.options):
+        if built := reuse.find_usable_build(self._same_builds, self._run):
             return reuse.execute(self._run, built)
+        if self._image:
+            from wheel_check.stages.build import in_image
+
+            return in_image.execute(self._run, self._runner, self._image, self._settings)
         return execute(self._run, self._runner)
 
     def _repair(self) -> Iterable[Finding]:
+        if self._image:
+            return self._image.execute()
         from wheel_check.stages.repair.stage import execute
 
         return execute(self._run)
@@ -88,19 +98,21 @@ class Pipeline:
 
     @cached_property
     def _runner(self) -> "Runner":
-        from wheel_check.host.environments import Environments
-        from wheel_check.host.gpus import Gpus
-        from wheel_check.host.runner import Runner
-        from wheel_check.host.uv import Uv
         from wheel_check.stages.common.install import copy_project
+        from wheel_check.stages.common.runner import new_runner
 
+        return new_runner(self._run, lambda: copy_project(self._run))
+
+    @cached_property
+    def _image(self) -> "ImageStages | None":
+        """The container for build and repair. An image that a record names comes before the configured one."""
         run = self._run
-        replayed_pins = run.replay.environments if run.replay else {}
-        uv = Uv(run.scratch, run.folder.log("install"))
-        return Runner(
-            Environments(run.config.environment, replayed_pins, run.project.path, lambda: copy_project(run), uv),
-            Gpus(run.config.min_gpus, run.config.smoke.timeout, run.scratch, run.folder.log("gpu")),
-        )
+        recorded = run.record.image or (run.replay.image if run.replay else None)
+        if not recorded and not run.config.build.image:
+            return None
+        from wheel_check.run.image import ImageStages
+
+        return self._at_end.enter_context(closing(ImageStages(run, recorded)))
 
     def _verify_files(self) -> None:
         """Check the files' hashes again, because the wheel's code has run and could have written anywhere."""

@@ -34,6 +34,7 @@ def matrix(options: Options, configuration: Configuration) -> int:
                 "python": cell.python or choice.python,
                 **cell.axes,
                 "build": first_of_build.setdefault(build, cell.name),
+                "build-image": settings.config.build.image,
                 "build-runner": ci.build_runner,
                 "runner": ci.runner,
                 "shards": ci.shards,

@@ -23,6 +23,7 @@ from wheel_check.util.files import scratch_folder
 from wheel_check.util.progress import Progress
 
 _ZIP_TIME_STEP = 2.0  # seconds
+_TIME_TO_CLEAN_UP = 20.0  # an interrupted build has to remove its container
 _ON_FEWER_CORES = (
     "import os, sys; cores = sorted(os.sched_getaffinity(0)); os.sched_setaffinity(0, cores[1:] or cores); "
     "os.execv(sys.argv[1], sys.argv[1:])"
@@ -47,7 +48,7 @@ class _Build:
         replay = [f"--replay={self.replay}"] if self.replay else []
         for stage, own_flags in (("build", replay), ("repair", [])):
             command = [*self.launcher, *process.module("wheel_check"), stage, *flags, *own_flags]
-            result = process.run(command, log, variables=variables, umask=self.umask)
+            result = process.run(command, log, variables=variables, umask=self.umask, grace=_TIME_TO_CLEAN_UP)
             if result.status:
                 error_type = {UsageError.status: UsageError, RunnerError.status: RunnerError}.get(result.status, Error)
                 raise error_type(f"the {stage} stage failed:\n{result.output[-4000:]}")

@@ -69,7 +69,8 @@ def prepare(options: Options, configuration: Configuration, stages: tuple[str, .
         from wheel_check.host.pythons import find_python
 
         for plan in plans:
-            find_python(plan.choice.python)
+            if not plan.settings.config.build.image or {"smoke", "test"}.intersection(stages):
+                find_python(plan.choice.python)
     return plans
 
 

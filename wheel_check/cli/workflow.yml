@@ -50,6 +50,7 @@ jobs:
       - name: List the cells
         id: cells
         # Cells that differ only in their Python are built in one job, so that an abi3 or pure wheel is built once.
+        # With build.image, wheel-check starts the container itself, and the image has the cells' Pythons.
         run: |
           channel=nightly
           if [[ $GITHUB_REF_TYPE == tag ]]; then
@@ -62,7 +63,7 @@ jobs:
             name: .[0].build,
             runner: .[0]["build-runner"],
             cells: map("--cell=" + .name) | join(" "),
-            pythons: (map(.python // empty) + ["3.12"]) | join("\n")
+            pythons: (map(select(.["build-image"] == "") | .python // empty) + ["3.12"]) | join("\n")
           })' <<< "$cells")
           tests=$(jq -c 'map({name, build, runner, shards, python: (.python // "3.12"), shard: range(1; .shards + 1)})' <<< "$cells")
           printf 'builds=%s\ntests=%s\n' "$builds" "$tests" >> "$GITHUB_OUTPUT"

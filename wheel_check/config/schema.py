@@ -78,6 +78,7 @@ class Build(Table, frozen=True):
     sdist: bool = False
     root: Annotated[str, Meta(pattern="^/", description="a path that starts with /")] = "/tmp"
     timeout: Seconds | None = None
+    image: Annotated[str, Meta(pattern=r"^(\w[\w./:@-]*)?$", description="an image's name, such as HOST/NAME:TAG")] = ""
 
     def __post_init__(self) -> None:
         _check_requirements(self.requires, allow_files=self.isolation)

@@ -24,7 +24,7 @@ from wheel_check.stages.common import archive as common_archive
 from wheel_check.stages.common import binary_rules, runner_libraries
 from wheel_check.stages.publish import rules as publish_rules
 from wheel_check.stages.repair import rules as repair_rules
-from wheel_check.stages.smoke import bounds, file_conflicts, programs, scripts, syntax, with_extras
+from wheel_check.stages.smoke import bounds, file_conflicts, programs, scripts, syntax, torch_floor, with_extras
 from wheel_check.stages.smoke import rules as smoke_rules
 from wheel_check.stages.test import rules as test_rules
 from wheel_check.util.errors import UsageError
@@ -54,6 +54,7 @@ _MODULES = (
     scripts,
     programs,
     file_conflicts,
+    torch_floor,
     bounds,
     with_extras,
     test_rules,

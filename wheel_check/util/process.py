@@ -4,18 +4,19 @@ import os
 import select
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from wheel_check.util.errors import RunnerError
+from wheel_check.util.errors import Interrupted, RunnerError
 from wheel_check.util.log import Log
 from wheel_check.util.secrets import without_upload_credentials
 from wheel_check.util.text import last_lines
@@ -92,6 +93,15 @@ class Process:
         """Wait for output or a status, up to `seconds`. Return the readable descriptors, with those of `also`."""
         check_cancelled()
         return self._poll(seconds, also)
+
+    def terminate(self, seconds: float) -> None:
+        """Send the command SIGTERM, and wait for its end, up to `seconds`."""
+        deadline = time.monotonic() + seconds
+        if self.pid and self.status is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGTERM)
+            while self.status is None and time.monotonic() < deadline:
+                self._poll(0.1)
 
     def _poll(self, seconds: float, also: Sequence[int] = ()) -> list[int]:
         poller = select.poll()
@@ -190,11 +200,20 @@ def run(
     umask: int = 0o022,
     timeout: float = float("inf"),
     deadline: float = float("inf"),
+    grace: float = 0,
 ) -> Result:
-    """Run a command to its end. Stop it after `timeout` seconds of silence, or at the monotonic time `deadline`."""
+    """Run a command to its end. Stop it after `timeout` seconds of silence, or at the monotonic time `deadline`.
+
+    If we are interrupted, it gets `grace` seconds after a SIGTERM before it is killed.
+    """
     with Log(log_path) as log, start(command, log, variables=variables, cwd=cwd, umask=umask) as process:
-        while process.status is None and time.monotonic() < min(process.last_output + timeout, deadline):
-            process.poll()
+        try:
+            while process.status is None and time.monotonic() < min(process.last_output + timeout, deadline):
+                process.poll()
+        except Interrupted:
+            if grace:
+                process.terminate(grace)
+            raise
         stalled = process.status is None
     assert process.status is not None
     output = log.tail().removeprefix(f"$ {shlex.join(map(str, command))}\n")

@@ -9,21 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from wheel_check.config.project import Project
-from wheel_check.formats.metadata import Metadata
 from wheel_check.host.environments import Environments, Request
 from wheel_check.host.venv import Environment
 from wheel_check.util import process
 from wheel_check.util.errors import Error
 
 
-def expected_metadata(project: Project, tree: Path) -> Metadata | None:
-    """Return the name and requirements that the wheel will probably have, or None if they are unknown."""
+def expected_metadata(project: Project, tree: Path) -> bytes:
+    """Return metadata with the name and requirements that the wheel will probably have, or b"" if they are unknown."""
     # setuptools has written an egg-info by now, when it was asked for its requirements.
     for pattern in ("*.egg-info/PKG-INFO", "*/*.egg-info/PKG-INFO"):
         for file in tree.glob(pattern):
-            return Metadata(file.read_bytes())
+            return file.read_bytes()
     if not project.name:
-        return None
+        return b""
     lines = [f"Name: {project.name}"]
     lines += (f"Requires-Dist: {line}" for line in project.setting("project", "dependencies") or ())
     for extra, requirements in (project.setting("project", "optional-dependencies") or {}).items():
@@ -31,7 +30,7 @@ def expected_metadata(project: Project, tree: Path) -> Metadata | None:
         for line in requirements:
             separator = " and" if ";" in line else " ;"
             lines.append(f"Requires-Dist: {line}{separator} extra == '{extra}'")
-    return Metadata("\n".join(lines).encode())
+    return "\n".join(lines).encode()
 
 
 def prefetch(environments: Environments, requests: Iterable[Request], log: Path) -> None:

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wheel_check.formats.python_tags import installs_on
+from wheel_check.host.image_pythons import abi_of, portable_request
 from wheel_check.host.pythons import find_python
 from wheel_check.host.requirements import name_of
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
 from wheel_check.run.folder import Folder
-from wheel_check.run.options import Options
 from wheel_check.run.record import load_record
 
 
-def find_usable_build(folders: Sequence[Path], options: Options) -> Folder | None:
+def find_usable_build(folders: Sequence[Path], run: Run) -> Folder | None:
     """Return the first of these run folders that this command has built, and whose wheels suit the cell's Python."""
     for folder in map(Folder, folders):
         if not folder.has_record:
             continue
         record = load_record(folder.path)
-        is_built = record.started == options.started and record.stage("build").status == "passed" and record.wheels
-        if is_built and all(installs_on(wheel.name, find_python(options.python).abi) for wheel in record.wheels):
+        is_built = record.started == run.options.started and record.stage("build").status == "passed" and record.wheels
+        if is_built and all(installs_on(wheel.name, _python_of(run)[1]) for wheel in record.wheels):
             return folder
     return None
 
@@ -34,8 +34,8 @@ def execute(run: Run, source: Folder) -> list[Finding]:
     if source.graft.is_dir():
         shutil.copytree(source.graft, run.folder.graft, dirs_exist_ok=True)
     record.source, record.project, record.tools = built.source, built.project, built.tools
-    record.tags = built.tags
-    record.python = find_python(run.options.python).version
+    record.tags, record.image = built.tags, built.image
+    record.python = _python_of(run)[0]
     pins = built.environments.get("build")
     if pins is not None:
         record.environments["build"] = pins
@@ -43,3 +43,11 @@ def execute(run: Run, source: Folder) -> list[Finding]:
         record.torch = built.torch
     run.stage.summary = f"{', '.join(file.name for file in record.files)}, built once in {source.path.name}"
     return [finding for finding in built.findings if finding.stage == "build"]
+
+
+def _python_of(run: Run) -> tuple[str, str]:
+    """Return the version and the ABI of the cell's Python. If the cell is built in an image, we may not have it."""
+    if run.config.build.image and (version := portable_request(run.options.python)):
+        return version, abi_of(version)
+    python = find_python(run.options.python)
+    return python.version, python.abi

@@ -1,7 +1,10 @@
 """The build stage: builds from a clean snapshot, at a fixed path, with any PEP 517 backend."""
 
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from wheel_check.formats.sdist import read_sdist
 from wheel_check.formats.wheel import Wheel, read_wheel
 from wheel_check.host import outside_links, snapshot
 from wheel_check.host.build_dir import is_substitute, lock_build_dir, project_label
+from wheel_check.host.build_source import TREE, BuildSource
 from wheel_check.host.environments import Request
 from wheel_check.host.pythons import Python, find_python
 from wheel_check.host.requirements import name_of
@@ -25,6 +29,7 @@ from wheel_check.stages.build import compile_flags, missing_sources, rules, sdis
 from wheel_check.stages.build.backend import Builder, BuildFailed, Built
 from wheel_check.stages.build.built_libraries import save_for_grafting
 from wheel_check.stages.build.commands import collect_commands
+from wheel_check.stages.build.compile_progress import CompileProgress
 from wheel_check.stages.build.diagnose import BuildLog
 from wheel_check.stages.build.environment import BuildEnvironment
 from wheel_check.stages.build.normalize import Normalizer
@@ -35,6 +40,7 @@ from wheel_check.stages.common.epoch import source_date_epoch
 from wheel_check.stages.common.install import check_gpu, request_for
 from wheel_check.stages.common.requirements import test_requirements
 from wheel_check.util.console import short_path
+from wheel_check.util.progress import counting, if_slow
 from wheel_check.util.text import count, join_truncated
 
 _TOOLS = ("build", "auditwheel", "patchelf", "uv", "twine", "zlib-ng")
@@ -42,34 +48,78 @@ _WORTH_CACHING = 5.0  # seconds of building
 
 
 def execute(run: Run, runner: Runner) -> Iterator[Finding]:
-    """Build the wheel into the run folder."""
-    record, settings = run.record, run.config.build
+    """Build the wheel into the run folder, on this machine. in_image.py takes the same steps with a container."""
+    check_runner(run, runner)
+    python = find_python(requested_python(run))
+    with locked_source(run, Path(run.config.build.root)) as source:
+        yield from build(run, runner, python, source, partial(start_prefetch, run, runner, python))
+
+
+def check_runner(run: Run, runner: Runner) -> None:
+    """Raise an error if a later stage will lack its GPU: now, and not after an hour of compiling."""
     if "smoke" in run.stages and (vendor := run.gpu_to_use(None)):
-        check_gpu(record, runner, vendor)  # now, and not after an hour of compiling
-    replayed_python = run.replay.python.rpartition(".")[0] if run.replay else ""
-    python = find_python(run.options.python or replayed_python or None)
-    record.python = python.version
-    name = f"{project_label(run.project)}-{record.variant}"
-    with lock_build_dir(Path(settings.root), name, run.progress.doing) as folder:
-        if is_substitute(folder):
-            yield rules.OTHER_FOLDER.at(str(folder.parent), "the folder with this name up to the + is another user's")
+        check_gpu(run.record, runner, vendor)
+
+
+def requested_python(run: Run) -> str | None:
+    """Return the Python that the cell or the replayed run asks for, or None for the default."""
+    replayed = ".".join(run.replay.python.split(".")[:2]) if run.replay else ""
+    return run.options.python or replayed or None
+
+
+@contextmanager
+def locked_source(run: Run, root: Path) -> Iterator[BuildSource]:
+    """Lock the project's build folder below `root`, take the snapshot into it, and record its commit."""
+    name = f"{project_label(run.project)}-{run.record.variant}"
+    with lock_build_dir(root, name, run.progress.doing) as folder:
         avoid = [run.folder.path, folder.parent]
-        copy = snapshot.take(run.project.path, folder / "src", include=settings.include, avoid=avoid)
-        outside_links.redirect(folder / "src", folder)
-        record.source = copy.source
-        record.tags = _tags(run)
-        if dirty := record.source.dirty:
-            commit = record.source.commit[:7]
-            message = f"{count(len(dirty), 'file')} not as in commit {commit}: {join_truncated(dirty, 10)}"
-            yield rules.DIRTY.at(dirty[0], message)
-        yield from _BuildStage(run, runner, python, folder, copy).execute()
+        with if_slow(run.progress, "copying the source tree"):
+            copy = snapshot.take(run.project.path, folder / TREE, include=run.config.build.include, avoid=avoid)
+        run.record.source = copy.source
+        run.record.tags = _tags(run)
+        yield BuildSource(folder, copy)
+
+
+def build(
+    run: Run, runner: Runner, python: Python, source: BuildSource, on_expected: Callable[[bytes], object]
+) -> Iterator[Finding]:
+    """Build from the snapshot. Before the compiler starts, `on_expected` gets the wheel's probable metadata."""
+    record, folder = run.record, source.folder
+    record.python = python.version
+    if is_substitute(folder):
+        yield rules.OTHER_FOLDER.at(str(folder.parent), "the folder with this name up to the + is another user's")
+    outside_links.redirect(folder / TREE, folder)
+    if dirty := record.source.dirty:
+        commit = record.source.commit[:7]
+        message = f"{count(len(dirty), 'file')} not as in commit {commit}: {join_truncated(dirty, 10)}"
+        yield rules.DIRTY.at(dirty[0], message)
+    yield from _BuildStage(run, runner, python, source, on_expected).execute()
+
+
+def start_prefetch(run: Run, runner: Runner, python: Python, expected: bytes) -> None:
+    """Start to make the smoke and test environments for a wheel with this metadata, if those stages will run."""
+
+    def requests() -> Iterator[Request]:
+        metadata = Metadata(expected)
+        yield request_for("smoke", python, metadata, run.record)
+        more = test_requirements(run.config.test, run.project, metadata)
+        yield request_for("test", python, metadata, run.record, more)
+
+    if "smoke" in run.stages:
+        run.background.submit(prefetch, runner.environments, requests(), run.folder.log("install"))
 
 
 class _BuildStage:
     """The steps that happen inside the locked build folder."""
 
-    def __init__(self, run: Run, runner: Runner, python: Python, build_dir: Path, copy: snapshot.Snapshot) -> None:
+    def __init__(
+        self, run: Run, runner: Runner, python: Python, source: BuildSource, on_expected: Callable[[bytes], object]
+    ) -> None:
+        build_dir, copy = source.folder, source.snapshot
         self._run, self._runner, self._python, self._copy = run, runner, python, copy
+        self._on_expected = on_expected
+        # What a build installs in its container is gone when the repair stage runs in another one.
+        self._temporary_since = time.time() if run.record.image else math.inf
         record, settings = run.record, run.config.build
         epoch = source_date_epoch(settings, record.source)
         # There is no use in building with a torch that the wheel itself would not accept.
@@ -132,11 +182,11 @@ class _BuildStage:
         if self._naming and (own := builder.own_identity()):
             self._own = own
             builder.export_identity(self._naming.apply(own))
-        if "smoke" in run.stages and (metadata := expected_metadata(run.project, builder.tree)):
-            requests = self._later_requests(metadata)
-            run.background.submit(prefetch, self._runner.environments, requests, run.folder.log("install"))
+        if metadata := expected_metadata(run.project, builder.tree):
+            self._on_expected(metadata)
         run.progress.doing("building the wheel")
-        return builder.build_files()
+        with counting(run.progress, CompileProgress(builder.launcher, builder.build_dir, self._log).describe):
+            return builder.build_files()
 
     def _provide(self, requirements: list[str]) -> None:
         run, environment = self._run, self._environment
@@ -148,12 +198,6 @@ class _BuildStage:
         run.record.add_environment("build", environment.isolated.pins, self._python.version, environment.torch)
         if "smoke" in run.stages and (vendor := run.gpu_to_use(None)):
             check_gpu(run.record, self._runner, vendor, environment.isolated)
-
-    def _later_requests(self, metadata: Metadata) -> Iterator[Request]:
-        run = self._run
-        yield request_for("smoke", self._python, metadata, run.record)
-        more = test_requirements(run.config.test, run.project, metadata)
-        yield request_for("test", self._python, metadata, run.record, more)
 
     def _identities(self, metadata: Metadata) -> tuple[Identity, Identity]:
         """Return the project's own identity and the one to publish under, given a built file's metadata."""
@@ -175,7 +219,9 @@ class _BuildStage:
             run.record.tools["torch"] = torch  # the repair stage pins the requirement to it
         if linux_platforms(wheel) and wheel.binaries:
             needs = Needs(wheel, run.config.environment.provided_names, run.config.repair.exclude)
-            save_for_grafting(needs, self._builder, self._normalizer.package_folders, run.folder.graft)
+            save_for_grafting(
+                needs, self._builder, self._normalizer.package_folders, self._temporary_since, run.folder.graft
+            )
 
     def _check_build(self, lfs_pointers: dict[str, bytes]) -> Iterator[Finding]:
         """Check that the build was the one that was meant: with all its sources, and the right options."""
@@ -242,6 +288,8 @@ def _tags(run: Run) -> list[str]:
 def _replay_differences(replayed: Record, current: Record) -> Iterator[Finding]:
     then = {"commit": replayed.source.commit, "Python": replayed.python, **replayed.tools}
     now = {"commit": current.source.commit, "Python": current.python, **current.tools}
+    if current.image and not replayed.image:
+        yield rules.REPLAY_DIFFERS.at("image", f"the recorded run had no image; this one has {current.image}")
     then.pop("torch", None)  # it is known only after the build, and the replay has the recorded packages
     for name, value in then.items():
         if now.get(name) != value:

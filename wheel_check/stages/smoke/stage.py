@@ -20,6 +20,7 @@ from wheel_check.stages.smoke.imports import ImportSettings, check_imports
 from wheel_check.stages.smoke.programs import ProgramCheck, programs_of
 from wheel_check.stages.smoke.scripts import check_scripts
 from wheel_check.stages.smoke.syntax import SyntaxCheck
+from wheel_check.stages.smoke.torch_floor import check_glibc_floor
 from wheel_check.stages.smoke.with_extras import WITH_EXTRAS, check_with_extras
 from wheel_check.util.errors import UsageError
 from wheel_check.util.text import count
@@ -55,6 +56,7 @@ class _WheelSmoke:
         packages = list(installed_packages(self._environment))
         yield from check_file_conflicts(wheel.metadata, packages)
         yield from check_scripts(wheel)
+        yield from check_glibc_floor(wheel, self._environment)
         supplied = set(map(name_of, run.config.environment.user_supplied))  # the wheel promises no range for these
         packages = [package for package in packages if package.name not in supplied]
         bounds, purposes = self._bounds_check(), _bounds_to_check(run.replay)

@@ -1,0 +1,112 @@
+"""Runs in the container of `build.image`, and does the stages that run/image.py asks for."""
+
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from wheel_check.cli.dispatch import command_context
+from wheel_check.config.project import Project
+from wheel_check.config.schema import env_as_text
+from wheel_check.host.container_tools import HOST
+from wheel_check.run.context import Run
+from wheel_check.run.findings import Finding
+from wheel_check.run.folder import Folder
+from wheel_check.run.image import Ended, Expected, Found, Reply, Request, Shown
+from wheel_check.stages.build import in_image
+from wheel_check.stages.repair import stage as repair
+from wheel_check.util import secrets
+from wheel_check.util.errors import Error, FormatError, Interrupted, as_runner_error
+from wheel_check.util.files import scratch_folder
+from wheel_check.util.progress import Progress
+from wheel_check.util.text import printable
+from wheel_check.util.threads import pool
+
+_sending = threading.Lock()
+
+
+def _send(reply: Reply) -> None:
+    with _sending:
+        sys.stdout.buffer.write(msgspec.json.encode(reply) + b"\n")
+        sys.stdout.buffer.flush()
+
+
+class _SentProgress(Progress):
+    """Has the host show the progress."""
+
+    def doing(self, activity: str) -> None:
+        _send(Shown("doing", printable(activity)))
+
+    def say(self, text: str) -> None:
+        _send(Shown("say", printable(text)))
+
+    def set_counts(self, counts: str) -> None:
+        _send(Shown("set_counts", printable(counts)))
+
+
+def _run_stage(request: Request) -> None:
+    """Run one stage, and send its findings and then its record."""
+    record = request.record
+    secrets.learn_variables(env_as_text(request.config.build.env))
+    secrets.learn_urls(request.config.environment.torch_index)
+    try:
+        with scratch_folder() as scratch, pool(1) as background:
+            run = Run(
+                options=request.options,
+                config=request.config,
+                project=Project(request.options.project),
+                folder=Folder(request.folder),  # the host has locked it
+                record=record,
+                replay=request.replay,
+                stages=(request.stage,),
+                progress=_SentProgress(),
+                scratch=scratch,
+                background=background,
+                stage=record.stage(request.stage),
+            )
+            for finding in _findings(run, request):
+                _send(Found(finding))
+    except (Error, FormatError, OSError) as problem:
+        error = as_runner_error(problem) if isinstance(problem, OSError) else problem
+        texts = [str(error), error.hint] if isinstance(error, Error) else [str(error)]
+        _send(Ended(record, type(error).__name__, texts))
+    else:
+        _send(Ended(record))
+
+
+def _findings(run: Run, request: Request) -> Iterable[Finding]:
+    if not request.source:
+        return repair.execute(run)
+    return in_image.build_inside(run, request.source, lambda metadata: _send(Expected(metadata, run.record.torch)))
+
+
+def _read_messages(messages: queue.Queue[Any]) -> None:
+    """Pass on the host's messages. When the host closes the pipe, or dies, stop whatever is running."""
+    try:
+        with suppress(EOFError), open(0, "rb", closefd=False) as pipe:
+            while True:
+                messages.put(pickle.load(pipe))
+    finally:
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def main() -> None:
+    """Take the set-up, and then requests until the host has no more."""
+    os.chdir(HOST)  # messages then have absolute paths, which the host has too
+    messages: queue.Queue[Any] = queue.Queue()
+    with suppress(Interrupted), command_context():
+        threading.Thread(target=_read_messages, args=[messages], daemon=True).start()
+        messages.get().apply()
+        while True:
+            _run_stage(messages.get())
+
+
+if __name__ == "__main__":
+    main()

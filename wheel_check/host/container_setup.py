@@ -1,0 +1,94 @@
+"""Decides what a container gets from this machine: its mounts and its variables."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheel_check.host import cache, certificates, container_tools
+from wheel_check.host.container_engine import Mount
+from wheel_check.host.container_tools import FALLBACKS, TOOLS, outermost
+from wheel_check.host.container_variables import local_files, passed_variables
+from wheel_check.host.facts import Image
+from wheel_check.host.pip_settings import read_pip
+from wheel_check.util import process, secrets
+from wheel_check.util.files import expand_home
+
+# Builds happen inside the cache's mount. An environment can then be renamed into the build folder, and is not copied.
+CACHE = Path("/wheel-check/cache")
+BUILDS = "builds"
+_UV_CACHE = Path("/wheel-check/uv")
+_CCACHE = Path("/wheel-check/ccache")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the process in the container takes over from ours. It is sent as a message, which `inspect` cannot show."""
+
+    variables: dict[str, str]
+    to_mask: dict[str, str]  # our variables whose values are in the settings, and may be secrets
+    cores: set[int]
+    umask: int
+
+    def apply(self) -> None:
+        """Set up the current process, which is the one in the container."""
+        os.environ.update(self.variables)
+        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{FALLBACKS}"
+        # The calling user may have no account in the image.
+        os.environ.setdefault("USER", "builder")
+        if not os.access(os.environ.get("HOME", ""), os.W_OK):
+            os.environ["HOME"] = "/tmp"
+        os.umask(self.umask)
+        with suppress(OSError):  # the engine may run on other cores
+            os.sched_setaffinity(0, self.cores)
+        secrets.learn_variables({**os.environ, **self.to_mask})
+
+
+def prepare(
+    image: Image, tools: Path, settings: str, *, readable: Iterable[Path], writable: Path
+) -> tuple[list[Mount], Setup]:
+    """Return the mounts and the set-up for a container, and fill the empty folder `tools`.
+
+    `readable` and `writable` keep their paths. `settings` is a text with all settings, in which to look for file: URLs.
+    """
+    variables = passed_variables()
+    mounts = [
+        *container_tools.write_tools(tools),
+        *_read_only({*readable, *local_files(variables, [settings])} - {writable}),
+        Mount(writable, writable, is_writable=True),
+        Mount(cache.root(), CACHE, is_writable=True),
+        Mount(_uv_cache(image), _UV_CACHE, is_writable=True),
+    ]
+    variables |= {"WHEEL_CHECK_CACHE": str(CACHE), "UV_CACHE_DIR": str(_UV_CACHE)}
+    if os.environ.get("CCACHE_DIR"):
+        mounts.append(Mount(_created(expand_home(os.environ["CCACHE_DIR"])), _CCACHE, is_writable=True))
+        variables["CCACHE_DIR"] = str(_CCACHE)
+    (tools / "certificates.pem").write_text(certificates.bundle(read_pip().get("cert", "")), encoding="utf-8")
+    variables |= dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE"), str(TOOLS / "certificates.pem"))
+    to_mask = {name: value for name, value in os.environ.items() if repr(value)[1:-1] in settings}
+    umask = os.umask(0o022)
+    os.umask(umask)
+    return mounts, Setup(variables, to_mask, os.sched_getaffinity(0), umask)
+
+
+def _read_only(paths: set[Path]) -> list[Mount]:
+    """Return mounts that show these paths where they are, apart from twine's credentials."""
+    real = {path.resolve() for path in paths}  # for links that are inside another of the paths
+    mounts = [Mount(path.resolve(), path) for path in outermost(paths | real)]
+    pypirc = expand_home("~/.pypirc").resolve()
+    for mount in list(mounts):
+        if pypirc.is_relative_to(mount.source) and pypirc.is_file():
+            mounts.append(Mount(Path(os.devnull), mount.target / pypirc.relative_to(mount.source)))
+    return mounts
+
+
+def _uv_cache(image: Image) -> Path:
+    """Return a part of uv's cache for just this image, because uv keeps there the wheels that it builds from sdists."""
+    usual = process.query([process.tool("uv"), "cache", "dir"], variables=process.clean_env() | cache.uv_variables())
+    return _created(Path(usual.strip() or cache.folder("uv"), "wheel-check-images", image.id.removeprefix("sha256:")))
+
+
+def _created(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder.resolve()
