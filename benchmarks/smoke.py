@@ -15,6 +15,7 @@ from timing import WHEEL_CHECK, environment, medians, row, seconds
 from wheel_check.config.schema import Smoke
 from wheel_check.formats.wheel import read_wheel
 from wheel_check.stages.smoke.plan import Plan
+from wheel_check.stages.smoke.sources import Sources
 
 IMPORT_ALL = """
 import contextlib, sys
@@ -45,7 +46,7 @@ with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
     python = environment("env", wheel)
     site = next(Path("env").absolute().glob("lib/*/site-packages"))
-    plan = Plan(read_wheel(wheel), Smoke(), site, has_torch=False)
+    plan = Plan(Sources(read_wheel(wheel), site), Smoke(), has_torch=False)
     row("modules", "check-bounds", "smoke (s)", "plain, fresh (s)", "ratio", "plain, with bytecode (s)", "ratio")
     for check_bounds in ("false", "true"):  # with it, smoke also runs with other versions of NumPy
         Path("wheel-check.toml").write_text(f"smoke.check-bounds = {check_bounds}")

@@ -1,6 +1,7 @@
 """The Python modules and packages that a wheel installs."""
 
 import re
+from collections.abc import Iterable
 
 from wheel_check.formats.wheel import Wheel, installed_path
 
@@ -26,7 +27,12 @@ def with_packages(module: str) -> list[str]:
 
 def import_roots(wheel: Wheel) -> list[str]:
     """Return the outermost packages and modules, as paths. For a namespace package, return those inside it."""
-    modules = {module_path(name) for name in wheel.names if name.endswith(".py") or name in wheel.extensions}
+    return roots_among(name for name in wheel.names if name.endswith(".py") or name in wheel.extensions)
+
+
+def roots_among(files: Iterable[str]) -> list[str]:
+    """Return the outermost packages and modules that these importable files make up."""
+    modules = set(map(module_path, files))
     roots = set()
     for module in modules - {""}:
         parts = module.split("/")

@@ -103,14 +103,24 @@ class Actions:
         """Find the object of an entry such as `package.module:Class.method [extra]`."""
         module, _, attributes = step["target"].partition("[")[0].replace(" ", "").partition(":")
         is_command = step["kind"] == "command"
-        with self._guard.active():
-            found = import_module(module)
-            for attribute in filter(None, attributes.split(".")):
-                found = getattr(found, attribute)
-            if is_command:
-                _check_callable_without_arguments(found, step["target"])
-        if module in self._plan["programs"] and attributes:
-            check_definition(self._plan["programs"][module], attributes.partition(".")[0], is_command)
+        is_imported = False
+        try:
+            with self._guard.active():
+                found = import_module(module)
+                is_imported = True
+                for attribute in filter(None, attributes.split(".")):
+                    found = getattr(found, attribute)
+                if is_command:
+                    _check_callable_without_arguments(found, step["target"])
+        except ModuleNotFoundError:  # an extra may excuse this, but not what the text shows
+            self._check_text(module, attributes, is_command)
+            raise
+        if not is_imported:  # it would have started a program
+            self._check_text(module, attributes, is_command)
+
+    def _check_text(self, module: str, attributes: str, is_command: bool) -> None:
+        if attributes and module in self._plan["sources"]:
+            check_definition(self._plan["sources"][module], attributes.partition(".")[0], is_command)
 
     def _import_for_script(self, step: Step) -> None:
         sys.path.insert(0, os.path.dirname(step["target"]))  # as Python does for a script

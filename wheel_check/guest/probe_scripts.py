@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import ast
 
+_SETS_ANY_NAME = {"__getattr__", "globals", "locals", "vars", "exec", "setattr"}
 _IS_MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
 
 
@@ -18,13 +19,15 @@ class _WouldRunProgram(BaseException):
 
 
 def check_definition(path: str, name: str, is_called: bool) -> None:
-    """Raise an error if the text of a program shows that it lacks a name, or that the function needs arguments."""
+    """Raise an error if the text of a module shows that it lacks a name, or that the function needs arguments."""
     import ast
 
     with open(path, "rb") as file:
         tree = ast.parse(file.read(), path)
     has_star_import = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
-    if name not in compile(tree, path, "exec", dont_inherit=True).co_names and not has_star_import:
+    names = compile(tree, path, "exec", dont_inherit=True).co_names
+    may_have_any_name = has_star_import or path.endswith("__init__.py") or not _SETS_ANY_NAME.isdisjoint(names)
+    if name not in names and not may_have_any_name:
         raise AttributeError(f"{path} does not define '{name}'")
     for node in tree.body:
         if is_called and isinstance(node, ast.FunctionDef) and node.name == name and not node.decorator_list:

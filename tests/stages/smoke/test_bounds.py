@@ -53,7 +53,14 @@ def test_a_true_range_passes_and_is_recorded(numpys):
     assert replay.report["environments"] == result.report["environments"]
 
 
-@pytest.mark.parametrize(("code", "severity"), [("from . import _c", "error"), ("if NEW: from . import _c", "warning")])
+@pytest.mark.parametrize(
+    ("code", "severity"),
+    [
+        ("try: from . import _c\nexcept ImportError: pass", "error"),
+        ("if NEW: from . import _c", "warning"),
+        ("def f():\n    try: from . import _c\n    except ImportError: return None", "warning"),
+    ],
+)
 def test_a_private_module_for_newer_versions_only_warns(numpys, code, severity):
     files = {
         "demo/__init__.py": "",

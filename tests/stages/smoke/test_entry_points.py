@@ -91,3 +91,20 @@ def test_pth_files_run():
     assert wheres(result) == dict.fromkeys(["broken.pth", "editable.pth", "ignored.pth"], "smoke-pth")
     assert "line 2 fails whenever Python starts: ModuleNotFoundError" in result.says("smoke-pth")
     assert "SIGABRT" in smoke({"crash.pth": "import os; os.abort()\n"}).says("smoke-pth")
+
+
+def test_the_packages_in_a_folder_that_a_pth_file_adds_are_imported():
+    files = {"sound/__init__.py": "import sound.part", "sound/part.py": "", "faulty/__init__.py": "1 / 0"}
+    result = smoke({f"demo_sdk/{name}": text for name, text in files.items()} | {"demo.pth": "demo_sdk\n"})
+    assert (wheres(result), wheres(result, "warning")) == ({"faulty": "smoke-import"}, {})
+
+
+def test_the_text_is_checked_where_the_import_cannot_finish():
+    files = {
+        "demo/plugin.py": "import pytest\ndef hook(): pass",
+        "demo/cli.py": "from . import tool\ndef run(): pass",
+        "demo/tool.py": "main()",
+        ENTRY_POINTS: "[pytest11]\na = demo.plugin:hook\nb = demo.plugin:absent\n"
+        "[console_scripts]\nc = demo.cli:run\nd = demo.cli:absent",
+    }
+    assert set(wheres(smoke(files))) == {"pytest11: b = demo.plugin:absent", "d = demo.cli:absent"}

@@ -1,7 +1,7 @@
 """Loading the libraries that are not extension modules."""
 
 import pytest
-from support import compile_c, extension, make_wheel
+from support import SUFFIX, compile_c, extension, make_wheel
 from support.smoke import C, smoke, wheres
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -121,3 +121,22 @@ def test_a_private_extension_may_need_the_module_that_imports_it():
     sound = smoke(files)
     assert (sound.status, wheres(sound, "warning")) == (0, {})
     assert wheres(smoke(files | {"demo/forgetful.py": "from . import _c"})) == {C: "link-missing-library"}
+
+
+def test_what_is_named_like_a_library_or_a_module_must_be_one():
+    files = {
+        "demo/api.py": "def f():\n    from . import _hidden",
+        f"demo/_hidden{SUFFIX}": compile_c(),
+        f"demo/_renamed{SUFFIX}": extension(),
+        f"demo/_operators{SUFFIX}": compile_c(),
+        "demo/libtext.so": "libtext.so.1",
+    }
+    errors = {"demo._hidden": "smoke-import", "demo._renamed": "smoke-import", "demo/libtext.so": "elf-damaged"}
+    assert wheres(smoke(files)) == errors
+
+
+def test_a_module_for_newer_processors_may_not_load_here():
+    names = ("_c_avx512", "_plain")
+    illegal = "int raise(int); raise(4)"
+    result = smoke({f"demo/{name}{SUFFIX}": extension(name=name, init=illegal) for name in names})
+    assert (list(wheres(result)), list(wheres(result, "warning"))) == (["demo._plain"], ["demo._c_avx512"])

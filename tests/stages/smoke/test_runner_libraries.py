@@ -5,11 +5,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from support import SUFFIX, check, compile_c, extension, make_wheel, project, write
+from support.wheels import tagged
 
 from wheel_check.config.schema import Allow
 from wheel_check.formats.wheel import read_wheel
 from wheel_check.host.pythons import find_python
+from wheel_check.host.system_libraries import system_copies
 from wheel_check.host.venv import Environment
 from wheel_check.stages.common.runner_libraries import RunnerLibraries
 
@@ -106,8 +109,7 @@ def test_without_a_host_package_the_cuda_toolkit_is_withheld(runner_folder):
 def test_python_keeps_the_libraries_of_its_standard_modules(runner_folder):
     ssl = compile_c(soname="libownssl.so.3")
     write({runner_folder / "libownssl.so.3": ssl, "lib-dynload/_ssl.so": compile_c(against=[ssl])})
-    python = find_python(None)
-    python = type(python)(python.executable, "", "", python.markers, [str(Path("lib-dynload").absolute())], "python3")
+    python = replace(find_python(None), path=[str(Path("lib-dynload").absolute())])
     installed = Installed({"demo/__init__.py": "CDLL('libownssl.so.3')"}, python=python)
     assert installed.can_load("libownssl.so.3")
     assert not installed.can_load("libhelp.so.1")
@@ -151,3 +153,17 @@ def test_a_library_that_the_environment_has_too_is_not_reported(runner_folder):
     installed = Installed({"demo/__init__.py": LAZY, "demo/libhelp.so.1": compile_c()}, excluded=["libhelp*"])
     assert not installed.can_load("libhelp.so.1")
     assert installed.findings() == []
+
+
+@pytest.mark.skipif(not system_copies("libgmp.so.10"), reason="needs the system's libgmp, which gcc brings")
+def test_a_system_library_that_the_wheel_opens_only_in_the_tests_is_named():
+    code = "import ctypes\n" + "".join(
+        f"def {name}(): return ctypes.CDLL('{library}')\n"
+        for name, library in {"used": "libgmp.so.10", "on_the_list": "libm.so.6", "unused": "libmpfr.so.6"}.items()
+    )
+    project({"tests/test_a.py": "import demo\ndef test_a(): assert demo.used() and demo.on_the_list()"})
+    result = check("test", make_wheel({"demo/__init__.py": code}, tag=tagged("manylinux_2_17", "py3-none"), folder="d"))
+    assert [(each["rule"], each["where"]) for each in result.report["findings"]] == [
+        ("test-host-library", "demo/__init__.py")
+    ]
+    assert "libgmp.so.10" in result.says("test-host-library")

@@ -102,6 +102,11 @@ def test_how_surely_python_3_9_runs_an_import(source, reach):
     assert imports_in(source.encode(), "demo", 9)["demo.new"] is reach
 
 
+def test_import_module_with_a_constant_counts_as_an_import():
+    source = b"new = importlib.import_module('.new', __package__)\nimportlib.import_module(name)"
+    assert imports_in(source, "demo", 9) == {"demo": Reach.CERTAIN, "demo.new": Reach.CERTAIN}
+
+
 @pytest.mark.usefixtures("offline")
 def test_only_a_file_that_users_reach_is_an_error():
     files = {

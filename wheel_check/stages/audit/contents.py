@@ -1,22 +1,17 @@
 """Checks for members that are not what their names say, or that point at the build machine."""
 
-import posixpath
-import re
 from collections.abc import Iterator
 
-from wheel_check.formats.elf import CPU_NAMES
-from wheel_check.formats.file_kinds import FileKind, is_extension_name, is_library_name
-from wheel_check.formats.platforms import linux_platforms
 from wheel_check.formats.wheel import Wheel
 from wheel_check.guest.code_kinds import is_test_code
 from wheel_check.run.findings import Finding, Rule
-from wheel_check.stages.audit import elf as elf_rules
+from wheel_check.stages.common.false_libraries import LFS_REMEDY, check_false_libraries
 
 LFS_POINTER = Rule(
     "archive-lfs-pointer",
     "error",
     "A member is a Git LFS pointer, not the file that it stands for. In a folder of tests it is a warning.",
-    "Run `git lfs pull` before the build. With actions/checkout, set `lfs: true`.",
+    LFS_REMEDY,
 )
 BUILD_PATH = Rule(
     "archive-build-path",
@@ -25,59 +20,15 @@ BUILD_PATH = Rule(
     "Write the path relative to the file: with ${CMAKE_CURRENT_LIST_DIR}, ${pcfiledir} or __file__.",
 )
 
-_NOT_A_LIBRARY_HINT = "Ship the real library under this name, or leave the file out. A wheel cannot hold links."
-_NAMES_OTHER_SYSTEM = re.compile(r"darwin|mac|osx|win(dows|32|64)", re.IGNORECASE)
-
 
 def check(wheel: Wheel) -> Iterator[Finding]:
     """Report LFS pointers, files that only look like libraries, and paths of the build machine."""
-    runs_on_linux = linux_platforms(wheel) or "any" in wheel.platforms
-    false_libraries = dict(_false_libraries(wheel)) if runs_on_linux else {}
+    false_libraries = {finding.where: finding for finding in check_false_libraries(wheel)}
     for name in wheel.lfs_pointers:
         if name not in false_libraries:
             severity = "warning" if is_test_code(name) else LFS_POINTER.severity
             yield LFS_POINTER.at(name, f"{name} is a Git LFS pointer, not the real file", severity=severity)
-    for name, actually in false_libraries.items():
-        hint = LFS_POINTER.remedy if name in wheel.lfs_pointers else _NOT_A_LIBRARY_HINT
-        yield elf_rules.DAMAGED.at(name, f"it is named like a shared library, but is {actually}", hint=hint)
+    yield from false_libraries.values()
     for name, path in wheel.build_paths.items():
         if not is_test_code(name) and not name.startswith(f"{wheel.dist_info}/"):
             yield BUILD_PATH.at(name, f"it names {path}, which users will not have")
-
-
-def _false_libraries(wheel: Wheel) -> Iterator[tuple[str, str]]:
-    """Yield each member that is named like a library and is not one, with what it is instead."""
-    needed = {library for elf in wheel.binaries.values() for library in elf.needed}
-    for name, kind in wheel.not_elf.items():
-        if posixpath.basename(name) in needed or not _has_other_purpose(wheel, name, kind):
-            yield name, kind.value
-    for name, elf in wheel.binaries.items():
-        if not is_library_name(name) or elf.cpu not in CPU_NAMES or elf.damage or is_test_code(name):
-            continue
-        if elf.is_program:
-            yield name, "a program, which the loader refuses to open as a library"
-        elif not elf.is_loadable and "debug" not in name:
-            yield name, "an object file, or only the debug information of a library"
-
-
-def _has_other_purpose(wheel: Wheel, name: str, kind: FileKind) -> bool:
-    """Return whether a file that no binary needs is evidently not meant to be loaded on Linux."""
-    if name.endswith(".pyd"):
-        return True
-    if kind is FileKind.OTHER_SYSTEM:
-        return "any" in wheel.platforms or _NAMES_OTHER_SYSTEM.search(name) is not None
-    if is_extension_name(name):
-        return False
-    if kind is FileKind.LINKER_SCRIPT:
-        return _is_alias_for_linking(wheel, name)
-    is_manual_page = re.search(r"(^|/)man\d/", name) is not None  # ld.so.8
-    return is_manual_page or is_test_code(name)
-
-
-def _is_alias_for_linking(wheel: Wheel, name: str) -> bool:
-    """Return whether a linker script only lets `-lfoo` find libfoo.so.1. Wheels do that because they have no links."""
-    file = posixpath.basename(name)
-    if not (file.startswith("lib") and file.endswith(".so")) or file in wheel.named_in_loaders:
-        return False
-    shipped = {posixpath.basename(member) for member in wheel.names if member != name}
-    return not shipped.isdisjoint(wheel.linker_scripts[name])

@@ -32,13 +32,6 @@ EXECUTABLE_STACK = Rule(
     "A library asks for an executable stack. glibc 2.41 and later refuse to load it, as SELinux does.",
     "Link with -Wl,-z,noexecstack, and give assembly files a .note.GNU-stack section.",
 )
-DAMAGED = Rule(
-    "elf-damaged",
-    "error",
-    "The loader would refuse a binary or crash on it, as happens after stripping a patched file. Or a file is "
-    "named like a shared library and is not one.",
-    "Strip before patching, never after, and use a current patchelf.",
-)
 PAGE_SIZE = Rule(
     "elf-page-size",
     "error",
@@ -85,7 +78,9 @@ def _check_native(name: str, elf: Elf) -> Iterator[Finding]:
         yield EXECUTABLE_STACK.at(name, elf.executable_stack)
     if elf.has_unwritable_dynamic and (elf.interpreter or libc_family(elf) != "musllinux"):
         message = "its dynamic section is in a read-only segment, so the loader crashes when it writes to it"
-        yield DAMAGED.at(name, message, hint="patchelf can cause this. Set the RPATH when linking instead.")
+        yield binary_rules.DAMAGED.at(
+            name, message, hint="patchelf can cause this. Set the RPATH when linking instead."
+        )
     if 0 < elf.largest_page < (page := _LARGEST_PAGE.get(elf.cpu, 0)):
         message = f"its segments are aligned to {elf.largest_page >> 10} KiB, but {elf.cpu} needs {page >> 10} KiB"
         yield PAGE_SIZE.at(name, message)
@@ -135,7 +130,7 @@ def _damage(wheel: Wheel, native: dict[str, Elf]) -> Iterator[Finding]:
     for name, elf in wheel.binaries.items():
         if name in native or ".so" in name.rpartition("/")[2]:
             for damage in elf.damage:
-                yield DAMAGED.at(name, damage)
+                yield binary_rules.DAMAGED.at(name, damage)
 
 
 def _debug_info(native: dict[str, Elf]) -> Iterator[Finding]:

@@ -17,6 +17,13 @@ TOO_NEW = Rule(
     "systems with its tag lack.",
     "Build in a manylinux image of the tag's age, or raise `repair.platform`.",
 )
+DAMAGED = Rule(
+    "elf-damaged",
+    "error",
+    "The loader would refuse a binary or crash on it, as happens after stripping a patched file. Or a file is "
+    "named like a shared library and is not one.",
+    "Strip before patching, never after, and use a current patchelf.",
+)
 MISSING_LIBRARY = Rule(
     "link-missing-library",
     "error",

@@ -27,8 +27,8 @@ BOUND = Rule(
     "smoke-dependency-bound",
     "error",
     "The wheel does not load with a version of a dependency that its requirements accept: the lowest one, or the one "
-    "that a plain `pip install` picks today. It is a warning if only private extension modules fail, which the package "
-    "may leave unused with that version.",
+    "that a plain `pip install` picks today. It is a warning if only extension modules fail that the package "
+    "can do without.",
     "Narrow the requirement to the versions that work, or build for the older API.",
 )
 BOUND_UNCHECKED = Rule(
@@ -150,7 +150,7 @@ class BoundsCheck:
         return errors
 
     def _may_be_unused(self, errors: list[Finding]) -> bool:
-        """Return whether all errors are in private extension modules that the package need not import.
+        """Return whether all errors are in extension modules that the package need not import.
 
         A package may have a module for one range of versions, as h5py has for NumPy 2, and choose at run time.
         """
@@ -159,7 +159,7 @@ class BoundsCheck:
         if places - {*failed, *map(module_name, failed)} or len(failed) == len(self._wheel.extensions):
             return False
         paths = ImportPaths(self._wheel, self._main.site_packages, [], numbers(self._main.python.version)[1])
-        return all("._" in module_name(member) and not paths.has_certain_importer(member) for member in failed)
+        return all(map(paths.is_optional, failed))
 
     def _import_error_of(self, names: list[str], environment: Environment) -> str:
         """Return the output if the dependencies fail to import even without the wheel, or else ""."""

@@ -153,6 +153,7 @@ class Prober:
             "files": {name: path for path, name in self._members.items()},
             "packages": [root.partition(".")[0] for root in self.plan.roots],
             "programs": self.plan.sources.programs,
+            "sources": {module: str(file) for module, file in self.plan.sources.files.items()},
             "timeout": self.timeout,
             "device": self.device,
             "width": min(process.CORES, _MOST_PROCESSES),

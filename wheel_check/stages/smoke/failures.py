@@ -1,6 +1,7 @@
 """Explains why a step failed."""
 
 import re
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,7 @@ _RULE_FOR_KIND = {
     "script": rules.SCRIPT,
 }
 _ADD_ONS = ("binary", "bin", "c", "core", "native", "speedups")
+_FOR_NEWER_CPU = re.compile(r"[/_.-](avx\w*|amx|sve2?|x86[_-]64[_-]v\d)[/_.-]", re.IGNORECASE)
 _UNDEFINED_SYMBOL = re.compile(r"(?:undefined symbol: |Error relocating \S+ )([\w.$]+)")  # glibc, musl
 _MISSING_LIBRARY = re.compile(r"([^\s:]+): cannot open shared object file")
 _TORCH_SYMBOL = re.compile(r"\b(at|c10|torch|caffe2)::|^aoti_torch_")
@@ -113,6 +115,9 @@ class Explainer:
         if report.hung:
             return rules.HANG.at(step.label, f"it hung{when}", detail=detail)
         ending = f"the process {describe_exit(report.status or 0)}{when}"
+        if report.status == -signal.SIGILL and step.is_inner and _FOR_NEWER_CPU.search(step.member):
+            hint = "It seems to be built for a processor with more instructions. Run smoke on one to check it."
+            return rules.CRASH.at(step.label, ending, detail=detail, severity="warning", hint=hint)
         if report.crashed:
             return rules.CRASH.at(step.label, ending, detail=detail)
         return rules.EXIT.at(step.label, f"it raised {report.error}" if report.error else ending, detail=detail)

@@ -4,10 +4,12 @@ import ast
 import operator
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import NamedTuple
 
 from wheel_check.formats.modules import import_roots, module_name, module_path, with_packages
 from wheel_check.formats.wheel import Wheel, installed_path
@@ -18,6 +20,7 @@ from wheel_check.stages.smoke.sources import is_by_product, parse
 
 _VERSION_CHECK = re.compile(r"version_info|hexversion|python_?version|py_?version|py_?(ge_?|lt_?)?\d", re.IGNORECASE)
 _CATCHES_SYNTAX_ERROR = re.compile(r"\b(SyntaxError|Exception|BaseException)\b")
+_CATCHES_IMPORT_ERROR = re.compile(r"\b(ImportError|Exception|BaseException)\b")
 _COMPARISONS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 
 
@@ -29,12 +32,21 @@ class Reach(IntEnum):
     CERTAIN = 2
 
 
+class _Rules(NamedTuple):
+    """What decides how surely a statement runs. A guard matches the names of the exceptions that are caught."""
+
+    minor: int
+    in_functions: Reach
+    for_binary: bool
+    guard: re.Pattern[str] = _CATCHES_SYNTAX_ERROR
+
+
 class ImportPaths:
     """Follows import statements backwards, from a module to the main package, an entry point or a script."""
 
     def __init__(self, wheel: Wheel, site_packages: Path, scripts: Sequence[str], minor: int) -> None:
         self._wheel, self._site_packages, self._scripts, self._minor = wheel, site_packages, scripts, minor
-        self._imports: dict[str, dict[str, Reach]] = {}
+        self._imports: dict[tuple[str, bool], dict[str, Reach]] = {}
 
     def reach(self, member: str) -> Reach:
         """Return how surely a user of Python 3.`minor` imports this file."""
@@ -48,8 +60,14 @@ class ImportPaths:
         return Reach.GUARDED if has_guard else Reach.POSSIBLE
 
     def has_certain_importer(self, member: str) -> bool:
-        """Return whether some Python file of the wheel imports this one under no condition."""
+        """Return whether some Python file of the wheel imports this one under no condition, and with no fallback."""
         return Reach.CERTAIN in self._importers(member).values()
+
+    def is_optional(self, member: str) -> bool:
+        """Return whether the package may do without a binary. A public one needs a guard around each import."""
+        if "._" in module_name(member):
+            return not self.has_certain_importer(member)
+        return set(self._importers(member).values()) == {Reach.GUARDED}
 
     def _ancestors(self, member: str, at_least: Reach) -> set[str]:
         """Return the file, and all files that lead to it through imports that are at least this sure."""
@@ -68,15 +86,18 @@ class ImportPaths:
         importers = {}
         for other, source in self._sources.items():
             is_inside = f"{module_name(other)}.".startswith(f"{module}.")
-            if not is_inside and word in source and module in self._imports_of(other):
-                importers[other] = self._imports_of(other)[module]
+            if not is_inside and word in source:
+                imports = self._imports_of(other, for_binary=not member.endswith(".py"))
+                if module in imports:
+                    importers[other] = imports[module]
         return importers
 
-    def _imports_of(self, member: str) -> dict[str, Reach]:
-        if member not in self._imports:
+    def _imports_of(self, member: str, *, for_binary: bool) -> dict[str, Reach]:
+        if (member, for_binary) not in self._imports:
             package = module_path(member).rpartition("/")[0].replace("/", ".")
-            self._imports[member] = imports_in(self._sources[member], package, self._minor)
-        return self._imports[member]
+            found = imports_in(self._sources[member], package, self._minor, for_binary=for_binary)
+            self._imports[member, for_binary] = found
+        return self._imports[member, for_binary]
 
     @cached_property
     def _sources(self) -> dict[str, bytes]:
@@ -96,49 +117,54 @@ class ImportPaths:
         return {name for name in self._sources if module_name(name) in modules} | set(self._scripts)
 
 
-def imports_in(source: bytes, package: str, minor: int) -> dict[str, Reach]:
-    """Return each module that the source may import on Python 3.`minor`, and how sure that is."""
+def imports_in(source: bytes, package: str, minor: int, *, for_binary: bool = False) -> dict[str, Reach]:
+    """Return each module that the source may import on Python 3.`minor`, and how sure that is.
+
+    A binary fails with an ImportError. So with `for_binary`, a function that catches one guards its imports.
+    """
     # The caller of a function may check the version, so an import in a function is sure only where nothing does.
     in_functions = Reach.POSSIBLE if _VERSION_CHECK.search(source.decode(errors="replace")) else Reach.CERTAIN
     found: dict[str, Reach] = {}
-    for statement, reach in _walk(parse(source).body, Reach.CERTAIN, in_functions, minor):
+    rules = _Rules(minor, in_functions, for_binary)
+    for statement, reach in _walk(parse(source).body, Reach.CERTAIN, rules):
         for name in _imported_names(statement, package):
             for module in with_packages(name):
                 found[module] = max(reach, found.get(module, reach))
     return found
 
 
-def _walk(body: Sequence[ast.AST], reach: Reach, in_functions: Reach, minor: int) -> Iterator[tuple[ast.AST, Reach]]:
+def _walk(body: Sequence[ast.AST], reach: Reach, rules: _Rules) -> Iterator[tuple[ast.AST, Reach]]:
     """Yield each statement, and how surely it runs."""
     for node in body:
         yield node, reach
         if isinstance(node, ast.If):
-            if_true, if_false = _branches(node.test, minor)
-            yield from _walk(node.body, min(reach, if_true), in_functions, minor)
-            yield from _walk(node.orelse, min(reach, if_false), in_functions, minor)
+            if_true, if_false = _branches(node.test, rules)
+            yield from _walk(node.body, min(reach, if_true), rules)
+            yield from _walk(node.orelse, min(reach, if_false), rules)
             if isinstance(node.body[-1], ast.Raise | ast.Return) and if_false is Reach.GUARDED:
                 reach = Reach.GUARDED
         elif isinstance(node, ast.Try):
             caught = [ast.unparse(handler.type) if handler.type else "BaseException" for handler in node.handlers]
-            tried = Reach.GUARDED if _CATCHES_SYNTAX_ERROR.search(" ".join(caught)) else reach
-            yield from _walk([*node.body, *node.orelse], tried, in_functions, minor)
-            yield from _walk(node.handlers, min(reach, Reach.POSSIBLE), in_functions, minor)
-            yield from _walk(node.finalbody, reach, in_functions, minor)
+            tried = Reach.GUARDED if rules.guard.search(" ".join(caught)) else reach
+            yield from _walk([*node.body, *node.orelse], tried, rules)
+            yield from _walk(node.handlers, min(reach, Reach.POSSIBLE), rules)
+            yield from _walk(node.finalbody, reach, rules)
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield from _walk(node.body, min(reach, in_functions), in_functions, minor)
-        elif isinstance(node, ast.With) and _CATCHES_SYNTAX_ERROR.search(ast.unparse(node.items[0])):
-            yield from _walk(node.body, Reach.GUARDED, in_functions, minor)  # contextlib.suppress
+            inner = rules._replace(guard=_CATCHES_IMPORT_ERROR) if rules.for_binary else rules
+            yield from _walk(node.body, min(reach, rules.in_functions), inner)
+        elif isinstance(node, ast.With) and rules.guard.search(ast.unparse(node.items[0])):
+            yield from _walk(node.body, Reach.GUARDED, rules)  # contextlib.suppress
         elif not isinstance(node, ast.expr):
-            yield from _walk(list(ast.iter_child_nodes(node)), reach, in_functions, minor)
+            yield from _walk(list(ast.iter_child_nodes(node)), reach, rules)
 
 
-def _branches(test: ast.expr, minor: int) -> tuple[Reach, Reach]:
-    """Return how surely the two branches of an `if` run on Python 3.`minor`."""
-    text = ast.unparse(test)
+def _branches(test: ast.expr, rules: _Rules) -> tuple[Reach, Reach]:
+    """Return how surely the two branches of an `if` run."""
+    text, minor = ast.unparse(test), rules.minor
     if text == "__name__ == '__main__'":
         return Reach.POSSIBLE, Reach.CERTAIN
     if text.endswith("TYPE_CHECKING") and not text.startswith("not "):
-        return Reach.GUARDED, Reach.CERTAIN
+        return Reach.POSSIBLE if rules.for_binary else Reach.GUARDED, Reach.CERTAIN  # a binary may be imported lazily
     comparison = re.fullmatch(r"(?:sys\.)?version_info(\[:2\])? [<>]=? \(3, (\d+)\)", text)
     if comparison and isinstance(test, ast.Compare):
         version = (3, minor) if comparison[1] else (3, minor, 0)
@@ -152,10 +178,11 @@ def _branches(test: ast.expr, minor: int) -> tuple[Reach, Reach]:
 def _imported_names(statement: ast.AST, package: str) -> list[str]:
     if isinstance(statement, ast.Import):
         return [alias.name for alias in statement.names]
-    if not isinstance(statement, ast.ImportFrom):
-        return []
-    try:
-        module = resolve_name("." * statement.level + (statement.module or ""), package)
-    except ImportError:  # a relative import that leaves the package
-        return []
-    return [f"{module}.{alias.name}" for alias in statement.names]
+    with suppress(ImportError):  # a relative import that leaves the package
+        if isinstance(statement, ast.ImportFrom):
+            module = resolve_name("." * statement.level + (statement.module or ""), package)
+            return [f"{module}.{alias.name}" for alias in statement.names]
+        match getattr(statement, "value", None):
+            case ast.Call(function, [ast.Constant(str(name)), *_]) if ast.unparse(function).endswith("import_module"):
+                return [resolve_name(name, package)]
+    return []

@@ -16,9 +16,10 @@ from wheel_check.stages.smoke.host_libraries import HostLibrary, host_libraries
 from wheel_check.stages.smoke.library_finder import LibraryFinder
 from wheel_check.stages.smoke.other_modules import check_other_modules
 from wheel_check.stages.smoke.plan import Plan
-from wheel_check.stages.smoke.pth_files import check_pth_files, pth_files
+from wheel_check.stages.smoke.pth_files import added_folders, check_pth_files, pth_files
 from wheel_check.stages.smoke.second_tries import SecondTries
 from wheel_check.stages.smoke.side_effects import check_side_effects
+from wheel_check.stages.smoke.sources import Sources
 from wheel_check.stages.smoke.undefined_symbols import SymbolCheck
 from wheel_check.stages.smoke.verdicts import Verdicts
 from wheel_check.util.text import count
@@ -64,7 +65,8 @@ def check_imports(
     `Plan` says what a quick check leaves out.
     """
     has_torch = bool(environment.version_of("torch"))
-    plan = Plan(wheel, settings.smoke, environment.site_packages, has_torch=has_torch, is_quick=is_quick)
+    sources = Sources(wheel, environment.site_packages, added_folders(wheel, environment, settings.smoke.timeout))
+    plan = Plan(sources, settings.smoke, has_torch=has_torch, is_quick=is_quick)
     if settings.script:
         plan.add_script(settings.script, settings.smoke.script)
     if settings.needs_gpu and not settings.no_gpu and not is_quick:

@@ -1,13 +1,17 @@
 """Decides what is imported and loaded, and arranges it in a tree so that forks share their parents' work."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from wheel_check.config.schema import Smoke
+from wheel_check.formats.file_kinds import is_extension_name
 from wheel_check.formats.libraries import family_of
 from wheel_check.formats.modules import module_path, with_packages
-from wheel_check.formats.wheel import Wheel, installed_path
+from wheel_check.formats.wheel import installed_path
+from wheel_check.guest.code_kinds import is_test_code
 from wheel_check.stages.smoke import selection
+from wheel_check.stages.smoke.import_paths import ImportPaths
 from wheel_check.stages.smoke.sources import Sources
 from wheel_check.stages.smoke.steps import Step, StepTree
 
@@ -24,19 +28,19 @@ class Plan(StepTree):
     If it fails, that may be due to another module, or to one that it left out.
     """
 
-    def __init__(self, wheel: Wheel, settings: Smoke, site: Path, *, has_torch: bool, is_quick: bool = False) -> None:
+    def __init__(self, sources: Sources, settings: Smoke, *, has_torch: bool, is_quick: bool = False) -> None:
         super().__init__()
-        self.wheel, self.site, self._has_torch = wheel, site, has_torch
-        self.sources = Sources(wheel, site)
+        wheel, site = sources.wheel, sources.site
+        self.wheel, self.site, self.sources, self._has_torch = wheel, site, sources, has_torch
         self.binaries = selection.binaries_for_this_python(wheel, site)
         self.modules: set[str] = set()  # all of the wheel's that get imported
         self._import_steps: dict[str, int] = {}
-        self._module_paths = {module_path(name) for name in wheel.names}
+        self._module_paths = {module_path(sources.import_path(name)) for name in wheel.names}
         self._linking_torch = {
             name for name, elf in self.binaries.items() if _FROM_TORCH & set(map(family_of, elf.needed))
         }
-        self.extensions = selection.extension_modules(wheel, self.binaries)
-        self.roots = selection.ordered_roots(wheel, self.extensions)
+        self.extensions = selection.extension_modules(sources, self.binaries) | self._without_init_function()
+        self.roots = selection.ordered_roots(sources, self.extensions)
         self.configured_imports = settings.imports
         self._reach_of_packages: dict[str, set[str]] = {}
         self._after_all_extensions = 0
@@ -73,6 +77,21 @@ class Plan(StepTree):
     def path_of(self, member: str) -> Path:
         """Return where a file of the wheel is installed."""
         return (self.site / installed_path(member)).resolve()
+
+    def _without_init_function(self) -> dict[str, str]:
+        """Return module -> member, for binaries that are meant to be imported but lack their PyInit function."""
+        wheel, sources, found = self.wheel, self.sources, {}
+        needed = {library for elf in self.binaries.values() for library in elf.needed}
+        paths = ImportPaths(wheel, self.site, [], int(re.findall(r"\d+", self.site.parent.name)[1]))
+        for member in filter(is_extension_name, self.binaries.keys() - wheel.extensions):
+            module = sources.module_of(member)
+            if not module or module in sources.files or is_test_code(member) or Path(member).name in needed:
+                continue
+            has_other_name = any(symbol.startswith("PyInit_") for symbol in self.binaries[member].exports)
+            looks_like_module = has_other_name or selection.is_named_like_project(module, wheel)
+            if (looks_like_module and not sources.loaders) or paths.has_certain_importer(member):
+                found[module] = member
+        return dict(sorted(found.items()))
 
     def _add_imports(self, configured: Iterable[str]) -> None:
         """Give a step of its own to each module whose failure is an error."""

@@ -5,16 +5,29 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheel_check.formats.wheel import Wheel, installed_path
+from wheel_check.host.venv import Environment
 from wheel_check.run.findings import Finding
 from wheel_check.stages.smoke import rules
 from wheel_check.stages.smoke.execution import Report
 from wheel_check.stages.smoke.failures import without_site_paths
+from wheel_check.util import process
 from wheel_check.util.text import describe_exit, last_lines
 
 
 def pth_files(wheel: Wheel) -> list[str]:
     """Return the members that Python reads when it starts."""
     return [name for name in wheel.names if re.fullmatch(r"[^/.][^/]*\.pth", installed_path(name))]
+
+
+def added_folders(wheel: Wheel, environment: Environment, timeout: float) -> list[str]:
+    """Return the folders in site-packages that .pth files put on the search path, apart from packages."""
+    if not pth_files(wheel) and not any("/site-packages/" in name for name in wheel.names):
+        return []
+    command: process.Command = [environment.executable, "-I", "-c", "import sys; print(*sys.path, sep='\\n')"]
+    paths = map(Path, process.query(command, variables=environment.variables(), timeout=timeout).splitlines())
+    site = environment.site_packages
+    folders = [path for path in paths if site in path.parents and not (path / "__init__.py").exists()]
+    return [f"{folder.relative_to(site)}/" for folder in folders]
 
 
 def check_pth_files(wheel: Wheel, site: Path, start: Report) -> Iterator[Finding]:

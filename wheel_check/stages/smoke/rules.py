@@ -34,7 +34,8 @@ CRASH = Rule(
     "smoke-crash",
     "error",
     "An import or a load killed its process, at once or at exit, even if a second try passed. It is a warning "
-    "if it happens only in a forked process, or only when a library is loaded without its package.",
+    "if it happens only in a forked process, only when a library is loaded without its package, or by an illegal "
+    "instruction in a binary that is named for newer processors and that the package's import leaves unused.",
     "Look at static initialisers and destructors in the library that the message or the stack names.",
 )
 EXIT = Rule(

@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheel_check.formats.elf import Elf
-from wheel_check.formats.modules import import_roots, module_name, with_packages
+from wheel_check.formats.modules import module_name, roots_among, with_packages
 from wheel_check.formats.platforms import native_binaries
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
@@ -29,10 +29,10 @@ def binaries_for_this_python(wheel: Wheel, site: Path) -> dict[str, Elf]:
     return {member: elf for member, elf in native_binaries(wheel).items() if member not in others}
 
 
-def extension_modules(wheel: Wheel, binaries: dict[str, Elf]) -> dict[str, str]:
+def extension_modules(sources: Sources, binaries: dict[str, Elf]) -> dict[str, str]:
     """Return module -> member. Those among the tests are left out: their package may need the tests' dependencies."""
-    members = [member for member in wheel.extensions if member in binaries and not is_test_code(member)]
-    return {module_name(member): member for member in members if module_name(member)}
+    members = [member for member in sources.wheel.extensions if member in binaries and not is_test_code(member)]
+    return {module: member for member in members if (module := sources.module_of(member))}
 
 
 def is_named_like_project(root: str, wheel: Wheel) -> bool:
@@ -47,9 +47,11 @@ def is_template_or_example(path: str) -> bool:
     return in_folder or bool(_TEMPLATE_FILE.fullmatch(name))
 
 
-def ordered_roots(wheel: Wheel, extensions: dict[str, str]) -> list[str]:
+def ordered_roots(sources: Sources, extensions: dict[str, str]) -> list[str]:
     """Return the top-level packages and modules. The one that is named like the project comes first."""
-    roots = [root.replace("/", ".") for root in import_roots(wheel)]
+    wheel, binaries = sources.wheel, {*sources.wheel.extensions, *extensions.values()}
+    files = [sources.import_path(name) for name in wheel.names if name.endswith(".py") or name in binaries]
+    roots = [root.replace("/", ".") for root in roots_among(files)]
     own = {root for root in roots if is_named_like_project(root, wheel)}
     kept = [root for root in roots if root in own or not is_by_product(root)]
     return sorted(kept, key=lambda root: (root in extensions, root not in own))

@@ -67,4 +67,4 @@ def _openmp_runtimes(libraries: list[str]) -> dict[str, str]:
 
 
 def _public(version: str) -> str:
-    return canonicalize_version(version.partition("+")[0])
+    return canonicalize_version(version.partition("+")[0].partition(" ")[0])

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +19,7 @@ _MUST_FOLLOW = re.compile(rb"""\nif ['"](\w+)['"] not in sys\.modules:\s+raise "
 _USUAL_MAINS = ("main", "_main", "cli", "parse_args", "mainloop", "serve_forever")
 # A call such as `load_library()`, or an import in a function. Both can load libraries later than smoke's imports.
 _LATER_LOAD = rb"(?<!def )\b\w*load\w*\(|\n[ \t]+(?:import|from) [\w, ]*\b%s\b"
-_OPENS = re.compile(rb"ctypes|dlopen|load_library")
+_OPENS = re.compile(rb"ctypes|dlopen|load_\w*library|spec_from_|ExtensionFileLoader")
 _COMMENT = re.compile(rb"#.*")
 _TOP_LEVEL_BY_PRODUCTS = {"docs", "examples", "benchmarks", "build"}
 _PROGRAM_NAMES = {"setup", "__main__"}
@@ -75,18 +75,28 @@ def parse(source: bytes) -> ast.Module:
 
 
 class Sources:
-    """The installed Python modules of a wheel, apart from its tests."""
+    """The installed Python modules of a wheel, apart from its tests. `folders` are on the search path too."""
 
-    def __init__(self, wheel: Wheel, site: Path) -> None:
+    def __init__(self, wheel: Wheel, site: Path, folders: Sequence[str] = ()) -> None:
+        self.wheel, self.site, self._folders = wheel, site, folders
         self.files = {
             module: site / installed_path(member)
             for member in wheel.names
-            if member.endswith(".py") and not is_test_code(member) and (module := module_name(member))
+            if member.endswith(".py") and not is_test_code(member) and (module := self.module_of(member))
         }
         self._texts = {module: b"\n" + file.read_bytes() for module, file in self.files.items()}
         self.size = sum(map(len, self._texts.values()))
         self.entry_points = entry_points_of(wheel, site)
         self._imports: dict[str, set[str]] = {}
+
+    def import_path(self, member: str) -> str:
+        """Return the path of a member below the folder of the search path that it is in."""
+        path = installed_path(member)
+        return min((path.removeprefix(folder) for folder in self._folders), key=len, default=path)
+
+    def module_of(self, member: str) -> str:
+        """Return the name under which a member is imported, or "" if it has none."""
+        return module_name(self.import_path(member))
 
     def is_package(self, module: str) -> bool:
         """Return whether the module is a folder with an `__init__.py`."""
@@ -119,9 +129,10 @@ class Sources:
         """Return whether a module names this library and also uses RTLD_GLOBAL."""
         return self.names_library(library, self.global_loaders)
 
-    def may_open(self, library: str) -> bool:
-        """Return whether a module names this library and also has a way to open one."""
-        return self.names_library(library, [module for module, text in self._texts.items() if _OPENS.search(text)])
+    @cached_property
+    def loaders(self) -> list[str]:
+        """The modules that may open a binary by its path."""
+        return [module for module, text in self._texts.items() if _OPENS.search(text)]
 
     def may_load_libraries_of(self, package: str) -> bool:
         """Return whether a module names another package, and seems to have it load its libraries on demand."""

@@ -11,6 +11,7 @@ from wheel_check.host.venv import Environment
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, has_errors, with_wheel
 from wheel_check.run.record import Record
+from wheel_check.stages.common.false_libraries import check_false_libraries
 from wheel_check.stages.common.install import copy_project, installed, request_for
 from wheel_check.stages.smoke import device_code
 from wheel_check.stages.smoke.bounds import LOWEST, NEWEST, BoundsCheck, BoundsResult
@@ -57,6 +58,8 @@ class _WheelSmoke:
         yield from check_file_conflicts(wheel.metadata, packages)
         yield from check_scripts(wheel)
         yield from check_glibc_floor(wheel, self._environment)
+        if run.record.stage("audit").status == "not-run":  # or else the audit has reported these
+            yield from check_false_libraries(wheel)
         supplied = set(map(name_of, run.config.environment.user_supplied))  # the wheel promises no range for these
         packages = [package for package in packages if package.name not in supplied]
         bounds, purposes = self._bounds_check(), _bounds_to_check(run.replay)

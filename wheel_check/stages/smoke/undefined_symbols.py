@@ -83,7 +83,7 @@ class SymbolCheck:
         symbols = set(filter(_PLUGIN_INTERFACE.match, item.symbols))
         if not symbols or item.entry in self._plan.wheel.extensions or item.entry in self._loaded_by_imports:
             return set()
-        if self._plan.sources.may_open(item.entry):
+        if self._plan.sources.names_library(item.entry, self._plan.sources.loaders):
             return set()
         return symbols.union(filter(_ALSO_FOR_PLUGINS.match, item.symbols))
 

@@ -56,7 +56,13 @@ class DependencyImport(_Observation, frozen=True):
     stack: Stack
 
 
-Observation = WheelUsed | OtherCopy | LeftOutModule | HiddenModule | HiddenFile | DependencyImport
+class LoadedLibraries(_Observation, frozen=True):
+    """The files of machine code that a process had loaded when it exited."""
+
+    paths: tuple[str, ...]
+
+
+Observation = LoadedLibraries | WheelUsed | OtherCopy | LeftOutModule | HiddenModule | HiddenFile | DependencyImport
 
 
 def read_observations(file: Path, offset: int = 0) -> list[Observation]:

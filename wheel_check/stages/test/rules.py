@@ -120,6 +120,13 @@ UNDECLARED_OPTIONAL = Rule(
     "dependencies nor an extra for users declare.",
     "Add it to an extra, so that users can install what the feature needs.",
 )
+HOST_LIBRARY = Rule(
+    "test-host-library",
+    "warning",
+    "The tests loaded a library of this machine that the wheel's code names. It is not on the platform's list, not the "
+    "GPU driver, and not from a dependency, so the feature that uses it may fail for users.",
+    "Graft it, or depend on the package that ships it. Waive it if users install it themselves.",
+)
 WHEEL_UNUSED = Rule(
     "test-wheel-unused",
     "error",

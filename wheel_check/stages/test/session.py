@@ -25,6 +25,7 @@ from wheel_check.stages.test.scheduler import Scheduler
 from wheel_check.stages.test.shards import checks_of_shard
 from wheel_check.stages.test.state import State
 from wheel_check.stages.test.status import describe_progress
+from wheel_check.stages.test.system_libraries import check_system_libraries
 from wheel_check.stages.test.tree import prepare_tree
 from wheel_check.stages.test.undeclared import check_undeclared, requested_names
 from wheel_check.stages.test.usage import check_unused, files_to_watch
@@ -99,6 +100,8 @@ class Session:
         yield from check_project_use(
             observations, self._tree, environment.site_packages, test_modules, have_all_passed=have_all_passed
         )
+        named_by_smoke = " ".join(finding.message for finding in run.record.findings if finding.stage == "smoke")
+        yield from check_system_libraries(observations, wheel, environment, named_by_smoke)
         if imports := [each for each in observations if isinstance(each, DependencyImport)]:
             requirements = dependencies(wheel.metadata, environment.python, wanted, self._names)
             requested = requested_names(requirements, run.project.path)
