@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import zipfile
@@ -189,3 +190,20 @@ def test_a_waiver_never_leaves_a_wheel_unrepaired_in_a_stage_that_passes(on_this
     result = check("repair", too_new, config=waiver)
     assert grafted(result) == ["libfoo"]
     assert f"manylinux_2_17_{CPU}" in result.wheel().name
+
+
+def test_binaries_with_the_same_needs_get_the_bytes_that_auditwheel_gives_each(on_this_machine):
+    needs = [on_this_machine("libfoo.so.1"), on_this_machine("libpython3.11.so.1.0"), on_this_machine("libbar.so.1")]
+    files = {
+        f"demo/{folder}{name}{SUFFIX}": extension("-Wl,-rpath,$ORIGIN/lib:/build", name=name, against=needs)
+        for folder, name in (("", "a"), ("", "b"), ("x/", "c"), ("y/", "d"))
+    }
+    files[f"demo/other{SUFFIX}"] = extension(name="other", against=needs[:1])
+    wheel = make_wheel(files)
+    result = check("repair", wheel, config="")
+    assert result.status == 0
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    subprocess.run([sys.executable, "-m", "auditwheel", "repair", wheel], env=os.environ | {"PATH": path}, check=True)
+    ours, theirs = zipfile.ZipFile(result.wheel()), zipfile.ZipFile(next(Path("wheelhouse").iterdir()))
+    for name in files:
+        assert ours.read(name) == theirs.read(name), name

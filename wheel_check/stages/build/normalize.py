@@ -78,7 +78,8 @@ class Normalizer:
                 if elf.fatbins and blank_nvcc_names(file, elf):
                     changes[member.name] = file
                 if search_path != elf.search_path:
-                    set_search_path(file, search_path, is_runpath=elf.runpath is not None, log=self.folder.log("build"))
+                    log = self.folder.log("build")
+                    set_search_path([file], search_path, is_runpath=elf.runpath is not None, log=log)
                     changes[member.name] = file
         return changes
 

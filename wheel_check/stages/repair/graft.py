@@ -13,7 +13,7 @@ from wheel_check.formats.wheel import Wheel
 from wheel_check.formats.wheel_file import WheelFile
 from wheel_check.formats.zip import Archive
 from wheel_check.formats.zip_writer import Writer
-from wheel_check.host.patching import set_search_path
+from wheel_check.host.patching import run_patchelf, set_search_path
 from wheel_check.run.findings import Finding
 from wheel_check.stages.common import archive, binary_rules
 from wheel_check.stages.repair import rules
@@ -76,7 +76,10 @@ class Graft:
         if request.is_platform_required:
             command += [f"--plat={request.platform}", "--only-plat"]
         command += [f"--exclude={pattern}" for pattern in request.exclude]
-        result = process.run([*command, self._write_input()], self.log, variables=variables, cwd=self.folder)
+        groups = _group_alike(self.wheel, request)
+        result = process.run(
+            [*command, self._write_input(list(groups))], self.log, variables=variables, cwd=self.folder
+        )
         repaired = next(out.glob("*.whl"), None)
         if result.status or not repaired:
             raise RepairFailed(self._explain_failure(result.tail))
@@ -84,13 +87,15 @@ class Graft:
         tags = repaired.stem.rpartition("-")[2].split(".")
         platforms = [request.platform, *filter(None, map(parse_platform, tags))]
         changes = self._changes(repaired)
+        for first in groups.keys() & changes.keys():
+            changes |= self._repeat_changes(first, changes[first], groups[first])
         grafted = {}
         for name, file in changes.items():
             if ".libs/" in name and name not in self.wheel.binaries and (elf := read_elf_file(file)):
                 grafted[name] = elf
         return Grafted(max(platforms, key=lambda platform: platform.version), changes, grafted)
 
-    def _write_input(self) -> Path:
+    def _write_input(self, members: list[str]) -> Path:
         """Write a small, uncompressed wheel, because auditwheel unpacks its input twice and packs it again.
 
         The tag in its name tells auditwheel which C library is meant, even if no binary needs one.
@@ -100,12 +105,12 @@ class Graft:
         texts = {
             "WHEEL": WheelFile(self.wheel.texts["WHEEL"]).with_platforms(platforms),
             "METADATA": self.wheel.texts["METADATA"],
-            "RECORD": "".join(f'"{name}",,\n' for name in self.request.members).encode(),
+            "RECORD": "".join(f'"{name}",,\n' for name in members).encode(),
         }
         with Archive(self.wheel.path) as source, target.open("wb") as file, pool(1) as threads:
             writer = Writer(file, self.epoch, threads)
             for member in source.members:
-                if member.name in self.request.members:
+                if member.name in members:
                     writer.add(member.name, member.mode, member.size, source.chunks(member), compress=False)
             for name, text in texts.items():
                 writer.add(f"{self.wheel.dist_info}/{name}", 0, len(text), [text], compress=False)
@@ -131,15 +136,58 @@ class Graft:
                 is_unchanged = before.get(member.name) == (member.size, member.crc)
                 if member.is_folder or member.name in ours or is_unchanged:
                     continue
-                file = extract(source, member, self.folder / f"member-{number}")
-                self._restore_search_path(member.name, file)
-                changes[member.name] = file
+                changes[member.name] = extract(source, member, self.folder / f"member-{number}")
         return changes
 
-    def _restore_search_path(self, name: str, file: Path) -> None:
-        """Put back the $ORIGIN entries that auditwheel drops, since they can lead to a dependency such as torch."""
-        before, after = self.wheel.binaries.get(name), read_elf_file(file)
-        if not before or not after:
-            return
+    def _repeat_changes(self, first: str, repaired: Path, others: set[str]) -> dict[str, Path]:
+        """Change the other binaries of a group as auditwheel has changed the first, and return them.
+
+        All of them then get back the $ORIGIN entries that auditwheel drops, which can lead to a dependency like torch.
+        """
+        before, after = self.wheel.binaries[first], read_elf_file(repaired)
+        if not after:  # a program that auditwheel has replaced with a script
+            return {}
+        files = {}
+        if others:
+            with Archive(self.wheel.path) as source:
+                for number, member in enumerate(source.members):
+                    if member.name in others:
+                        files[member.name] = extract(source, member, self.folder / f"alike-{number}")
+            run_patchelf(_patchelf_options(before, after), list(files.values()), self.log)
         if lost := [entry for entry in before.search_path if is_relative(entry) and entry not in after.search_path]:
-            set_search_path(file, after.search_path + lost, is_runpath=after.runpath is not None, log=self.log)
+            binaries = [repaired, *files.values()]
+            set_search_path(binaries, after.search_path + lost, is_runpath=after.runpath is not None, log=self.log)
+        return files
+
+
+def _group_alike(wheel: Wheel, request: GraftRequest) -> dict[str, set[str]]:
+    """Return the first of each group of binaries that auditwheel would treat alike, with the others of its group.
+
+    Only the first goes to auditwheel, which takes a tenth of a second for each file.
+    """
+    groups: dict[str, list[str]] = {}
+    for name in request.members:
+        elf = wheel.binaries[name]
+        top = name.partition("/")[0]
+        place = name if top.endswith(".data") else (top, name.count("/"))
+        forbidden = {"PyFPE_jbuf"}.union(*map(request.platform.forbidden_symbols, elf.needed))
+        demands = (
+            elf.versions,
+            elf.cpu,
+            elf.cpu_level,
+            elf.executable_stack,
+            sorted(forbidden.intersection(elf.imports)),
+        )
+        groups.setdefault(repr((place, elf.needed, elf.rpath, elf.runpath, demands)), []).append(name)
+    return {first: set(others) for first, *others in groups.values()}
+
+
+def _patchelf_options(before: Elf, after: Elf) -> list[str]:
+    """Return the options with which auditwheel has turned one binary into the other."""
+    removed = [name for name in before.needed if name.startswith("libpython") and name not in after.needed]
+    kept = [name for name in before.needed if name not in removed]
+    options = [word for name in removed for word in ("--remove-needed", name)]
+    for old, new in zip(kept, after.needed, strict=True):
+        if old != new:
+            options += ["--replace-needed", old, new]
+    return [*options, "--force-rpath", "--set-rpath", ":".join(after.search_path)]
