@@ -47,7 +47,8 @@ class Devpi:
 
     def _entry(self, name):
         hashes = {"sha256": hashlib.sha256(self.files[name]).hexdigest()}
-        return {"filename": name, "url": f"/+f/{name}", "hashes": hashes, "yanked": name in self.yanked}
+        facts = {"hashes": hashes, "yanked": name in self.yanked, "size": len(self.files[name])}
+        return {"filename": name, "url": f"/+f/{name}", **facts}
 
     def _file(self, data, wanted):
         status, headers = "200 OK", {}
@@ -72,4 +73,8 @@ class Devpi:
 
 
 def _json(**page):
-    return "200 OK", {"Content-Type": "application/vnd.pypi.simple.v1+json"}, json.dumps(page).encode()
+    return (
+        "200 OK",
+        {"Content-Type": "application/vnd.pypi.simple.v1+json"},
+        json.dumps({"meta": {"api-version": "1.1"}, **page}).encode(),
+    )

@@ -27,6 +27,7 @@ OPTIONS = {
         Option("no-gpu", "", "do what can be done without a GPU; the verdict is then incomplete"),
         Option("keep-going", "", "run the later stages after one has failed"),
         Option("replay", "DIR", "use the versions and hash seed that this run folder recorded"),
+        Option("baseline", "PATH", "compare with this wheel or run folder, in place of the last published wheel"),
         Option("verbose", "", "show the output of the compiler, pytest and other tools as it comes", letter="v"),
         Option("json", "", "print report.json alone on standard output"),
         Option("partial", "", "upload the cells that passed, even if others did not"),
@@ -38,11 +39,12 @@ _SELECTION = ("project", "config", "cell", "variant", "channel", "python", "forc
 _STAGE = (*_SELECTION, "out", "json", "verbose")
 _BUILD = (*_STAGE, "replay")
 _REPAIR = _STAGE
-_AUDIT = _STAGE
+_AUDIT = (*_STAGE, "baseline")
 _SMOKE = (*_STAGE, "replay", "no-gpu", "shard")  # a shard's job gives --shard to each of its three stages
 _TEST = (*_SMOKE, "pytest-args", "last-failed")
-_PUBLISH = (*_STAGE, "shard")
+_PUBLISH = (*_STAGE, "shard", "baseline")
 _UPLOAD = (*_SELECTION, "out", "json", "partial")
+_VERIFY = (*_STAGE, "no-gpu")
 _RUN = tuple(dict.fromkeys((*_BUILD, *_REPAIR, *_AUDIT, *_SMOKE, *_TEST, *_PUBLISH, "keep-going")))
 # These make the verdict incomplete, so nothing could be uploaded.
 NO_FULL_PASS = ("no-gpu", "shard", "pytest-args", "last-failed")
@@ -62,9 +64,10 @@ COMMANDS = {
         Command("test", "wheel_test", "Run pytest against the installed wheel.", _WHEELS, _TEST, _PYTEST),
         Command("publish", "wheel_publish", "Rehearse the upload on a loopback index.", _WHEELS, _PUBLISH),
         Command("upload", "wheel_upload", "Upload the wheels that passed all stages.", ("dir", "*"), _UPLOAD),
+        Command("verify", "wheel_verify", "Install what was published, and smoke-test it.", ("dir", "*"), _VERIFY),
         Command("reproduce", "wheel_reproduce", "Build twice and compare the bytes.", None, _BUILD),
         Command("matrix", None, "List the cells.", None, (*_SELECTION, "json")),
-        Command("diff", None, "Explain how two wheels differ.", ("wheel", 2), ("json",)),
+        Command("diff", None, "Explain how two wheels or two runs differ.", ("path", 2), ("project", "json")),
         Command("report", None, "Merge the run folders of several jobs.", ("dir", "+"), ("cell", "out", "json")),
         Command("init", None, "Write a noxfile, a configuration and a workflow.", None, ("project",)),
         Command("explain", None, "Say what a rule means, or list the rules.", ("rule", "?"), ()),

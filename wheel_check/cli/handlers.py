@@ -42,6 +42,12 @@ def _upload(options: Options) -> int:
     return upload(options, load_configuration(options))
 
 
+def _verify(options: Options) -> int:
+    from wheel_check.cli.verify import verify
+
+    return verify(options, load_configuration(options))
+
+
 def _reproduce(options: Options) -> int:
     from wheel_check.cli.reproduce import reproduce
 
@@ -82,6 +88,7 @@ HANDLERS: dict[str, Callable[[Options], int]] = {
     "test": partial(_run, only="test"),
     "publish": partial(_run, only="publish"),
     "upload": _upload,
+    "verify": _verify,
     "reproduce": _reproduce,
     "matrix": _matrix,
     "diff": _diff,

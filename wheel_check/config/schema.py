@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, field
 
+from wheel_check.config.indexes import is_pypi
 from wheel_check.formats.archs import Target, parse_targets
 from wheel_check.util.text import suggestion
 
@@ -224,10 +225,14 @@ class Publish(Table, frozen=True):
     first_upload: bool = False
     rules: Literal["pypi", "none"] | None = None
     size_limit: str | int = "100 MiB"
+    project_size_limit: str | int = "10 GiB"
+    compare_limit: str | int = "8 MiB"
+    verify_wait: Seconds | None = None
     timeout: Seconds = 900
 
     def __post_init__(self) -> None:
-        parse_size(self.size_limit)
+        for size in (self.size_limit, self.project_size_limit, self.compare_limit):
+            parse_size(size)
         for url in (self.repository_url, self.index_url):
             try:
                 _ = urlsplit(url).port
@@ -244,6 +249,13 @@ class Publish(Table, frozen=True):
     def destination(self) -> str:
         """The value of the key that names the destination, or ""."""
         return self.repository or self.repository_url or self.static_index or self.command
+
+    @property
+    def follows_pypi(self) -> bool:
+        """Whether PyPI's rules apply. They do for PyPI, and while no destination is set."""
+        if self.rules or self.repository or not self.has_destination:
+            return self.rules != "none"
+        return is_pypi(self.repository_url or self.index_url)
 
     @property
     def has_destination(self) -> bool:

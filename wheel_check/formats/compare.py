@@ -9,15 +9,14 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from wheel_check.formats.elf import images_of
 from wheel_check.formats.elf_tables import Buffer
-from wheel_check.formats.platforms import linux_platforms
-from wheel_check.formats.policy import numbers
 from wheel_check.formats.sdist import hashes_of
 from wheel_check.formats.wheel import Wheel, read_wheel
+from wheel_check.formats.wheel_changes import changes, set_changes
+from wheel_check.formats.wheel_facts import read_local_facts
 from wheel_check.formats.zip import Archive, Member
 from wheel_check.util.files import sha256
-from wheel_check.util.text import join_truncated, size
+from wheel_check.util.text import join_truncated
 
 _CAUSES = {
     "nvcc's temporary names": rb"tmpxft_[0-9a-f]{8}_[\w.-]+",
@@ -46,49 +45,18 @@ def differences(one: Path, other: Path) -> list[Difference]:
         found = list(_sets("files", old, new))
         found += [Difference(name, "changed") for name in old if name in new and new[name] != old[name]]
     else:
-        before, after = read_wheel(one), read_wheel(other)
-        found = [*_for_users(before, after), *_members(before, after)]
+        found = [*_for_users(one, other), *_members(read_wheel(one), read_wheel(other))]
     return found or [Difference("archive", "the contents are the same, but they are packed differently")]
 
 
-def _for_users(old: Wheel, new: Wheel) -> Iterator[Difference]:
-    def floor(wheel: Wheel) -> str:
-        return str(next(iter(linux_platforms(wheel)), wheel.name_parts[4]))
-
-    def newest_needs(wheel: Wheel) -> str:
-        versions = {v for elf in wheel.binaries.values() for needs in elf.versions.values() for v in needs}
-        newest = {v.partition("_")[0]: v for v in sorted(versions, key=numbers)}
-        return ", ".join(newest[name] for name in ("GLIBC", "GLIBCXX", "CXXABI") if name in newest)
-
-    for topic, fact in (
-        ("name", lambda wheel: wheel.metadata.name),
-        ("version", lambda wheel: wheel.metadata.version),
-        ("Python", lambda wheel: f"{'-'.join(wheel.name_parts[2:4])} {wheel.metadata.raw.get('requires_python', '')}"),
-        ("platform floor", floor),
-        ("symbol versions", newest_needs),
-    ):
-        if fact(old) != fact(new):
-            yield Difference(topic, f"{fact(old) or 'none'} -> {fact(new) or 'none'}")
-    if old.size != new.size:
-        yield Difference("size", f"{size(old.size)} -> {size(new.size)} ({new.size - old.size:+,} bytes)")
-    yield from _sets("requirements", map(str, old.metadata.requirements), map(str, new.metadata.requirements))
-    yield from _sets("GPU architectures", images_of(*old.binaries.values()), images_of(*new.binaries.values()))
-    if len(old.binaries) > 1:
-        for name in sorted(old.binaries.keys() & new.binaries.keys()):
-            before, after = images_of(old.binaries[name]), images_of(new.binaries[name])
-            yield from _sets(f"GPU architectures of {name}", before, after)
-    yield from _sets("needed libraries", _needed_libraries(old), _needed_libraries(new))
+def _for_users(one: Path, other: Path) -> Iterator[Difference]:
+    new = read_local_facts(other)
+    for change in changes(read_local_facts(one, known=new), new):
+        yield Difference(f"{change.topic} of {change.member}" if change.member else change.topic, change.what)
 
 
-def _needed_libraries(wheel: Wheel) -> set[str]:
-    return {library for elf in wheel.binaries.values() for library in elf.needed}
-
-
-def _sets(topic: str, *both: Iterable[str]) -> Iterator[Difference]:
-    old, new = map(set, both)
-    for verb, names in (("removed", old - new), ("added", new - old)):
-        if names:
-            yield Difference(topic, f"{verb} {join_truncated(sorted(names), 30)}")
+def _sets(topic: str, old: Iterable[str], new: Iterable[str]) -> Iterator[Difference]:
+    return (Difference(topic, change.what) for change in set_changes(topic, old, new))
 
 
 def _by_name(wheel: Wheel) -> dict[str, Member]:

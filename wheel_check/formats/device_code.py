@@ -64,6 +64,24 @@ def read_bundles(data: Buffer, start: int, end: int) -> list[Fatbin]:
     return _read_all(read_bundle, data, start, end)
 
 
+def find_fatbins(data: Buffer) -> list[Fatbin]:
+    """Return the whole fatbins and bundles that a search finds, for a file whose sections are not known."""
+    found: list[Fatbin] = []
+    for magic, read_one in (
+        (struct.pack("<IH", _FATBIN_MAGIC, 1), read_fatbin),
+        (_BUNDLE_MAGIC, read_bundle),
+        (b"CCOB", read_bundle),
+    ):
+        start = 0
+        while (start := data.find(magic, start)) >= 0:
+            try:
+                found.append(read_one(data, start, len(data)))
+                start += found[-1].size
+            except (struct.error, OverflowError, FormatError):
+                start += len(magic)
+    return found
+
+
 def _read_all(read_one: Callable[[Buffer, int, int], Fatbin], data: Buffer, start: int, end: int) -> list[Fatbin]:
     if end > len(data):
         raise FormatError("the section of device code reaches past the end of the file")

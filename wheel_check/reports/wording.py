@@ -41,7 +41,13 @@ def conclusion(record: Record) -> str:
     """Return the sentences that follow the verdict: its reason, and what was uploaded."""
     errors = [finding for finding in record.findings if finding.severity == "error"]
     reason = count(len(errors), "error") if record.verdict == "failed" else "; ".join(record.gaps())
-    if any(finding.stage == UPLOAD and finding.rule != LEFT_OUT.id for finding in record.findings):
+    if record.installed_from:
+        wheels = join_truncated(wheel.name for wheel in record.wheels)
+        if record.stage("publish").status == "passed":
+            upload = f"pip installs {wheels} from {record.installed_from}."
+        else:
+            upload = f"The release on {record.installed_from} is not verified."
+    elif any(finding.stage == UPLOAD and finding.rule != LEFT_OUT.id for finding in record.findings):
         upload = "The upload did not finish."
     elif record.unchanged_since:
         published = join_truncated(record.unchanged_since)

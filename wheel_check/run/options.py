@@ -62,6 +62,7 @@ class Options:
     no_gpu: bool
     keep_going: bool
     replay: Path | None
+    baseline: Path | None
     json: bool
     rule: str | None  # for `explain`
     partial: bool
@@ -108,6 +109,7 @@ class Options:
             no_gpu=given.get("no_gpu", False),
             keep_going=given.get("keep_going", False),
             replay=path("replay"),
+            baseline=path("baseline"),
             json=given.get("json", False),
             rule=given.get("rule"),
             partial=given.get("partial", False),

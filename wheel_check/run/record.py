@@ -109,6 +109,7 @@ class Record(Struct):
     channel: str = "nightly"
     project: str = ""  # its own name, before a channel renames it
     config: str = ""
+    settings: dict[str, str] | None = None  # the keys that are set, with their values as JSON
     date: str = ""
     run_time: str = ""  # the value of {run_time}
     tags: list[str] = []  # the git tags that the build was made from
@@ -131,6 +132,7 @@ class Record(Struct):
     uploaded: list[str] = []
     already_published: list[str] = []  # not sent, because the destination has the same bytes
     unchanged_since: list[str] = []  # the published files of which this nightly is a copy, so that it was not sent
+    installed_from: str = ""  # the destination, in the record that `verify` makes
     started: str = ""  # when the command that made this record began
     cell: str = ""  # these three are set only where there is a [matrix]
     axes: dict[str, str] = {}

@@ -10,10 +10,10 @@ from wheel_check.config.project import Project
 from wheel_check.config.settings import Settings
 from wheel_check.run.cells import CellPlan
 from wheel_check.run.context import Run
-from wheel_check.run.folder import Folder, lock_folder
+from wheel_check.run.folder import Folder, find_run_folders, lock_folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import STAGES, Record, load_record
-from wheel_check.run.validity import apply_settings
+from wheel_check.run.validity import apply_settings, values_to_record
 from wheel_check.util.errors import UsageError
 from wheel_check.util.files import scratch_folder, sha256
 from wheel_check.util.process import cancelling
@@ -32,6 +32,8 @@ def open_run(options: Options, plan: CellPlan, stages: tuple[str, ...]) -> Itera
         project.require_buildable()
     _check_files(options.arguments, stages)
     path = _folder_path(options, plan.folder, continues)
+    if options.baseline:
+        _check_baseline(options.baseline, path)
     with ExitStack() as stack:
         folder = stack.enter_context(
             lock_folder(path, or_sibling=not options.out and not continues and not plan.matrix)
@@ -53,6 +55,7 @@ def new_record(plan: CellPlan, options: Options, replay: Record | None) -> Recor
         variant=cell.variant,
         channel=plan.channel,
         config=plan.settings.digest,
+        settings=values_to_record(plan.settings),
         date=f"{run_time[:4]}-{run_time[4:6]}-{run_time[6:8]}",
         run_time=run_time,
         started=options.started,
@@ -78,6 +81,18 @@ def _folder_path(options: Options, path: Path, continues: bool) -> Path:
     if path == options.replay and not continues:
         raise UsageError(f"the replay would overwrite {path}", "Give it another --out.")
     return path
+
+
+def _check_baseline(baseline: Path, own_folder: Path) -> None:
+    """Raise an error for a --baseline that holds no wheel, or that this run would write to."""
+    folders = [path for path in find_run_folders([baseline]) if Folder(path).has_record]
+    if own_folder.resolve() in folders or baseline.is_relative_to(own_folder.resolve() / "dist"):
+        message = f"--baseline {baseline} belongs to the run folder that this command writes to"
+        raise UsageError(message, "Copy it to another place first, or choose another --out.")
+    for folder in folders:
+        load_record(folder)
+    if not folders and not any(baseline.glob("*.whl")) and not (baseline.suffix == ".whl" and baseline.is_file()):
+        raise UsageError(f"--baseline {baseline} is neither a wheel nor a folder with wheels or runs")
 
 
 def _holds_another_build(folder: Folder, given: tuple[Path, ...]) -> bool:

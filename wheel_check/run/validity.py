@@ -1,10 +1,15 @@
 """Works out which results in a record still hold under the settings that are in force now."""
 
+import json
 import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
 
 from wheel_check.config.settings import Settings
 from wheel_check.run.findings import waiver_reason
-from wheel_check.run.record import Record, Stage
+from wheel_check.run.record import Record, Stage, safe_text
 from wheel_check.util.errors import UsageError
 
 OTHER_CONFIGURATION = "earlier stages ran under another configuration"
@@ -29,6 +34,19 @@ def outdated_stages(record: Record, settings: Settings) -> list[str]:
     ]
 
 
+def values_to_record(settings: Settings) -> dict[str, str]:
+    """Return each key that is set, with its value as JSON. `{env:NAME}` stays as it was written."""
+
+    def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+        for key, value in table.items():
+            if isinstance(value, dict):
+                yield from flatten(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, safe_text(json.dumps(value, ensure_ascii=False))
+
+    return dict(sorted([*flatten(msgspec.to_builtins(settings.constant)), *flatten(settings.templates)]))
+
+
 def apply_settings(record: Record, settings: Settings) -> None:
     """Forget the results that the settings make invalid, and keep all others.
 
@@ -44,7 +62,7 @@ def apply_settings(record: Record, settings: Settings) -> None:
             record.clear([name])
         elif OTHER_CONFIGURATION not in record.stage(name).gaps:
             record.stage(name).gaps.append(OTHER_CONFIGURATION)
-    record.config = settings.digest
+    record.config, record.settings = settings.digest, values_to_record(settings)
     for suite in record.suites:
         suite.allow = [waiver for waiver in suite.allow if waiver in settings.config.allow]
 

@@ -21,7 +21,8 @@ from wheel_check.stages.audit import (
 )
 from wheel_check.stages.build import rules as build_rules
 from wheel_check.stages.common import archive as common_archive
-from wheel_check.stages.common import binary_rules, runner_libraries
+from wheel_check.stages.common import baseline, binary_rules, runner_libraries
+from wheel_check.stages.publish import last_release, verify
 from wheel_check.stages.publish import rules as publish_rules
 from wheel_check.stages.repair import rules as repair_rules
 from wheel_check.stages.smoke import bounds, file_conflicts, programs, scripts, syntax, torch_floor, with_extras
@@ -60,6 +61,9 @@ _MODULES = (
     test_rules,
     suite_rules,
     publish_rules,
+    baseline,
+    last_release,
+    verify,
 )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheel_check.config.indexes import is_pypi
 from wheel_check.config.schema import Config, parse_size
 from wheel_check.formats.wheel import Wheel
 from wheel_check.run.context import Run
@@ -32,7 +31,7 @@ _LISTED_MEMBERS = 12
 
 def execute(run: Run) -> Iterator[Finding]:
     """Audit each wheel and sdist of the run."""
-    follows_pypi = _follows_pypi(run.config)
+    follows_pypi = run.config.publish.follows_pypi
     wheels = []
     for file in run.record.files:
         run.progress.doing(file.name)
@@ -47,6 +46,10 @@ def execute(run: Run) -> Iterator[Finding]:
             yield from with_wheel(file.name, [unreadable(file.name, error)])
 
     yield from metadata.check_siblings(wheels)
+    if run.options.baseline and "publish" not in run.stages:
+        from wheel_check.stages.common.baseline import check_against_baseline
+
+        yield from check_against_baseline([wheel.path for wheel in wheels], run.options.baseline, run.record.cell_name)
     if follows_pypi:
         yield from pypi.check_set([file.name for file in run.record.sdists])
     run.stage.summary = _summary(wheels, follows_pypi)
@@ -59,13 +62,6 @@ def _summary(wheels: list[Wheel], follows_pypi: bool) -> str:
     if follows_pypi:
         parts.append(f"PyPI's rules of {pypi.RULES_DATE}")
     return "; ".join(parts)
-
-
-def _follows_pypi(config: Config) -> bool:
-    publish = config.publish
-    if publish.rules or publish.repository or not publish.has_destination:
-        return publish.rules != "none"
-    return is_pypi(publish.repository_url or publish.index_url)
 
 
 def _check_metadata_early(wheel: Wheel, follows_pypi: bool) -> None:

@@ -8,7 +8,7 @@ from typing import IO
 
 from wheel_check.stages.publish.client import Client
 
-_BLOCK = 64 << 10
+BLOCK = 64 << 10
 
 
 class RemoteFile(io.RawIOBase):
@@ -38,7 +38,7 @@ class RemoteFile(io.RawIOBase):
         end = self._size if size < 0 else min(self._size, self._position + size)
         if end <= self._position:
             return b""
-        blocks = range(self._position // _BLOCK, (end - 1) // _BLOCK + 1)
+        blocks = range(self._position // BLOCK, (end - 1) // BLOCK + 1)
         if missing := [block for block in blocks if block not in self._fetched]:
             self._fetch(missing[0], missing[-1])
         self._spool.seek(self._position)
@@ -47,15 +47,15 @@ class RemoteFile(io.RawIOBase):
         return data
 
     def _fetch(self, first: int, last: int) -> None:
-        start = first * _BLOCK
-        headers = {"Range": f"bytes={start}-{(last + 1) * _BLOCK - 1}", "Accept-Encoding": "identity"}
+        start = first * BLOCK
+        headers = {"Range": f"bytes={start}-{(last + 1) * BLOCK - 1}", "Accept-Encoding": "identity"}
         response = self._client.get_file(self._url, headers)
         is_part = response.status_code == HTTPStatus.PARTIAL_CONTENT
         self._spool.seek(start if is_part else 0)
         self._spool.writelines(self._client.chunks(response))
         if not is_part:
             self._size = self._spool.tell()
-            self._fetched.update(range(self._size // _BLOCK + 1))
+            self._fetched.update(range(self._size // BLOCK + 1))
             return
         stated = re.fullmatch(rf"bytes {start}-\d+/(\d+)", response.headers.get("Content-Range", ""))
         if not stated:

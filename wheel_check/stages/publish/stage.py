@@ -7,10 +7,10 @@ from contextlib import suppress
 from wheel_check.host.pythons import find_python
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
-from wheel_check.stages.common import archive
-from wheel_check.stages.publish import compare_index, rules
+from wheel_check.stages.common import archive, baseline
+from wheel_check.stages.publish import compare_index, last_release, rules
 from wheel_check.stages.publish.configured import destination_of, readable_destination_of
-from wheel_check.stages.publish.destination import QUICK, Upload
+from wheel_check.stages.publish.destination import QUICK, Destination, Upload
 from wheel_check.stages.publish.rehearsal import Rehearsal
 from wheel_check.stages.publish.static.index import StaticIndex
 from wheel_check.util.errors import RunnerError
@@ -24,14 +24,26 @@ def execute(run: Run) -> Iterator[Finding]:
         return
     yield from _rehearse(run)
     yield from rules.check_tags(run.record, run.project.path)
+    if run.options.baseline:
+        wheels = [run.path(wheel) for wheel in run.record.wheels]
+        yield from baseline.check_against_baseline(wheels, run.options.baseline, run.record.cell_name)
     if run.config.publish.has_destination:
         yield from rules.check_identity(run.record)
         destination = readable_destination_of(run.config.publish, run.project.path)
         run.progress.doing("reading the destination")
         try:
             yield from compare_index.compare(destination, run.record.files, run.record.channel, QUICK)
+            yield from _compare_with_last_release(run, destination)
         except RunnerError as error:
             yield rules.UNREACHABLE.at("destination", str(error), hint=error.hint)
+            if not run.options.baseline:
+                yield baseline.NOT_COMPARED.at("baseline", "the destination could not be read", severity="note")
+
+
+def _compare_with_last_release(run: Run, destination: Destination) -> Iterator[Finding]:
+    files = {run.path(file): file for file in run.record.files}
+    others = last_release.OtherCells.of(run.record, run.options.pythons)
+    return last_release.check(destination, files, run.config.publish, others, contents=not run.options.baseline)
 
 
 def _rehearse(run: Run) -> Iterator[Finding]:

@@ -13,13 +13,14 @@ from typing import IO
 from packaging.version import Version
 
 from wheel_check.config.identity import clock_values
-from wheel_check.formats.wheel import record_rows
+from wheel_check.formats.wheel import read_wheel, record_rows
 from wheel_check.stages.publish.destination import Destination
 from wheel_check.stages.publish.pages import Link, Links
 from wheel_check.stages.publish.rules import release_of
 from wheel_check.util.errors import FormatError, RunnerError
 
 _RUN_TIME = re.compile(r"(?<!\d)\d{14}(?!\d)")
+_UNREADABLE = (FormatError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 _MOST_TO_COMPARE = 4 << 20  # bytes of members that differ, and may do so only by having the version in them
 
 
@@ -41,9 +42,28 @@ def find_published_copies(files: Mapping[Destination, Sequence[Path]]) -> dict[s
         wheels = [copy for copy in copies if copy[1].suffix == ".whl"]
         if not all(_is_same_wheel(*copy) for copy in wheels):
             return {}
-    except (RunnerError, FormatError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
+    except (RunnerError, *_UNREADABLE):
         return {}
     return {path.name: name for _, path, name, _ in copies}
+
+
+def copy_among(name: str, published: Sequence[str]) -> str:
+    """Return the published file whose name differs from this one only in the run's time, or ""."""
+    timed = (other for other in published if _run_time(other) and _run_time(name))
+    return next((other for other in timed if _without_time(other) == _without_time(name)), "")
+
+
+def is_copy(path: Path, downloaded: Path) -> bool:
+    """Return whether a downloaded wheel differs from this one only in its version. Every member is hashed."""
+    try:
+        wheel = read_wheel(downloaded)
+        stated = {row[0]: row[1] for row in wheel.record or () if len(row) > 1}
+        if any(wheel.hashes.get(name) != stated.get(name) for name in wheel.names if not _is_record(name)):
+            return False
+        with downloaded.open("rb") as file:
+            return _is_same_file(path, downloaded.name, file)
+    except _UNREADABLE:
+        return False
 
 
 def _with_listings(paths: Sequence[Path], destination: Destination) -> list[tuple[Path, Links]]:
@@ -89,16 +109,16 @@ def _local_label(name: str) -> str:
 
 
 def _is_same_wheel(destination: Destination, path: Path, published_name: str, link: Link) -> bool:
+    return destination.read(link, lambda published: _is_same_file(path, published_name, published))
+
+
+def _is_same_file(path: Path, published_name: str, published: IO[bytes]) -> bool:
     renames = [
         (str(_release(published_name)[1]), str(_release(path.name)[1])),
         (_run_time(published_name), _run_time(path.name)),
     ]
-
-    def compare(published: IO[bytes]) -> bool:
-        with zipfile.ZipFile(path) as ours:
-            return _has_same_members(ours, zipfile.ZipFile(published), renames)
-
-    return destination.read(link, compare)
+    with zipfile.ZipFile(path) as ours:
+        return _has_same_members(ours, zipfile.ZipFile(published), renames)
 
 
 def _has_same_members(ours: zipfile.ZipFile, published: zipfile.ZipFile, renames: list[tuple[str, str]]) -> bool:

@@ -1,0 +1,195 @@
+"""Compares the records of two runs: what they were made from, what they ran on, and how their tests went."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from wheel_check.formats.compare import Difference
+from wheel_check.host.git import git
+from wheel_check.host.requirements import name_of
+from wheel_check.run.findings import Finding
+from wheel_check.run.record import FAILURES, STAGES, Record, TestResult
+from wheel_check.util.text import count, join_truncated
+
+NOT_COMPARED = "not compared: "  # starts the text of a difference that says what is unknown
+_SLOWER_FACTOR, _SLOWER_SECONDS = 2.0, 1.0
+_MOST_COMMITS = 30
+
+
+def record_changes(old: Record, new: Record, project: Path) -> list[Difference]:
+    """Return the differences, first the results and then their possible causes. `project` may have the commits."""
+    return [
+        *_results(old, new),
+        *_findings(old, new),
+        *_tests(old, new),
+        *_source(old, new, project),
+        *_packages(old, new),
+        *_machine(old, new),
+        *_configuration(old, new),
+    ]
+
+
+def _values(prefix: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Difference]:
+    for name in {**old, **new}:
+        if old.get(name, "") != new.get(name, ""):
+            yield Difference(prefix + name, f"{old.get(name) or 'none'} -> {new.get(name) or 'none'}")
+
+
+def _known_to_both(topic: str, reason: str, old: object, new: object) -> Iterator[Difference]:
+    """Say so if only one of the runs knows something. `reason` follows "the first run" or "the second run"."""
+    if bool(old) != bool(new):
+        yield Difference(topic, f"{NOT_COMPARED}the {'second' if old else 'first'} run {reason}")
+
+
+def _results(old: Record, new: Record) -> Iterator[Difference]:
+    def results(record: Record) -> dict[str, str]:
+        stages = {f"{stage.name} stage": stage.status for stage in record.stages}
+        return {"cell": record.cell_name, "channel": record.channel, "verdict": record.compute_verdict(), **stages}
+
+    return _values("", results(old), results(new))
+
+
+def _findings(old: Record, new: Record) -> Iterator[Difference]:
+    """Yield the errors and warnings that came or went. One has not gone just because its stage did not run."""
+
+    def by_key(record: Record) -> dict[tuple[str, ...], Finding]:
+        versions = "|".join(re.escape(file.name.split("-")[1]) for file in record.wheels if "-" in file.name)
+        loud = (finding for finding in record.findings if finding.severity != "note")
+        return {(each.cell, each.severity, each.rule, re.sub(versions, "", each.where)): each for each in loud}
+
+    before, after = by_key(old), by_key(new)
+    for key, finding in sorted(after.items()):
+        if key not in before:
+            yield Difference(f"new {finding.severity}s", _describe(finding))
+    for key, finding in sorted(before.items()):
+        if key not in after and finding.stage in STAGES and new.stage(finding.stage).status != "not-run":
+            yield Difference(f"{finding.severity}s that are gone", _describe(finding))
+
+
+def _describe(finding: Finding) -> str:
+    cell = f" in {finding.cell}" if finding.cell else ""
+    return f"[{finding.rule}] {finding.where}{cell}: {finding.message}"
+
+
+def _tests(old: Record, new: Record) -> Iterator[Difference]:
+    yield from _known_to_both("tests", "has no test results", old.tests, new.tests)
+    if not old.tests or not new.tests:
+        return
+    before, after = _tests_by_name(old), _tests_by_name(new)
+    found = [
+        Difference(f"tests that {change[0]}", name + change[1])
+        for name, test in after.items()
+        if (change := _test_change(before.get(name), test, was_whole=not old.shard))
+    ]
+    if gone := [name for name in before if name not in after]:
+        if new.shard:
+            what = f"{NOT_COMPARED}{count(len(gone), 'test')} may be in another shard than {new.shard}"
+            found.append(Difference("tests", what))
+        else:
+            found += (Difference("tests that vanished", name) for name in gone)
+    yield from sorted(found, key=lambda difference: ("fail" not in difference.where, difference.where))
+
+
+def _tests_by_name(record: Record) -> dict[str, TestResult]:
+    """Return the tests by their ids. Where there are several cells or wheels, the cell or the Python tag follows."""
+    tests = {}
+    for test in record.tests:
+        place = " ".join(filter(None, [test.cell, *test.wheel.split("-")[-3:-2]]))
+        tests[f"{test.id} in {place}" if place else test.id] = test
+    return tests
+
+
+def _test_change(old: TestResult | None, new: TestResult, *, was_whole: bool) -> tuple[str, str] | None:
+    """Return the words that follow "tests that", and what to add to the test's name. None stands for no change."""
+    message = new.message.partition("\n")[0][:200]
+    outcome = f": {old.outcome if old else 'absent'} -> {new.outcome}" + (f" ({message})" if message else "")
+    if new.outcome in FAILURES and not (old and old.outcome in FAILURES):
+        return "newly fail", outcome
+    if not old:
+        return ("are new", "" if new.was_executed else outcome) if was_whole else None
+    if new.outcome != old.outcome:
+        if not new.was_executed:
+            return "newly skip" if new.outcome == "skipped" else "did not run", outcome
+        return "pass again" if new.outcome == "passed" else "have another outcome", outcome
+    if new.seconds > max(_SLOWER_FACTOR * old.seconds, old.seconds + _SLOWER_SECONDS):
+        return "got much slower", f": {old.seconds:.1f} s -> {new.seconds:.1f} s"
+    return None
+
+
+def _source(old: Record, new: Record, project: Path) -> Iterator[Difference]:
+    one, other = old.source.commit, new.source.commit
+    yield from _known_to_both("commits", "was not built from a git commit", one, other)
+    if one and other and one != other:
+        yield Difference("commits", "\n".join([f"{one[:12]} -> {other[:12]}", *_commits(one, other, project)]))
+    if old.source.dirty or new.source.dirty:
+        edited = [join_truncated(record.source.dirty, 10) or "none" for record in (old, new)]
+        if edited[0] != edited[1]:
+            yield Difference("uncommitted files", " -> ".join(edited))
+        elif old.started != new.started:
+            yield Difference("uncommitted files", f"{NOT_COMPARED}both runs had edits in {edited[0]}")
+
+
+def _commits(one: str, other: str, project: Path) -> list[str]:
+    """Return a line for each commit that only one of the two has, with + for the second and - for the first."""
+    log = ""
+    if all(re.fullmatch(r"[0-9a-f]{7,64}", commit) for commit in (one, other)):
+        log = git(project, "log", "--format=%m %h %s (%an)", "--left-right", f"{one}...{other}", "--", may_fail=True)
+    if not log:
+        return ["to list the commits between them, run this in a checkout that has both, or name one with --project"]
+    lines = [("+" if line[0] == ">" else "-") + line[1:] for line in log.split("\n") if line]
+    rest = [f"and {len(lines) - _MOST_COMMITS} more"] if len(lines) > _MOST_COMMITS else []
+    return lines[:_MOST_COMMITS] + rest
+
+
+def _packages(old: Record, new: Record) -> Iterator[Difference]:
+    """Yield each changed package once, with the environments in which it changed. torch comes first."""
+    places: dict[Difference, list[str]] = {}
+    for purpose in {**old.environments, **new.environments}:
+        pins = [record.environments.get(purpose) for record in (old, new)]
+        if pins[0] is not None and pins[1] is not None:
+            before, after = ({name_of(pin): pin.partition("==")[2] or pin for pin in each or ()} for each in pins)
+            for difference in _values("", before, after):
+                places.setdefault(difference, []).append(purpose)
+        elif purpose in STAGES:
+            yield from _known_to_both("packages", f"made no {purpose} environment", *(pin is not None for pin in pins))
+    if old.torch and new.torch and all(name != "torch" for name, _ in places):
+        yield from _values("", {"torch": old.torch}, {"torch": new.torch})
+    for (name, what), purposes in sorted(places.items()):
+        if name == "torch":
+            yield Difference("torch", f"{what} ({', '.join(purposes)})")
+    for (name, what), purposes in sorted(places.items()):
+        if name != "torch":
+            yield Difference("packages", f"{name} {what} ({', '.join(purposes)})")
+
+
+def _machine(old: Record, new: Record) -> Iterator[Difference]:
+    if old.python and new.python:
+        yield from _values("", {"Python": old.python}, {"Python": new.python})
+    built = [record.stage("build").status != "not-run" for record in (old, new)]
+    yield from _known_to_both("compiler and image", "has no build", *built)
+    if built[0] == built[1]:
+        tools = [{name: value for name, value in each.tools.items() if name != "torch"} for each in (old, new)]
+        yield from _values("tool ", *tools)
+        if (old.image and old.image.id) != (new.image and new.image.id):
+            yield Difference("image", f"{old.image or 'none'} -> {new.image or 'none'}")
+    yield from _known_to_both("GPU and driver", "used no GPU", old.gpus, new.gpus)
+    if old.gpus and new.gpus:
+        yield from _values("", _gpus(old), _gpus(new))
+
+
+def _gpus(record: Record) -> dict[str, str]:
+    return {
+        "GPU": ", ".join(sorted({f"{gpu.model} ({gpu.architecture})" for gpu in record.gpus})),
+        "driver": ", ".join(sorted({gpu.driver for gpu in record.gpus})),
+    }
+
+
+def _configuration(old: Record, new: Record) -> Iterator[Difference]:
+    if old.settings is not None and new.settings is not None and old.settings != new.settings:
+        for key, what in _values("", old.settings, new.settings):
+            yield Difference("configuration", f"{key}: {what}")
+    elif old.config != new.config:
+        pairs = zip(old.stages, new.stages, strict=True)
+        stages = [one.name for one, other in pairs if one.settings and other.settings not in ("", one.settings)]
+        where = f" for {', '.join(stages)}" if stages else ""
+        yield Difference("configuration", f"changed{where}, but the records do not show which keys")
