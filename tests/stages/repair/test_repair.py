@@ -193,7 +193,7 @@ def test_a_waiver_never_leaves_a_wheel_unrepaired_in_a_stage_that_passes(on_this
 
 
 def test_binaries_with_the_same_needs_get_the_bytes_that_auditwheel_gives_each(on_this_machine):
-    needs = [on_this_machine("libfoo.so.1"), on_this_machine("libpython3.11.so.1.0"), on_this_machine("libbar.so.1")]
+    needs = [on_this_machine("libfoo.so.1"), on_this_machine("libpython3.6m.so.1.0"), on_this_machine("libbar.so.1")]
     files = {
         f"demo/{folder}{name}{SUFFIX}": extension("-Wl,-rpath,$ORIGIN/lib:/build", name=name, against=needs)
         for folder, name in (("", "a"), ("", "b"), ("x/", "c"), ("y/", "d"))

@@ -77,9 +77,8 @@ class Graft:
             command += [f"--plat={request.platform}", "--only-plat"]
         command += [f"--exclude={pattern}" for pattern in request.exclude]
         groups = _group_alike(self.wheel, request)
-        result = process.run(
-            [*command, self._write_input(list(groups))], self.log, variables=variables, cwd=self.folder
-        )
+        command.append(str(self._write_input(list(groups))))
+        result = process.run(command, self.log, variables=variables, cwd=self.folder)
         repaired = next(out.glob("*.whl"), None)
         if result.status or not repaired:
             raise RepairFailed(self._explain_failure(result.tail))
@@ -161,7 +160,7 @@ class Graft:
 
 
 def _group_alike(wheel: Wheel, request: GraftRequest) -> dict[str, set[str]]:
-    """Return the first of each group of binaries that auditwheel would treat alike, with the others of its group.
+    """Return the first of each group of modules that auditwheel would treat alike, with the others of its group.
 
     Only the first goes to auditwheel, which takes a tenth of a second for each file.
     """
@@ -169,15 +168,10 @@ def _group_alike(wheel: Wheel, request: GraftRequest) -> dict[str, set[str]]:
     for name in request.members:
         elf = wheel.binaries[name]
         top = name.partition("/")[0]
-        place = name if top.endswith(".data") else (top, name.count("/"))
+        is_plain_module = name in wheel.extensions and not top.endswith(".data")
+        place = (top, name.count("/")) if is_plain_module else name
         forbidden = {"PyFPE_jbuf"}.union(*map(request.platform.forbidden_symbols, elf.needed))
-        demands = (
-            elf.versions,
-            elf.cpu,
-            elf.cpu_level,
-            elf.executable_stack,
-            sorted(forbidden.intersection(elf.imports)),
-        )
+        demands = (elf.versions, elf.cpu, elf.cpu_level, elf.executable_stack, sorted(forbidden & set(elf.imports)))
         groups.setdefault(repr((place, elf.needed, elf.rpath, elf.runpath, demands)), []).append(name)
     return {first: set(others) for first, *others in groups.values()}
 
