@@ -15,6 +15,7 @@ from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
 from wheel_check.run.options import Options
 from wheel_check.run.record import Record
+from wheel_check.run.repeat import add_commands
 from wheel_check.run.setup import open_run
 from wheel_check.run.validity import check_torch_axis, start_stage
 from wheel_check.stages.common import archive
@@ -159,5 +160,6 @@ def run_pipeline(
     """
     with open_run(options, plan, stages) as run:
         status = Pipeline(run, plan.settings, same_builds).run_stages()
+        add_commands(run.record, run.folder.path, options)
         reports.save(run.record, run.folder)
     return status, run.folder.path, run.record

@@ -50,6 +50,8 @@ _RUN = tuple(dict.fromkeys((*_BUILD, *_REPAIR, *_AUDIT, *_SMOKE, *_TEST, *_PUBLI
 NO_FULL_PASS = ("no-gpu", "shard", "pytest-args", "last-failed")
 _RELEASE = tuple(name for name in dict.fromkeys((*_RUN, *_UPLOAD)) if name not in NO_FULL_PASS)
 _WHEELS = ("wheel", "*")
+_SHELL = (*_SELECTION, "out", "verbose")
+_COMMAND = "one command to run in place of the shell"
 _PYTEST = "arguments for pytest; the verdict is then incomplete"
 
 COMMANDS = {
@@ -66,6 +68,7 @@ COMMANDS = {
         Command("upload", "wheel_upload", "Upload the wheels that passed all stages.", ("dir", "*"), _UPLOAD),
         Command("verify", "wheel_verify", "Install what was published, and smoke-test it.", ("dir", "*"), _VERIFY),
         Command("reproduce", "wheel_reproduce", "Build twice and compare the bytes.", None, _BUILD),
+        Command("shell", "wheel_shell", "Open the test environment of a run.", ("dir", "*"), _SHELL, _COMMAND),
         Command("matrix", None, "List the cells.", None, (*_SELECTION, "json")),
         Command("diff", None, "Explain how two wheels or two runs differ.", ("path", 2), ("project", "json")),
         Command("report", None, "Merge the run folders of several jobs.", ("dir", "+"), ("cell", "out", "json")),

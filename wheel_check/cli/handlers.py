@@ -54,6 +54,12 @@ def _reproduce(options: Options) -> int:
     return reproduce(options, load_configuration(options))
 
 
+def _shell(options: Options) -> int:
+    from wheel_check.cli.shell import shell
+
+    return shell(options, load_configuration(options))
+
+
 def _diff(options: Options) -> int:
     from wheel_check.cli.diff import diff
 
@@ -90,6 +96,7 @@ HANDLERS: dict[str, Callable[[Options], int]] = {
     "upload": _upload,
     "verify": _verify,
     "reproduce": _reproduce,
+    "shell": _shell,
     "matrix": _matrix,
     "diff": _diff,
     "report": _report,

@@ -5,6 +5,7 @@ from wheel_check.run import merge
 from wheel_check.run.folder import Folder, find_run_folders, lock_folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import Record, load_record
+from wheel_check.run.repeat import add_commands
 from wheel_check.util.errors import UsageError
 from wheel_check.util.text import matches
 
@@ -12,6 +13,8 @@ from wheel_check.util.text import matches
 def report(options: Options) -> int:
     """Merge the run folders of several jobs into one verdict and one report. A missing cell is an error."""
     records = {path: load_record(path) for path in find_run_folders(options.arguments)}
+    for path, record in records.items():
+        add_commands(record, path, options)
     expected = _expected_cells(list(records.values()), options.cells)
     merged = merge.merge_all(list(records.values()), expected, allow_missing_shards=bool(expected))
     files = {file.name: Folder(path).verified(file) for path, record in records.items() for file in record.files}

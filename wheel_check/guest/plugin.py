@@ -61,7 +61,7 @@ def pytest_configure(config: pytest.Config) -> None:
     gpu = GpuMonitor(is_expected=_orders["gpu"])
     config.pluginmanager.register(Collection(config, _orders, view, gpu))
     config.pluginmanager.register(Execution(_listener, _changes, _captures, gpu))
-    channel().send("Configured", maxfail=config.getoption("maxfail") or 0)
+    channel().send("Configured", maxfail=config.getoption("maxfail") or 0, root=str(config.rootpath))
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -2,6 +2,8 @@
 
 As a Linux subreaper it inherits every descendant, even one that moved to another session. Its standard input is the
 parent pipe. When that closes, even because wheel-check was killed, it ends all descendants.
+
+Usage: reaper.py STATUS_PIPE COMMAND..., or to leave the terminal to the command: reaper.py --attached PARENT_PIPE ...
 """
 
 from __future__ import annotations
@@ -42,13 +44,30 @@ def split(status_pipe: int) -> None:
         os._exit(0)
 
 
+def split_attached(parent_pipe: int) -> None:
+    """Fork, and return in the child, which keeps the terminal. The parent exits with the child's status."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):  # the terminal sends these to the child too
+        signal.signal(number, lambda *_: None)
+    child = os.fork()
+    if child == 0:
+        os.close(parent_pipe)
+        return
+    status = -signal.SIGTERM
+    try:
+        status = _wait(child, parent_pipe)
+    finally:
+        _end_descendants()
+        os._exit(status if status >= 0 else 128 - status)
+
+
 def _report_orphans(status_pipe: int) -> None:
     for pid in _descendants():
         if command := _read(pid, "cmdline").replace(b"\0", b" ").replace(b"\n", b" "):
             os.write(status_pipe, b"orphan %s\n" % command[:200].strip())
 
 
-def _wait(child: int) -> int:
+def _wait(child: int, parent_pipe: int = 0) -> int:
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
@@ -59,7 +78,7 @@ def _wait(child: int) -> int:
         if pid == child:
             return os.waitstatus_to_exitcode(status)
         if pid == 0:
-            if 0 in select.select([0, woken], [], [])[0]:
+            if parent_pipe in select.select([parent_pipe, woken], [], [])[0]:
                 _end_descendants()
                 return -signal.SIGKILL
             os.read(woken, 4096)
@@ -106,7 +125,11 @@ def _read(pid: int, name: str) -> bytes:
 
 
 if __name__ == "__main__":
-    split(int(sys.argv[1]))
+    if sys.argv[1] == "--attached":
+        del sys.argv[1]
+        split_attached(int(sys.argv[1]))
+    else:
+        split(int(sys.argv[1]))
     for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
     try:

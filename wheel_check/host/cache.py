@@ -5,7 +5,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import msgspec
@@ -51,7 +51,9 @@ def size_limit() -> int:
 
 
 @contextmanager
-def environment(identity: Iterable[str], create: Callable[[Path], object]) -> Iterator[Path]:
+def environment(
+    identity: Iterable[str], create: Callable[[Path], object], *, keeps_nothing: bool = False
+) -> Iterator[Path]:
     """Return the cached environment with this identity, or call `create` to make it.
 
     It is exactly as `create` left it, plus sound bytecode. Only the caller uses it until the end of the block.
@@ -68,7 +70,8 @@ def environment(identity: Iterable[str], create: Callable[[Path], object]) -> It
             (slot / "size").write_text(str(sum(size for _, size, _ in manifest.values())))
             (slot / "manifest").write_bytes(msgspec.msgpack.encode(manifest))
         (slot / "size").touch()
-        yield path
+        with _discarding_changes(slot, manifest) if keeps_nothing else nullcontext():
+            yield path
         known_bytecode.add_new(manifest)
     _evict()
 
@@ -82,6 +85,27 @@ def _free_slot(key: str) -> Iterator[Path]:
             if is_locked:
                 yield slot
                 return
+
+
+@contextmanager
+def _discarding_changes(slot: Path, manifest: Manifest) -> Iterator[None]:
+    """Remove every file that is written during the block, whatever its size and time of modification.
+
+    If one was the environment's own, the next run makes a new environment. It does so after a kill too, because the
+    manifest is away for the length of the block.
+    """
+    path, manifest_file = slot / "env", slot / "manifest"
+    remove(manifest_file, inside=slot)
+    (slot / "size").touch()
+    started = (slot / "size").stat().st_ctime_ns
+    try:
+        yield
+    finally:
+        for name, state in _listing(path):
+            is_known_folder = state == _FOLDER and (name in manifest or name.endswith("/__pycache__"))
+            if not is_known_folder and (path / name).lstat().st_ctime_ns > started:
+                remove(path / name, inside=path)
+        manifest_file.write_bytes(msgspec.msgpack.encode(manifest))
 
 
 def _restore(path: Path, manifest_file: Path, known_bytecode: bytecode.Checksums) -> Manifest | None:

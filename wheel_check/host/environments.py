@@ -36,6 +36,7 @@ class Request:
     lowest: Sequence[str] = ()  # names among the requirements: take the lowest version that has a wheel for this Python
     configured_constraints: bool = True  # whether `environment.constraints` apply
     metadata: Metadata | None = None  # of the wheel that will be installed, if one will
+    keeps_nothing: bool = False  # not even bytecode stays in the cache, because a person works in it
 
 
 class Environments:
@@ -70,7 +71,9 @@ class Environments:
             identity = [python.executable, python.build, *self._uv.identify(resolution, self._project)]
             if resolution.from_torch_index:
                 identity.append(self._settings.torch_index)
-            with cache.environment(identity, lambda path: self._create(python, path, resolution)) as path:
+            with cache.environment(
+                identity, lambda path: self._create(python, path, resolution), keeps_nothing=request.keeps_nothing
+            ) as path:
                 host_pins = [f"{name}=={package.version}" for name, package in from_host.items()]
                 environment = Environment(path, python, resolution.pins + host_pins)
                 if from_host:

@@ -1,6 +1,9 @@
 """Makes C++ symbols readable."""
 
 import ctypes
+import re
+
+_MANGLED = re.compile(r"(?<![\w./-])_Z\w{1,1000}\b")
 
 
 def demangle(symbol: str) -> str:
@@ -17,3 +20,8 @@ def demangle(symbol: str) -> str:
     function.restype = ctypes.c_char_p
     readable = function(symbol.encode(), None, None, None)
     return str(readable.decode()) if readable else symbol
+
+
+def demangle_text(text: str) -> str:
+    """Return the text with each C++ symbol in it made readable."""
+    return _MANGLED.sub(lambda found: demangle(found[0]), text)

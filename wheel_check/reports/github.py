@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from wheel_check.reports.wording import GRID_HEAD, by_severity, conclusion, grid_rows, label, place, subject
+from wheel_check.reports.wording import GRID_HEAD, by_severity, conclusion, grid_rows, label, log_path, place, subject
 from wheel_check.run.record import Record, count_outcomes
 from wheel_check.util.text import printable, size
 
@@ -18,7 +18,8 @@ def show(record: Record, stream: TextIO) -> None:
     for finding in by_severity(record.findings)[:_MOST_ROWS]:
         if finding.severity != "note":
             title = _command_text(finding.rule).replace(":", "%3A").replace(",", "%2C")
-            text = _command_text(f"{place(finding)}: {finding.message}\n{finding.hint}")
+            lines = [f"{place(finding)}: {finding.message}", finding.hint, log_path(finding), finding.repeat]
+            text = _command_text("\n".join(filter(None, lines)))
             print(f"::{finding.severity} title={title}::{text}", file=stream, flush=True)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("a", encoding="utf-8") as file:
@@ -43,6 +44,9 @@ def markdown(record: Record) -> str:
             parts.append(_table(head, rows[:_MOST_ROWS]))
         if len(rows) > _MOST_ROWS:
             parts.append(f"{len(rows) - _MOST_ROWS} more are in report.json.")
+    if commands := list(dict.fromkeys(finding.repeat for finding in record.findings if finding.repeat)):
+        lines = printable("\n".join(commands[:_MOST_ROWS])).splitlines()
+        parts += ["To repeat the failures:", "\n".join(f"    {line}" for line in lines)]  # as code, it stays text
     return "\n\n".join(parts) + "\n\n"
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wheel_check.reports import wording
 from wheel_check.reports.markup import Markup, element
-from wheel_check.reports.wording import GRID_HEAD, by_severity, conclusion, grid_rows, label, place
+from wheel_check.reports.wording import GRID_HEAD, by_severity, conclusion, grid_rows, label, log_path, place
 from wheel_check.run.findings import Finding
 from wheel_check.run.record import FAILURES, Artifact, Record, TestResult, count_outcomes
 from wheel_check.util.text import join_truncated, size
@@ -87,12 +87,21 @@ def _findings(findings: list[Finding]) -> Iterator[Markup]:
             element("h3", _badge(label(finding)), " ", element("code", place(finding)), " ", rule),
             element("p", finding.message),
             *_folded("Output", finding.detail, is_open=number == 0 and finding.severity == "error"),
+            *_folded("Captured output", finding.output, is_open=number == 0 and finding.severity == "error"),
             element(
                 "p", *([f"Waived: {finding.waived}"] if finding.waived else _with_code(finding.hint)), class_="hint"
             ),
+            *_next_steps(finding),
         )
     if len(findings) > _MOST_ROWS:
         yield element("p", f"{len(findings) - _MOST_ROWS} more are in report.json.")
+
+
+def _next_steps(finding: Finding) -> Iterator[Markup]:
+    if log := log_path(finding):
+        yield element("p", "Log: ", element("code", log), class_="hint")
+    if finding.repeat:
+        yield element("pre", finding.repeat, class_="command", title="Repeats this failure. Click to select it.")
 
 
 def _cells(record: Record) -> Markup:
@@ -133,7 +142,7 @@ def _tests(tests: list[TestResult]) -> Iterator[Markup]:
         ("Flaky", [test for test in tests if test.outcome == "flaky"]),
         ("Never run", [test for test in tests if not test.was_executed]),
     ):
-        rows = [[_badge(t.outcome), _test_name(t), t.message] for t in chosen]
+        rows = [[_badge(t.outcome), _test_name(t), _message(t)] for t in chosen]
         if rows:
             yield _table(rows, f"{caption} ({len(chosen)})")
     if reasons := Counter(test.message for test in tests if test.outcome == "skipped"):
@@ -142,6 +151,11 @@ def _tests(tests: list[TestResult]) -> Iterator[Markup]:
     if slowest:
         most = slowest[0].seconds
         yield _table(([_test_name(t), f"{t.seconds:.2f} s", _bar(0, t.seconds, most)] for t in slowest), "Slowest")
+
+
+def _message(test: TestResult) -> Markup:
+    text = "\n\n".join(filter(None, [test.detail, test.output]))
+    return element("div", test.message, *_folded("Traceback and output", text))
 
 
 def _test_name(test: TestResult) -> Markup:

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from wheel_check.reports.markup import Markup, element
+from wheel_check.reports.wording import log_path
 from wheel_check.run import rules
 from wheel_check.run.findings import Finding
 from wheel_check.run.record import FAILURES, UPLOAD, Outcome, Record, Stage, TestResult
@@ -22,7 +25,13 @@ def render(record: Record) -> str:
 
 
 def _suites(record: Record, prefix: str) -> list[Markup]:
-    cases = {"tests": record.tests, "wheel-check": list(_stages_as_tests(record))}
+    steps = {(finding.where, finding.wheel): _next_steps(finding) for finding in record.findings if finding.repeat}
+    steps |= {(where, ""): text for (where, _), text in steps.items()}  # a test names its wheel only among several
+    tests = [
+        replace(test, detail=test.detail + steps[test.id, test.wheel]) if (test.id, test.wheel) in steps else test
+        for test in record.tests
+    ]
+    cases = {"tests": tests, "wheel-check": list(_stages_as_tests(record))}
     return [_suite(prefix + name, tests, prefix) for name, tests in cases.items() if tests]
 
 
@@ -69,8 +78,15 @@ def _problems(record: Record, stage: str) -> list[Finding]:
 
 
 def _as_test(name: str, outcome: Outcome, seconds: float, problems: list[Finding]) -> TestResult:
-    detail = "\n".join(f"[{finding.rule}] {finding.where}: {finding.message}" for finding in problems)
+    detail = "\n".join(
+        f"[{finding.rule}] {finding.where}: {finding.message}{_next_steps(finding)}" for finding in problems
+    )
     return TestResult(f"wheel-check::{name}", outcome, seconds, detail.partition("\n")[0], detail)
+
+
+def _next_steps(finding: Finding) -> str:
+    steps = {"log": log_path(finding), "repeat": finding.repeat}
+    return "".join(f"\n{name}: {text}" for name, text in steps.items() if text)
 
 
 def _suite(name: str, tests: list[TestResult], prefix: str) -> Markup:
@@ -94,4 +110,6 @@ def _case(test: TestResult, prefix: str) -> Markup:
     owner = prefix + ".".join(filter(None, [test.wheel, file.removesuffix(".py").replace("/", "."), *scopes]))
     kind = _ELEMENTS.get(test.outcome)
     children = [element(kind, test.detail, type=test.outcome, message=test.message)] if kind else []
+    if test.output:
+        children.append(element("system-out", test.output))
     return element("testcase", *children, classname=owner, name=name, time=f"{test.seconds:.3f}")

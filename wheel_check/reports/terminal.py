@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from wheel_check.reports.wording import GRID_HEAD, by_severity, conclusion, grid_rows, label, place, subject
+from wheel_check.reports.wording import GRID_HEAD, by_severity, conclusion, grid_rows, label, log_path, place, subject
 from wheel_check.run.findings import Finding
 from wheel_check.run.folder import HTML
 from wheel_check.run.record import Record, count_outcomes
@@ -81,7 +81,13 @@ def _finding_lines(findings: list[Finding], *, name_wheels: bool) -> Iterator[Li
         if finding.severity != "note":
             if seen[kind] <= _DETAILED_PER_RULE:
                 yield from (("", f"  | {line}") for line in last_lines(finding.detail, 45).splitlines())
+            output = finding.output if seen[kind] <= _DETAILED_PER_RULE else last_lines(finding.output, 4)
+            yield from (("", f"  | {line}") for line in output.splitlines())
             yield "", f"  fix: {finding.hint}"
+            if log := log_path(finding):
+                yield "", f"  log: {log}"
+            if finding.repeat:
+                yield "", f"  repeat: {finding.repeat}"
         elif finding.waived:
             yield "", f"  reason: {finding.waived}"
     for (word, rule), number in seen.items():

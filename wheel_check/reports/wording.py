@@ -24,6 +24,11 @@ def place(finding: Finding) -> str:
     return f"{finding.where} in {finding.cell}" if finding.cell not in ("", finding.where) else finding.where
 
 
+def log_path(finding: Finding) -> str:
+    """Return the path of a finding's log, or "" if it has none."""
+    return f"{finding.folder}/{finding.log}" if finding.folder and finding.log else ""
+
+
 def subject(record: Record) -> str:
     """Return what the report is about: a cell's name, or the number of cells."""
     return count(len(record.cells), "cell") if record.cells else record.cell_name

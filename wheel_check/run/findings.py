@@ -25,6 +25,10 @@ class Finding(msgspec.Struct, omit_defaults=True):
     wheel: str = ""
     cell: str = ""  # set in a report of several cells
     waived: str = ""  # the reason that an [[allow]] gave
+    output: str = ""  # the end of what pytest captured from a failed test
+    repeat: str = ""  # a command that repeats the failure
+    folder: str = ""  # the run folder, as that command names it
+    log: str = ""  # in that folder
 
 
 class Rule(msgspec.Struct, frozen=True):

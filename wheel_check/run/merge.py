@@ -161,7 +161,9 @@ def _combine(records: Sequence[Record]) -> Record:
     merged.already_published = _unique(record.already_published for record in records)
     merged.unchanged_since = _unique(record.unchanged_since for record in records)
     merged.tags = _unique(record.tags for record in records)
-    findings = _unique(record.findings for record in records)
+    # Jobs that found the same differ in the run folder that they name.
+    every = (finding for record in records for finding in record.findings)
+    findings = {repr(replace(finding, repeat="", folder="")): finding for finding in every}.values()
     merged.findings = [finding for finding in findings if finding.rule != suite_rules.NEVER_EXECUTED.id]
     merged.source.dirty = sorted({name for record in records for name in record.source.dirty})
     for record in records:
@@ -223,6 +225,8 @@ def _judge_shards(shards: list[tuple[Shard, Record]], merged: Record) -> None:
     all_suites = [suite for _, record in shards for suite in record.suites]
     all_tests = [test for record in dict(shards).values() for test in record.tests]
     _, first = shards[0]
+    if any(record.has_errors_in("test") and not record.tests for _, record in shards):
+        return  # pytest did not start in that shard, and the merged run has its error
     for suite in map(copy.copy, first.suites):
         suite.used_gpu = any(other.used_gpu for other in all_suites if other.wheel == suite.wheel)
         tests = [test for test in all_tests if test.wheel == suite.wheel]

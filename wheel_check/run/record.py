@@ -161,9 +161,12 @@ class Record(Struct):
         """Return the result of the stage with this name."""
         return self.stages[STAGES.index(name)]
 
-    def add_finding(self, stage: str, finding: Finding, waivers: Iterable[Allow]) -> None:
+    def add_finding(self, stage: str, finding: Finding, waivers: Sequence[Allow]) -> None:
         """Add a finding. This is the only way in, so that waivers always apply and secrets are always masked."""
         reason = waiver_reason(finding, waivers)
+        if not reason:  # a waiver may name a symbol in either form
+            finding = _with_readable_symbols(finding)
+            reason = waiver_reason(finding, waivers)
         self.findings.append(
             Finding(
                 rule=finding.rule,
@@ -176,6 +179,9 @@ class Record(Struct):
                 wheel=safe_text(finding.wheel),
                 cell=finding.cell,
                 waived=safe_text(reason),
+                output=safe_text(finding.output),
+                repeat=finding.repeat,  # masked word by word, since a mask must not change its quoting
+                log=safe_text(finding.log),
             )
         )
 
@@ -229,6 +235,18 @@ class Record(Struct):
         if "test" in names:
             self.earlier_failures = self.failed_tests()
             self.tests, self.suites, self.shard = [], [], None
+
+
+def _with_readable_symbols(finding: Finding) -> Finding:
+    """Return the finding with C++ symbols demangled. The detail keeps the message's own, for nm and grep."""
+    if "_Z" not in finding.message + finding.detail:
+        return finding
+    from wheel_check.host.symbols import demangle_text
+
+    message, detail = demangle_text(finding.message), demangle_text(finding.detail)
+    if message != finding.message:
+        detail = f"{detail}\nAs in the binary: {finding.message}".strip("\n")
+    return msgspec.structs.replace(finding, message=message, detail=detail)
 
 
 def safe_text(text: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from wheel_check.run.findings import Finding, Rule
-from wheel_check.run.record import CHECK_PREFIX, Suite, TestResult
+from wheel_check.run.record import CHECK_PREFIX, FAILURES, Suite, TestResult
 from wheel_check.util.secrets import redact
 from wheel_check.util.text import count, covers, join_truncated
 
@@ -46,34 +46,44 @@ NEVER_EXECUTED = Rule(
 def check_whole_suite(tests: list[TestResult], suite: Suite) -> Iterator[Finding]:
     """Check that enough tests were executed, the required ones among them, and that they used the GPU.
 
-    Every `[[check]]` must have run too, but none counts as a test.
+    Every `[[check]]` must have run too, but none counts as a test. What only follows from a failed test is left out.
     """
     from_pytest = [test for test in tests if not test.is_check]
+    has_failures = any(test.outcome in FAILURES for test in from_pytest)
     for name in suite.checks:
         if all(test.id != CHECK_PREFIX + name for test in tests):
             yield CHECK_MISSING.at(CHECK_PREFIX + name, f"the check {name} did not run")
+    if has_collection_failure(from_pytest):
+        return
     if not any(test.was_executed for test in from_pytest):
         yield NONE_EXECUTED.at("pytest", f"no test was executed, of {len(from_pytest)} found")
-    elif suite.needs_gpu and not suite.used_gpu:
+    elif suite.needs_gpu and not suite.used_gpu and not has_failures:
         yield GPU_UNUSED.at("pytest", "the variant needs a GPU, but no test made a GPU context")
     passed = sum(test.outcome in ("passed", "flaky") for test in from_pytest)
-    if passed < suite.min_passed:
+    could_pass = sum(test.outcome in (*FAILURES, "not-run") for test in from_pytest) if has_failures else 0
+    if passed + could_pass < suite.min_passed:
         yield TOO_FEW.at("pytest", f"{passed} passed, but min-passed is {suite.min_passed}")
     for pattern in suite.require_run:
         matching = [test for test in tests if covers(redact(pattern), test.id)]
-        if not_executed := [
-            f"{test.id} ({test.message or test.outcome})" for test in matching if not test.was_executed
-        ]:
+        judged = [test for test in matching if not (has_failures and test.outcome == "not-run")]
+        if not_executed := [f"{test.id} ({test.message or test.outcome})" for test in judged if not test.was_executed]:
             listed = join_truncated(not_executed, 3)
             yield REQUIRED.at(pattern, f"require-run has {pattern}, but these were not executed: {listed}")
         elif not matching:
             yield REQUIRED.at(pattern, f"require-run has {pattern}, which matches no collected test")
 
 
+def has_collection_failure(tests: list[TestResult]) -> bool:
+    """Return whether a file or a folder could not be collected, so that its tests are unknown."""
+    return any(test.outcome in FAILURES and "::" not in test.id for test in tests)
+
+
 def check_never_executed(tests: list[TestResult], suites: list[Suite]) -> Iterator[Finding]:
     """Report the tests that none of the merged jobs executed, including those that all of them deselected."""
     deselected = [TestResult(name, "not-run", message="deselected") for suite in suites for name in suite.deselected]
     executed = {test.id for test in tests if test.was_executed}
+    if any(test.outcome in FAILURES for test in tests):  # the failure explains the tests that were not reached
+        executed.update(test.id for test in tests if test.outcome == "not-run")
     files = {name.partition("::")[0] for name in executed}  # one job may skip a file or a folder that another runs
     executed |= files | {str(folder) for file in files for folder in PurePosixPath(file).parents}
     reasons = {test.id: test.message or test.outcome for test in deselected + tests if test.id not in executed}

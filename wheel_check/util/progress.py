@@ -43,6 +43,10 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the heartbeat."""
         self._ended.set()
         self._heartbeat.join()
 

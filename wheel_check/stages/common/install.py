@@ -56,7 +56,9 @@ def request_for(purpose: str, python: Python, metadata: Metadata, record: Record
 
 
 @contextmanager
-def installed(run: Run, runner: Runner, purpose: str, wheel: Wheel, more: Iterable[str] = ()) -> Iterator[Environment]:
+def installed(
+    run: Run, runner: Runner, purpose: str, wheel: Wheel, more: Iterable[str] = (), *, keeps_nothing: bool = False
+) -> Iterator[Environment]:
     """Return an environment with the wheel, its dependencies and `more`, and record what it holds.
 
     Its variables have only the allowed part of the runner's LD_LIBRARY_PATH and LD_PRELOAD. At the end of the block,
@@ -71,7 +73,8 @@ def installed(run: Run, runner: Runner, purpose: str, wheel: Wheel, more: Iterab
         check_gpu(record, runner, vendor)
     python = python_for(wheel, run.options.python, record.python if len(record.wheels) == 1 else "")
     run.progress.doing(f"installing {wheel.path.name}")
-    with runner.environments.open(request_for(purpose, python, wheel.metadata, record, more)) as environment:
+    request = request_for(purpose, python, wheel.metadata, record, more)
+    with runner.environments.open(replace(request, keeps_nothing=keeps_nothing)) as environment:
         record.add_environment(purpose, environment.pins, python.version, environment.version_of("torch"))
         environment = runner.environments.install_wheel(environment, wheel)
         if vendor:

@@ -8,32 +8,44 @@ from wheel_check.formats.metadata import Metadata
 
 _NAMES = ("test", "tests", "testing")
 _PATTERNS = ("requirements-{}.txt", "{}-requirements.txt", "requirements/{}.txt", "{}/requirements.txt")
+_SETTING = "`test.requires` in wheel-check's settings"
+_GROUP = "the dependency group `{}` in pyproject.toml"
+_EXTRA = "the extra `{}`, and build again"
 TEST_REQUIREMENT_FILES = [pattern.format(name) for pattern in _PATTERNS for name in _NAMES]
 
 
 def test_requirements(settings: Test, project: Project, metadata: Metadata) -> list[str]:
     """Return pytest and the configured requirements, or else those that the project declares for its tests."""
-    return ["pytest>=7", *(_declared(project, metadata) if settings.requires is None else settings.requires)]
+    return ["pytest>=7", *(_declared(project, metadata)[0] if settings.requires is None else settings.requires)]
 
 
-def _declared(project: Project, metadata: Metadata) -> list[str]:
-    """Return a test group, extra or file; or else cibuildwheel's list; or else a dev group or extra with pytest."""
+def place_of_requirements(settings: Test, project: Project, metadata: Metadata) -> str:
+    """Return where a further test requirement belongs, as words for a message."""
+    return _declared(project, metadata)[1] if settings.requires is None else _SETTING
+
+
+def _declared(project: Project, metadata: Metadata) -> tuple[list[str], str]:
+    """Return a test group, extra or file; or else cibuildwheel's list; or else a dev group or extra with pytest.
+
+    The second value names the place.
+    """
     for name in _NAMES:
         if name in project.groups:
-            return project.group(name)
+            return project.group(name), _GROUP.format(name)
         if name in metadata.extras:
-            return [f"{metadata.name}[{name}]"]
+            return [f"{metadata.name}[{name}]"], _EXTRA.format(name)
     for file in TEST_REQUIREMENT_FILES:
         if (project.path / file).is_file():
-            return [f"-r {file}"]
+            return [f"-r {file}"], file
     if listed := project.setting("tool", "cibuildwheel", "test-requires"):
-        return _from_pip_arguments(shlex.split(listed) if isinstance(listed, str) else listed)
+        words = shlex.split(listed) if isinstance(listed, str) else listed
+        return _from_pip_arguments(words), "`tool.cibuildwheel.test-requires` in pyproject.toml"
     if "dev" in project.groups and any(line.startswith("pytest") for line in project.group("dev")):
-        return project.group("dev")
+        return project.group("dev"), _GROUP.format("dev")
     for requirement in metadata.requirements:
         if requirement.name.startswith("pytest") and '"dev"' in str(requirement.marker):
-            return [f"{metadata.name}[dev]"]
-    return []
+            return [f"{metadata.name}[dev]"], _EXTRA.format("dev")
+    return [], f"{_SETTING}, or to {_GROUP.format('test')}"
 
 
 def _from_pip_arguments(words: list[str]) -> list[str]:

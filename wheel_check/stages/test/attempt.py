@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from pathlib import Path
 from typing import assert_never
 
 from wheel_check.guest.channel import Selection
@@ -21,8 +22,8 @@ _OK, _TESTS_FAILED, _INTERRUPTED, _USAGE_ERROR, _NO_TESTS = 0, 1, 2, 4, 5
 class Attempt:
     """One batch in one process. Call `handle` for each event, and then `conclude` or `interrupt`."""
 
-    def __init__(self, state: State, batch: Batch, worker: Worker) -> None:
-        self._state, self._batch, self._worker = state, batch, worker
+    def __init__(self, state: State, batch: Batch, worker: Worker, log: Path) -> None:
+        self._state, self._batch, self._worker, self._log = state, batch, worker, log
         self._later: list[Batch] = []
         self._selected: list[Entry] | None = None
         self._unfinished: dict[int, Entry] = {}  # by position in the selection
@@ -46,7 +47,7 @@ class Attempt:
             case events.Result():
                 self._on_result(event)
             case events.Configured():
-                state.maxfail = event.maxfail
+                state.maxfail, state.root = event.maxfail, Path(event.root)
             case events.MeasuresCoverage():
                 state.measures_coverage = True
             case events.Collecting():
@@ -57,7 +58,7 @@ class Attempt:
             case events.NotCollected():
                 self._has_collection_errors |= event.outcome == "error"
                 if self._batch.tests is None or event.outcome == "error":
-                    state.add_file(event.id, event.outcome, event.message, event.detail, event.output)
+                    self._add_file(event.id, event.outcome, event.message, event.detail, event.output)
             case events.Collected():
                 return self._on_collected(event)
             case events.GpuContext(in_test=True):
@@ -120,6 +121,12 @@ class Attempt:
     def _show(self, activity: str) -> None:
         self._state.progress.worker_doing(activity, id(self))
 
+    def _add_file(self, name: str, outcome: Outcome, message: str, detail: str, output: events.Sections = ()) -> None:
+        added = self._state.results.add_file(name, outcome, message, detail, output)
+        if added and outcome in FAILURES:
+            self._state.note_log(added.id, self._log)
+            self._state.announce(added)
+
     def _on_collected(self, event: events.Collected) -> Selection:
         state, batch = self._state, self._batch
         self._worker.enter("start")
@@ -165,6 +172,7 @@ class Attempt:
             self._state.findings.append(rules.POISONED.at(test.result.id, message))
 
     def _on_failure(self, test: Entry, *, can_retry: bool = True) -> None:
+        self._state.note_log(test.result.id, self._log)
         if can_retry and test.retries_left > 0:
             test.is_taken = False
             self._later.insert(0, Batch.of([test], no_fork=True))
@@ -204,6 +212,7 @@ class Attempt:
             explained |= {_TESTS_FAILED, _INTERRUPTED, _USAGE_ERROR}
         if status not in explained:
             message = f"pytest {describe_exit(status)}, which no test's outcome explains"
+            self._state.note_log(self._scope(), self._log)
             self._state.findings.append(rules.PYTEST_STATUS.at(self._scope(), message, detail=self._worker.evidence))
         if self._has_collection_errors and self._batch.files is None and status != _TESTS_FAILED:
             self._later.clear()  # as in plain pytest, errors in the collection stop the session
@@ -221,7 +230,7 @@ class Attempt:
             self._on_failure(test)
             return True
         if worker.phase == "collection":
-            state.add_file(worker.subject, outcome, f"in collection, {cause}", worker.evidence)
+            self._add_file(worker.subject, outcome, f"in collection, {cause}", worker.evidence)
             is_only_file = list(batch.files or ()) == [self._collecting]
             if not is_only_file and self._collecting not in batch.ignored:
                 self._later.append(dataclasses.replace(batch, ignored=(*batch.ignored, self._collecting)))
@@ -230,6 +239,7 @@ class Attempt:
         rule = rules.TIMEOUT if outcome == "timeout" else rules.CRASHED
         when = {"start": "while pytest was starting", "exit": "at exit"}.get(worker.phase, "between tests")
         after = f", after {worker.subject}" if worker.subject else ""
+        state.note_log(self._scope(), self._log)
         state.findings.append(rule.at(self._scope(), f"{when}{after}, {cause}", detail=worker.evidence))
         return worker.phase == "test"
 

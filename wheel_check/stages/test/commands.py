@@ -39,7 +39,7 @@ class Commands:
         for command in commands:
             ending = self._run("test.before", command, folder, self._state.settings.timeout, log)
             if ending.outcome != "passed":
-                message = f"`{command}` {ending.cause}, so no test ran; see logs/{log.name}"
+                message = f"`{command}` {ending.cause}, so no test ran"
                 self._state.findings.append(rules.BEFORE_FAILED.at("test.before", message, detail=ending.output))
                 return False
         return True
@@ -47,9 +47,10 @@ class Commands:
     def run_check(self, check: Check, wheel: Path, folder: Path, log: Path) -> None:
         """Run one check, and add it to the results."""
         name = CHECK_PREFIX + check.name
-        command = _WHEEL_PLACEHOLDER.sub(lambda _: shlex.quote(str(wheel)), check.command)
-        ending = self._run(name, command, folder, check.timeout or self._state.settings.timeout, log)
-        message = f"the command {ending.cause}; see logs/{log.name}" if ending.cause else ""
+        ending = self._run(
+            name, check_command(check, wheel), folder, check.timeout or self._state.settings.timeout, log
+        )
+        message = f"the command {ending.cause}" if ending.cause else ""
         result = TestResult(name, ending.outcome, ending.seconds, safe_text(message), safe_text(ending.output))
         self._state.results.checks.append(result)
         if ending.cause:
@@ -57,6 +58,7 @@ class Commands:
 
     def _run(self, name: str, command: str, folder: Path, timeout: float, log_path: Path) -> _Ending:
         self._state.progress.doing(f"running {name}")
+        self._state.note_log(name, log_path)
         variables = {**self._variables, "PWD": str(folder)}
         started = time.monotonic()
         with Log(log_path) as log:
@@ -79,6 +81,11 @@ class Commands:
         if status is None:
             return _Ending("timeout", seconds, f"did not end within {timeout:g} s", output)
         return _Ending("crashed" if status < 0 else "failed", seconds, describe_exit(status), output)
+
+
+def check_command(check: Check, wheel: Path) -> str:
+    """Return a check's command for this wheel."""
+    return _WHEEL_PLACEHOLDER.sub(lambda _: shlex.quote(str(wheel)), check.command)
 
 
 def _interrupted(name: str, seconds: float, log: Log) -> Finding:

@@ -29,6 +29,7 @@ class Configured(_Event):
     """pytest has read its options."""
 
     maxfail: int
+    root: str  # the folder that ids are relative to
 
 
 class MeasuresCoverage(_Event):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.run.record import FAILURES, TestResult
+from wheel_check.stages.test.captured import excerpt
 from wheel_check.util.text import count, join_truncated, last_lines
 
 _USE_OVERRIDE = "To skip a test, give it a [[test.override]] with a reason."
@@ -211,7 +212,9 @@ def check_outcomes(tests: list[TestResult]) -> Iterator[Finding]:
             yield CHECK_FAILED.at(test.id, test.message, detail=last_lines(test.detail))
         elif rule := _BY_OUTCOME.get(test.outcome):
             detail = last_lines(test.detail, 12 if rule is FAILED else 60)
-            yield rule.at(test.id, test.message or test.outcome, detail=detail)
+            finding = rule.at(test.id, test.message or test.outcome, detail=detail)
+            finding.output = excerpt(test.output)
+            yield finding
     not_run = [test for test in tests if test.outcome == "not-run"]
     if not_run and not any(test.outcome in FAILURES for test in tests):
         message = f"{count(len(not_run), 'test')} never ran: {join_truncated((test.id for test in not_run), 3)}"

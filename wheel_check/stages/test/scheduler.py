@@ -121,7 +121,7 @@ class Scheduler:
             "coverage": coverage,
         }
         worker = Worker(state.settings.timeout, self._deadline)
-        attempt = Attempt(state, batch, worker)
+        attempt = Attempt(state, batch, worker, log_path)
 
         def handle(event: Event) -> Selection | None:
             with state.lock:

@@ -12,7 +12,6 @@ from wheel_check.host.venv import GUEST_PACKAGE, Environment
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
 from wheel_check.run.options import split_words
-from wheel_check.stages.common.install import copy_project
 from wheel_check.stages.test.commands import Commands
 from wheel_check.stages.test.installed_changes import InstalledFiles, check_copied_files
 from wheel_check.stages.test.isolation import install_guards
@@ -35,23 +34,29 @@ from wheel_check.util.progress import counting
 
 
 class Session:
-    """Runs `test.before`, pytest and the checks for one wheel, in a copy of the project and under the guards."""
+    """Runs `test.before`, pytest and the checks for one wheel, under the guards. `project` is a copy."""
 
-    def __init__(self, run: Run, wheel: Wheel, environment: Environment, state: State) -> None:
+    def __init__(self, run: Run, wheel: Wheel, environment: Environment, state: State, project: Path) -> None:
         self._run, self._wheel, self._environment, self._state = run, wheel, environment, state
         self._scratch = Path(mkdtemp(dir=run.scratch))
         self._names = [wheel.metadata.name, run.record.project]
-        self._variables = variables_for_tests(environment, run.config.test.env)
-        self._variables["PYTHONHASHSEED"] = run.record.hash_seed
+        self.variables = variables_for_tests(environment, run.config.test.env)
+        self.variables["PYTHONHASHSEED"] = run.record.hash_seed
         if run.options.verbose:
-            self._variables["PYTHONUNBUFFERED"] = "1"
-        self._commands = Commands(state, self._variables)
-        project = copy_project(run)
+            self.variables["PYTHONUNBUFFERED"] = "1"
+        self._commands = Commands(state, self.variables)
         copy = run.scratch / project.relative_to(run.scratch).parts[0]
-        self._tree = prepare_tree(copy, project, run.config.test.directory, wheel, environment.site_packages)
-        self._observations = install_guards(
-            environment, wheel, self._tree, self._scratch, self._names, run.config.allow
-        )
+        self.tree = prepare_tree(copy, project, run.config.test.directory, wheel, environment.site_packages)
+        self._observations = install_guards(environment, wheel, self.tree, self._scratch, self._names, run.config.allow)
+
+    @property
+    def configured_arguments(self) -> list[str]:
+        """`test.paths` and `test.args`."""
+        settings = self._state.settings
+        return [
+            *settings.paths,
+            *(split_words(settings.args, "test.args") if isinstance(settings.args, str) else settings.args),
+        ]
 
     def run_before(self) -> bool:
         """Run `test.before`, and return whether it succeeded."""
@@ -60,13 +65,13 @@ class Session:
             return True
         commands = [before] if isinstance(before, str) else before
         installed_files = InstalledFiles(self._wheel, self._environment)
-        has_succeeded = self._commands.run_before(commands, self._tree.start, self._run.folder.log("test-before"))
+        has_succeeded = self._commands.run_before(commands, self.tree.start, self._run.folder.log("test-before"))
         self._state.findings += installed_files.check_unchanged()
         return has_succeeded
 
     def run_pytest(self) -> None:
         """Run the tests. Only they count as a use of the wheel or the GPU, not `test.before` or a check."""
-        wheel, state, site, start = self._wheel, self._state, self._environment.site_packages, self._tree.start
+        wheel, state, site, start = self._wheel, self._state, self._environment.site_packages, self.tree.start
         for path in state.settings.paths:
             if not (start / path.partition("::")[0]).exists():
                 folder = state.settings.directory or "the project"
@@ -76,9 +81,9 @@ class Session:
         with OpenWatch([*project_files, *wheel_files]) as watch:
             self._supervise()
             opened = watch.opened()
-        state.findings += check_copied_files(self._tree, site, started)
+        state.findings += check_copied_files(self.tree, site, started)
         opened_in_project = {file: binary for file, binary in project_files.items() if file in opened}
-        state.findings += check_opened(opened_in_project, self._tree.project, state.test_modules)
+        state.findings += check_opened(opened_in_project, self.tree.project, state.test_modules)
         is_used = WheelUsed() in read_observations(self._observations, earlier) or not opened.isdisjoint(wheel_files)
         if not is_used and not self._run.options.narrows_tests:
             state.findings += check_unused(wheel, state.results.all, is_certain=watch.is_complete)
@@ -89,7 +94,7 @@ class Session:
         checks = [check for check in run.config.check if check.name in self._state.suite.checks]
         for check in checks_of_shard(checks, self._state.shard):
             log = run.folder.log(f"check-{check.name}")
-            self._commands.run_check(check, self._wheel.path.absolute(), self._tree.project, log)
+            self._commands.run_check(check, self._wheel.path.absolute(), self.tree.project, log)
 
     def check_observations(self, wanted: list[str]) -> Iterator[Finding]:
         """Report what the guards have seen. `wanted` are the test requirements."""
@@ -98,7 +103,7 @@ class Session:
         results, test_modules = self._state.results.all, self._state.test_modules
         have_all_passed = bool(results) and all(result.outcome == "passed" for result in results)
         yield from check_project_use(
-            observations, self._tree, environment.site_packages, test_modules, have_all_passed=have_all_passed
+            observations, self.tree, environment.site_packages, test_modules, have_all_passed=have_all_passed
         )
         named_by_smoke = " ".join(finding.message for finding in run.record.findings if finding.stage == "smoke")
         yield from check_system_libraries(observations, wheel, environment, named_by_smoke)
@@ -109,9 +114,8 @@ class Session:
 
     def _supervise(self) -> None:
         run, environment, settings = self._run, self._environment, self._state.settings
-        stated = split_words(settings.args, "test.args") if isinstance(settings.args, str) else settings.args
-        arguments = [*settings.paths, *stated, *run.options.pytest_args]
-        variables = self._variables | {"PWD": str(self._tree.start)}
+        arguments = [*self.configured_arguments, *run.options.pytest_args]
+        variables = self.variables | {"PWD": str(self.tree.start)}
         gpu_variables: list[dict[str, str]] = []
         if vendor := run.gpu_to_use(self._wheel):
             hook = environment.site_packages / "wheel-check-gpu-usage.pth"
@@ -122,7 +126,7 @@ class Session:
         launchers, logs = [], []
         for job in range(settings.jobs):
             own_gpus = gpu_variables[job % len(gpu_variables)] if gpu_variables else {}
-            launchers.append(Launcher(environment, self._tree.start, arguments, variables | own_gpus))
+            launchers.append(Launcher(environment, self.tree.start, arguments, variables | own_gpus))
             logs.append(run.folder.log(f"test-{job + 1}" if settings.jobs > 1 else "test"))
         run.progress.doing("running pytest")
         with counting(run.progress, lambda: describe_progress(self._state)):

@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 from collections.abc import Iterator
 
 from wheel_check.config.schema import Override
@@ -12,16 +13,16 @@ from wheel_check.run import suite_rules
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, with_wheel
 from wheel_check.run.record import Suite, count_outcomes
-from wheel_check.stages.common.install import installed
-from wheel_check.stages.common.requirements import test_requirements
-from wheel_check.stages.test import rules
+from wheel_check.stages.common.install import copy_project, installed
+from wheel_check.stages.common.requirements import place_of_requirements, test_requirements
+from wheel_check.stages.test import advice, rules
 from wheel_check.stages.test.captured import limit_total
 from wheel_check.stages.test.last_failed import LastFailed
 from wheel_check.stages.test.results import Results
 from wheel_check.stages.test.session import Session
 from wheel_check.stages.test.state import State
 from wheel_check.stages.test.variables import check_variables
-from wheel_check.util.errors import Interrupted
+from wheel_check.util.errors import Interrupted, UsageError
 from wheel_check.util.text import count, join_truncated
 
 
@@ -30,13 +31,12 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
     record, settings = run.record, run.config.test
     last_failed = LastFailed(record.earlier_failures) if run.options.last_failed else None
     record.shard = None if last_failed else run.options.shard  # a shard's folder has only its own failures
-    record.hash_seed = _hash_seed(run)
-    today = datetime.datetime.now(datetime.UTC).date()
+    record.hash_seed = hash_seed(run)
     overrides = []
     for override in settings.override:
         if override.variants and record.variant not in override.variants:
             continue
-        if override.until and override.until < today:
+        if is_expired(override):
             yield rules.OVERRIDE_EXPIRED.at(override.match, f"it expired on {override.until}: {override.reason}")
         else:
             overrides.append(override)
@@ -51,27 +51,38 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
         requirements = test_requirements(settings, run.project, wheel.metadata)
         with installed(run, runner, "test", wheel, requirements) as environment:
             state.suite = _new_suite(run, wheel, environment, last_failed)
+            session = Session(run, wheel, environment, state, copy_project(run))
             try:
-                session = Session(run, wheel, environment, state)
                 if is_prepared := session.run_before():
                     if runs_pytest:
                         session.run_pytest()
                     session.run_checks()
             except Interrupted:
-                yield from with_wheel(artifact.name, _findings_so_far(state))
+                findings = _findings_so_far(state)
+                advice.add_commands(findings, state, session.tree, run.options.pytest_args)
+                yield from with_wheel(artifact.name, findings)
                 raise
             finally:
                 _record_results(run, state)
+            _check_arguments(state.findings, run.options.pytest_args)
             findings = [*session.check_observations(requirements), *state.findings]
             findings += rules.check_outcomes(state.results.all)
             if is_prepared and runs_pytest:
                 findings += _check_whole_run(state, overrides, is_narrowed=run.options.narrows_tests)
+            advice.add_commands(findings, state, session.tree, run.options.pytest_args)
+            place = place_of_requirements(settings, run.project, wheel.metadata)
+            advice.explain_missing_packages(findings, wheel, session.tree, place)
             yield from with_wheel(artifact.name, findings)
     if not run.options.pytest_args and not record.has_errors_in("test"):
         record.earlier_failures = []  # any that did not run no longer exist
 
 
-def _hash_seed(run: Run) -> str:
+def is_expired(override: Override) -> bool:
+    """Return whether an override is past its `until` date."""
+    return override.until is not None and override.until < datetime.datetime.now(datetime.UTC).date()
+
+
+def hash_seed(run: Run) -> str:
     """Return a PYTHONHASHSEED that differs between builds, but is the same for all shards and processes of one."""
     configured = str(run.config.test.env.get("PYTHONHASHSEED", os.environ.get("PYTHONHASHSEED", "")))
     stated = run.replay.hash_seed if run.replay else configured
@@ -109,9 +120,22 @@ def _findings_so_far(state: State) -> list[Finding]:
     return [*state.findings, *rules.check_outcomes(finished)]
 
 
+def _check_arguments(findings: list[Finding], pytest_args: tuple[str, ...]) -> None:
+    """Raise an error if pytest does not know one of the arguments that the command line gave it."""
+    for finding in findings:
+        unknown = re.search(r"error: unrecognized arguments: (\S+)", finding.detail)
+        if finding.rule == rules.PYTEST_STATUS.id and unknown and unknown[1] in pytest_args:
+            hint = "Correct it, or add its plugin to the test requirements."
+            raise UsageError(f"pytest does not know the argument {unknown[1]}", hint)
+
+
 def _check_whole_run(state: State, overrides: list[Override], *, is_narrowed: bool) -> Iterator[Finding]:
     entries = state.results.entries
-    if not state.shard:
+    # These cannot be waived, so the stage fails without the findings that follow from them.
+    fatal = {rules.PYTEST_STATUS.id, rules.CRASHED.id, rules.TIMEOUT.id}
+    has_not_started = not entries and any(finding.rule in fatal for finding in state.findings)
+    is_collected = not (has_not_started or suite_rules.has_collection_failure(state.results.all))
+    if not state.shard and not has_not_started:
         yield from suite_rules.check_whole_suite(state.results.all, state.suite)
     yield from check_variables(entries, state.settings.protect_env)
     for override in overrides:
@@ -120,5 +144,5 @@ def _check_whole_run(state: State, overrides: list[Override], *, is_narrowed: bo
             covered.append(count(tests, "test"))
         if covered:
             yield rules.OVERRIDE.at(override.match, f"it covers {join_truncated(covered)}: {override.reason}")
-        elif not state.shard and not is_narrowed:
+        elif is_collected and not state.shard and not is_narrowed:
             yield rules.OVERRIDE_UNUSED.at(override.match, f"the override {override.match} matches no test")

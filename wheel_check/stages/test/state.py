@@ -2,13 +2,14 @@
 
 import threading
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from wheel_check.config.schema import Test
 from wheel_check.run.findings import Finding
 from wheel_check.run.options import Shard
-from wheel_check.run.record import FAILURES, Outcome, Suite, TestResult
+from wheel_check.run.record import Suite, TestResult
 from wheel_check.stages.test import rules
-from wheel_check.stages.test.events import Case, Sections
+from wheel_check.stages.test.events import Case
 from wheel_check.stages.test.last_failed import LastFailed
 from wheel_check.stages.test.results import Results
 from wheel_check.util.progress import Progress
@@ -30,6 +31,8 @@ class State:
     test_modules: set[str] = field(default_factory=set)  # the files that pytest collected as test modules
     first_collection: list[Case] | None = None  # a shard compares two collections before it splits a function
     interrupted: list[TestResult] = field(default_factory=list)  # the tests that an interruption ended
+    logs: dict[str, str] = field(default_factory=dict)  # the id of a failure -> its log in the run folder
+    root: Path | None = None  # pytest's rootdir
     first_start: float = 0  # when the first test started, on the monotonic clock
     listed_files: int = 0  # these two count only where each file has a process of its own
     collected_files: int = 0
@@ -40,6 +43,10 @@ class State:
     measures_coverage: bool = False
     lock: threading.Condition = field(default_factory=threading.Condition)
 
+    def note_log(self, where: str, log: Path) -> None:
+        """Remember which log has a failure."""
+        self.logs[where] = f"logs/{log.name}"
+
     def announce(self, failure: TestResult) -> None:
         """Print a failure as soon as it is known."""
         self.announced += 1
@@ -47,12 +54,6 @@ class State:
             self.progress.say(f"{failure.outcome}: {failure.id}: {failure.message}")
         elif self.announced == _MOST_ANNOUNCED + 1:
             self.progress.say("further failures are only counted")
-
-    def add_file(self, name: str, outcome: Outcome, message: str, detail: str, output: Sections = ()) -> None:
-        """Record a file that gave no tests, and print its first failure."""
-        added = self.results.add_file(name, outcome, message, detail, output)
-        if added and outcome in FAILURES:
-            self.announce(added)
 
     def note_no_fork(self, reason: str) -> None:
         """Report that new processes are used in place of forks."""

@@ -1,0 +1,87 @@
+"""Gives each failure its log, and a command to paste that repeats it."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from wheel_check.run.findings import Finding
+from wheel_check.run.options import Options
+from wheel_check.run.record import STAGES, Record, safe_text
+from wheel_check.util.console import short_path
+from wheel_check.util.text import command_line
+
+_PROGRAM = "wheel-check"
+_INSTALL_ERRORS = ("cannot resolve", "cannot install", "cannot make an environment")
+
+
+def in_shell(command: Sequence[str], wheel: str = "") -> str:
+    """Return a finding's `repeat` for a command of the test environment. `wheel` chooses one of several."""
+    words = [_PROGRAM, "shell", *([wheel] if wheel else []), *(["--", *command] if command else [])]
+    return command_line(map(safe_text, words))
+
+
+def add_commands(record: Record, folder: Path, options: Options) -> None:
+    """Complete `repeat`, `folder` and `log` of each failure, for the place where the run folder is now."""
+    name = _as_argument(folder)
+    for finding in record.findings:
+        if finding.stage not in STAGES or not (finding.repeat or finding.severity == "error"):
+            continue
+        words = _words_of(finding) or _stage_command(finding.stage, record, options)
+        end = words.index("--") if "--" in words else len(words)
+        own = words[2:end] if finding.folder else [*_project_options(options), *words[2:end]]
+        words[2:end] = [*_folder_options(words[1], name), *_without_folders(own)]
+        finding.repeat, finding.folder = command_line(map(safe_text, words)), safe_text(name)
+        finding.log = finding.log or _log_of(finding, folder)
+
+
+def _words_of(finding: Finding) -> list[str]:
+    """Return the words of a finding's command, or [] if it has none that is ours."""
+    try:
+        words = shlex.split(finding.repeat)
+    except ValueError:
+        return []
+    return words if len(words) > 1 and words[0] == _PROGRAM and words[1] in ("shell", *STAGES) else []
+
+
+def _stage_command(stage: str, record: Record, options: Options) -> list[str]:
+    words = [_PROGRAM, stage]
+    if stage == "build":
+        words.append("-v")
+    if stage in ("smoke", "test") and "--no-gpu" in record.stage(stage).gaps:
+        words.append("--no-gpu")
+    if stage == "test" and record.shard:
+        words.append(f"--shard={record.shard}")
+    if stage == "test" and options.pytest_args:
+        words += ["--", *options.pytest_args]
+    return words
+
+
+def _project_options(options: Options) -> list[str]:
+    words = [] if options.project == Path.cwd() else ["-C", _as_argument(options.project)]
+    if options.config:
+        words += ["--config", _as_argument(options.config)]
+    return words + [f"--force-python={python}" for python in options.forced_pythons]
+
+
+def _folder_options(command: str, folder: str) -> list[str]:
+    """Return the options that make a command work on this run folder, with the versions that it has recorded."""
+    if command == "build":  # it would replace the record that it replays
+        return ["--replay", folder, "--out", f"{folder}-again"]
+    return ["--out", folder, *(["--replay", folder] if command in ("smoke", "test") else [])]
+
+
+def _without_folders(words: list[str]) -> list[str]:
+    return [
+        word for before, word in zip(["", *words], words, strict=False) if not {before, word} & {"--out", "--replay"}
+    ]
+
+
+def _as_argument(path: Path) -> str:
+    text = short_path(path)
+    return f"./{text}" if text.startswith(("-", "=")) else text
+
+
+def _log_of(finding: Finding, folder: Path) -> str:
+    """Return the stage's log, or "" if it ran no tool."""
+    names = ["install"] if finding.message.startswith(_INSTALL_ERRORS) else [finding.stage, f"{finding.stage}-1"]
+    return next((f"logs/{name}.log" for name in names if (folder / f"logs/{name}.log").exists()), "")
