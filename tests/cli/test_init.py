@@ -1,12 +1,19 @@
 """The `init` command."""
 
+import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
+from textwrap import dedent
 
+import pytest
 from support import PURE_PROJECT, check, command, project, write
+from support.front_ends import invoke, nox
 
+from wheel_check.cli import main
 
-def nox(*words, **options):
-    return command(*words, program=("-m", "nox"), **options)
+OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def test_init_writes_what_is_missing_and_overwrites_nothing(offline):
@@ -39,3 +46,54 @@ def test_init_leaves_another_wheels_workflow_alone_and_checks_out_lfs_files():
     assert sorted(workflows) == ["wheel-check.yml", "wheels.yml"]
     assert workflows["wheels.yml"] == "name: theirs"
     assert "lfs: true" in workflows["wheel-check.yml"]
+
+
+def test_the_next_command_works_for_a_project_that_uses_cibuildwheel(offline):
+    settings = f"""
+        [tool.cibuildwheel]
+        build = "cp{OWN.replace(".", "")}-* cp315t-*"
+        environment = {{ WORD = "42" }}
+        before-build = "echo WORD = $WORD > {{package}}/demo/word.py"
+        test-environment = "GREETING='hello you'"
+        test-command = "pytest {{project}}/wheel_tests -k 'not slow'"
+    """
+    test = """
+        import os, pathlib, demo
+        def test_slow(): assert 0
+        def test_settings():
+            assert os.environ["GREETING"] == "hello you"
+            assert pathlib.Path(demo.__file__).with_name("word.py").read_text() == "WORD = 42\\n"
+    """
+    pyproject = dedent(PURE_PROJECT["pyproject.toml"]) + dedent(settings)
+    project(PURE_PROJECT | {"pyproject.toml": pyproject, "wheel_tests/test_it.py": test}, folder="my project")
+    words = shlex.split(command("init", "-C", "my project").stdout.splitlines()[-1].removeprefix("Next: "))
+    result = subprocess.run(words, capture_output=True, text=True, check=False)
+    assert f"PASSED (default-{OWN})" in result.stdout, result.stdout + result.stderr
+    assert "1 passed" in result.stdout
+    assert result.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("tasks", "ours"), [("", "wheel-build"), ("ns = Collection(mine)\n", "wheel-check.wheel-build")]
+)
+def test_the_lines_that_are_printed_for_existing_files_work(tasks, ours, capsys):
+    noxfile = "import nox\n# wheel_check.nox: register() later\n@nox.session\ndef mine(session): pass\n"
+    tasks = f"from invoke import Collection, task\n@task\ndef mine(c): pass\n{tasks}"
+    write({"setup.py": "", "noxfile.py": noxfile, "tasks.py": tasks})
+    assert main(["init"]) == 0
+    printed = capsys.readouterr().out
+    assert printed.rstrip().endswith(("wheel-check run", "-m wheel_check run"))
+    for_nox, for_invoke = re.findall(r"(?m)^from .*\n\n.*\n", printed)
+    write({"noxfile.py": noxfile + for_nox, "tasks.py": tasks + for_invoke})
+    assert {"mine", "test_wheel_nightly"} <= set(nox("-l").text.split())
+    assert {"mine", ours} <= set(invoke("--list").text.split())
+    assert main(["init"]) == 0
+    assert "add these lines" not in capsys.readouterr().out
+
+
+def test_the_next_command_names_a_python_that_the_project_allows(capsys):
+    write({"setup.py": "setup(python_requires='==3.9.*')", "tasks.py": "from celery import Celery"})
+    assert main(["init"]) == 0
+    printed = capsys.readouterr().out
+    assert printed.endswith("-s test_wheel_nightly -- --python 3.9\n")
+    assert "tasks.py" not in printed

@@ -2,89 +2,131 @@
 
 import itertools
 import json
-import os
 import re
+import shlex
+import shutil
 import sys
-from collections.abc import Iterator
+import sysconfig
 from importlib.metadata import distributions
 from pathlib import Path
 
+from wheel_check.cli.first_config.proposal import propose
+from wheel_check.config.declarations import read_declarations
+from wheel_check.config.files import find_settings
+from wheel_check.config.loading import Configuration
 from wheel_check.config.project import Project
-from wheel_check.host import host_packages
-from wheel_check.host.pythons import find_python
+from wheel_check.host.pythons import find_executable
 from wheel_check.host.snapshot import enclosing_repository
 from wheel_check.run.options import Options
 from wheel_check.util import console, process
 from wheel_check.util.secrets import redact
 
 _NOXFILE = "from wheel_check.nox import register\n\nregister()\n"
+_TASKS = "from wheel_check.invoke import collection\n\n{}\n"
 _WORKFLOW = Path(__file__).with_name("workflow.yml")
-_NIGHTLY = """\
-# Every key is optional. `wheel-check run` builds, checks and rehearses; it never uploads.
-
-[nightly]
-# {run_time} keeps each night's version apart, and .dev keeps it from users who did not ask for it.
-version = "{base}.dev{run_time}"
-
-# `wheel-check release` needs a destination:
-# [publish]
-# repository = "testpypi"
-"""
 
 
 def init(options: Options) -> int:
     """Write a noxfile, a configuration and a workflow that suit the project. Overwrite nothing."""
     project = Project(options.project)
     project.require_buildable()
-    top = enclosing_repository(project.path)
-    _write(project.path / "noxfile.py", _NOXFILE, "add `from wheel_check.nox import register` and `register()` to it")
-    if project.setting("tool", "wheel-check") is None:
-        _write(project.path / "wheel-check.toml", _NIGHTLY + "".join(_torch_tables(project)))
-    _write_workflow(project.path, top or project.path)
-    console.write([("", "Next: nox -s test_wheel_nightly")], sys.stdout)
+    top = enclosing_repository(project.path) or project.path
+    configured_in, _ = find_settings(project.path)
+    draft = propose(project, top) if configured_in == project.path else None
+    has_sessions = _write_noxfile(project.path / "noxfile.py")
+    _show_lines_for_tasks(project.path)
+    if draft:
+        _write(project.path / "wheel-check.toml", draft.as_toml())
+        _explain(*draft.notes)
+        if draft.not_carried:
+            _explain("Not carried over from cibuildwheel:", *(f"- {' '.join(x.split())}" for x in draft.not_carried))
+    else:
+        console.write([("kept", f"  the settings in {console.short_path(configured_in)}")], sys.stdout)
+    _write_workflow(project.path, top)
+    _show_next_step(project, has_sessions)
     return 0
 
 
-def _write(path: Path, text: str, advice: str = "") -> None:
+def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
         line = ("wrote", f" {console.short_path(path)}")
     except FileExistsError:
-        message = f"  {console.short_path(path)}, which exists"
-        if advice and path.is_file() and b"wheel_check" not in path.read_bytes():
-            message += f": {advice}"
-        line = ("kept", message)
+        line = ("kept", f"  {console.short_path(path)}, which exists")
     console.write([line], sys.stdout)
 
 
-def _torch_tables(project: Project) -> Iterator[str]:
-    needs = [*(project.setting("build-system", "requires") or ()), *(project.setting("project", "dependencies") or ())]
-    setup = project.path / "setup.py"
-    uses_torch = any(re.match(r"torch\b(?![-_])", line) for line in needs)
-    if not uses_torch and not (setup.exists() and re.search(rb"(import|from)\s+torch\b", setup.read_bytes())):
-        return
-    yield "\n[environment]\n"
-    torch = host_packages.installed(find_python(None), "torch")
-    yield '# Pin one torch for build and tests, or use a GPU image\'s own with host-packages = ["torch"].\n'
-    yield f'# constraints = ["torch=={torch.version.partition("+")[0] if torch else "2.13.0"}"]\n'
-    if not uses_torch:
-        yield '\n[build]\nrequires = ["torch"]  # setup.py imports it\n'
-    if _has_cuda_sources(project.path):
-        yield '\n[variants.cpu]\ngpu = "none"\nnightly.name = "{name}-cpu"  # two files cannot have one name\n'
-        yield 'rc.name = "{name}-cpu"\nstable.name = "{name}-cpu"\n'
-        yield '\n[variants.cuda]\ngpu = "cuda"\naudit.gpu-archs = "8.0;9.0+PTX"\n'
-        yield '# ci.runner = "gpu"  # the label of your GPU runners\n'
-        yield 'build.env = { TORCH_CUDA_ARCH_LIST = "8.0;9.0+PTX", FORCE_CUDA = "1" }\n'
+def _explain(*lines: str) -> None:
+    console.write([("", f"      {line}") for line in lines], sys.stdout)
 
 
-def _has_cuda_sources(project: Path) -> bool:
-    for _, folders, files in os.walk(project):
-        folders[:] = [name for name in folders if name[0] != "." and name not in ("build", "site-packages")]
-        if any(name.endswith(".cu") for name in files):
-            return True
+def _show_code(introduction: str, code: str) -> None:
+    """Print lines for the user to paste. They are not indented, because Python would refuse that."""
+    _explain(introduction)
+    console.write([("", f"\n{code}")], sys.stdout)
+
+
+def _code_of(path: Path) -> str:
+    """Return a Python file's text without its comments, or "" if there is no such file."""
+    return re.sub(r"#.*", "", path.read_text("utf-8-sig", "replace")) if path.is_file() else ""
+
+
+def _write_noxfile(path: Path) -> bool:
+    """Write a noxfile, or show what to add to the one that is there. Return whether nox has our sessions now."""
+    _write(path, _NOXFILE)
+    if re.search(r"\bwheel_check\b.*\bnox\b[\s\S]*\bregister\(", _code_of(path)):
+        return True
+    _show_code("The workflow calls nox sessions. To get them, add these lines to it:", _NOXFILE)
     return False
+
+
+def _show_lines_for_tasks(project: Path) -> None:
+    for path in (project / "tasks.py", project / "tasks/__init__.py"):
+        code = _code_of(path)
+        if re.search(r"\binvoke\b", code) and not re.search(r"\bwheel_check\b", code):
+            own = re.search(r"(?m)^(ns|namespace)\b[^=\n]*=", code)
+            line = f'{own[1]}.add_collection(collection(), name="wheel-check")' if own else "ns = collection()"
+            console.write([("kept", f"  {console.short_path(path)}, which exists")], sys.stdout)
+            _show_code("To get Invoke tasks too, add these lines at its end:", _TASKS.format(line))
+
+
+def _first_run(project: Project) -> tuple[list[str], list[str]]:
+    """Return the options that select one cell, with a Python that is here if any is, and what that run needs."""
+    configuration, declared = Configuration(project.path), read_declarations(project)
+    own = f"{sys.version_info.major}.{sys.version_info.minor}"
+    allowed = [own] if declared.allows(own) else declared.pythons or [own]
+    runs = [(cell, python) for cell in configuration.cells for python in ([cell.python] if cell.python else allowed)]
+    runs.sort(key=lambda run: run[1] != own)
+    possible = next((run for run in runs if run[1] == own or find_executable(run[1])), None)
+    cell, python = possible or runs[0]
+    needs = [] if possible else [f"Python {python}"]
+    if image := configuration.settings(cell).config.build.image:
+        needs.append(f"podman or Docker, to build in {image}")
+    flags = ["--cell", cell.name] if configuration.has_matrix and len(configuration.cells) > 1 else []
+    return flags + ([] if python in (own, cell.python) else ["--python", python]), needs
+
+
+def _show_next_step(project: Project, has_sessions: bool) -> None:
+    """Print a command that works as things are, from the working folder."""
+    flags, needs = _first_run(project)
+    folder = console.short_path(project.path)
+    if has_sessions:
+        noxfile = [] if folder == "." else ["-f", f"{folder}/noxfile.py"]
+        words = [*_program("nox"), *noxfile, "-s", "test_wheel_nightly", *(["--", *flags] if flags else [])]
+    else:
+        words = [*_program("wheel-check"), "run", *([] if folder == "." else ["-C", folder]), *flags]
+    lines = [f"The first run needs {' and '.join(needs)}."] if needs else []
+    console.write([("", line) for line in (*lines, f"Next: {shlex.join(words)}")], sys.stdout)
+
+
+def _program(name: str) -> list[str]:
+    """Return the words that start a program of our own environment. Another nox on PATH would not find wheel-check."""
+    found = shutil.which(name)
+    if found and Path(found).resolve() == Path(sysconfig.get_path("scripts"), name).resolve():
+        return [name]
+    return [sys.executable, "-m", name.replace("-", "_")]
 
 
 def _write_workflow(project: Path, top: Path) -> None:
@@ -99,7 +141,7 @@ def _write_workflow(project: Path, top: Path) -> None:
     is_new = not path.exists()
     _write(path, text)
     if is_new and not source:
-        console.write([("", "       Set WHEEL_CHECK in it to a git URL of wheel-check.")], sys.stdout)
+        _explain("Set WHEEL_CHECK in it to a git URL of wheel-check.")
 
 
 def _workflow_path(folder: Path) -> Path:

@@ -4,16 +4,15 @@ Compilers write the paths of sources and headers into binaries, and nvcc hashes 
 which no flag maps away. A fixed path therefore makes builds both reproducible and cacheable.
 """
 
-import ast
 import hashlib
 import itertools
 import re
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from wheel_check.config.declarations import read_declarations
 from wheel_check.config.project import Project
 from wheel_check.util.files import TEMPORARY_LOCK, remove_abandoned, temporary_folder
 from wheel_check.util.locks import holder_of, is_foreign
@@ -23,7 +22,7 @@ _TIME_TO_LOCK = 2.0  # seconds that another user gets between making the folder 
 
 def project_label(project: Project) -> str:
     """Return a name that all checkouts of a project have in common, and unrelated projects do not."""
-    if name := project.name or _name_in_setup_py(project.path / "setup.py"):
+    if name := project.name or read_declarations(project).name:
         return name
     files = [project.path / name for name in ("setup.py", "setup.cfg", "pyproject.toml")]
     # Projects that are made from one template may differ only in the names of their packages.
@@ -31,23 +30,6 @@ def project_label(project: Project) -> str:
     packages = sorted(bytes(file.relative_to(project.path)) for file in inits if not file.match("test*/*"))
     digest = hashlib.sha256(b"\0".join([*(file.read_bytes() for file in files if file.is_file()), *packages]))
     return f"project-{digest.hexdigest()[:12]}"
-
-
-def _name_in_setup_py(file: Path) -> str:
-    """Return the name that is passed to setup() as plain text or as a constant, or "" if it is computed."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return ""
-    constants = {ast.unparse(node.targets[0]): node.value for node in module.body if isinstance(node, ast.Assign)}
-    for call in ast.walk(module):
-        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("setup"):
-            for keyword in call.keywords:
-                value = constants.get(ast.unparse(keyword.value), keyword.value)
-                if keyword.arg == "name" and isinstance(value, ast.Constant):
-                    return str(value.value)
-    return ""
 
 
 @contextmanager

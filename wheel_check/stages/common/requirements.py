@@ -11,6 +11,10 @@ _PATTERNS = ("requirements-{}.txt", "{}-requirements.txt", "requirements/{}.txt"
 _SETTING = "`test.requires` in wheel-check's settings"
 _GROUP = "the dependency group `{}` in pyproject.toml"
 _EXTRA = "the extra `{}`, and build again"
+_WITH_VALUE = {
+    *("-r", "--requirement", "-c", "--constraint", "-e", "--editable", "-f", "--find-links", "-i", "--index-url"),
+    *("--extra-index-url", "--only-binary", "--no-binary", "--group", "-t", "--target", "--trusted-host"),
+}
 TEST_REQUIREMENT_FILES = [pattern.format(name) for pattern in _PATTERNS for name in _NAMES]
 
 
@@ -39,7 +43,7 @@ def _declared(project: Project, metadata: Metadata) -> tuple[list[str], str]:
             return [f"-r {file}"], file
     if listed := project.setting("tool", "cibuildwheel", "test-requires"):
         words = shlex.split(listed) if isinstance(listed, str) else listed
-        return _from_pip_arguments(words), "`tool.cibuildwheel.test-requires` in pyproject.toml"
+        return from_pip_arguments(words), "`tool.cibuildwheel.test-requires` in pyproject.toml"
     if "dev" in project.groups and any(line.startswith("pytest") for line in project.group("dev")):
         return project.group("dev"), _GROUP.format("dev")
     for requirement in metadata.requirements:
@@ -48,11 +52,11 @@ def _declared(project: Project, metadata: Metadata) -> tuple[list[str], str]:
     return [], f"{_SETTING}, or to {_GROUP.format('test')}"
 
 
-def _from_pip_arguments(words: list[str]) -> list[str]:
+def from_pip_arguments(words: list[str]) -> list[str]:
     """Return arguments of `pip install` as lines of a requirement list, with each option and its value on one line."""
     lines: list[str] = []
     for word in words:
-        if lines and lines[-1] in ("-r", "-c", "--requirement", "--constraint"):
+        if lines and lines[-1] in _WITH_VALUE:
             lines[-1] += f" {word}"
         else:
             lines.append(word)

@@ -1,0 +1,1 @@
+"""Makes the configuration that `init` writes, from what the project already says."""

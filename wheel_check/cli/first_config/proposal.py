@@ -1,0 +1,166 @@
+"""Puts the first configuration together: cibuildwheel's settings, then what torch and compiled code call for."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from wheel_check.cli.first_config.cibuildwheel import Cibuildwheel, Values, identifier, selects
+from wheel_check.cli.first_config.draft import Draft, Key
+from wheel_check.cli.first_config.translation import IMAGE_OPTION, Translation, image_name
+from wheel_check.config import checking
+from wheel_check.config.declarations import Declarations, read_declarations
+from wheel_check.config.project import Project
+from wheel_check.config.schema import CHANNELS
+from wheel_check.host import host_packages
+from wheel_check.host.pythons import find_python
+from wheel_check.host.requirements import name_of
+
+_USUAL_IMAGE = "manylinux_2_28"  # cibuildwheel's default, and what torch itself needs
+_CUDA_IMAGE = "docker.io/pytorch/manylinux2_28-builder:cuda13.0"
+_GPU_ARCHS = "8.0;9.0+PTX"
+_COMPILED = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".rs", ".f90"}
+_BUILDS_WITH_TORCH = re.compile(rb"(?m)^\s*(?:(?:import|from)\s+torch\b|(?i:find_package)\s*\(\s*Torch\b)")
+_IMPORTS_TORCH = re.compile(rb"(?m)^(?:import|from)\s+torch\b")
+
+
+def propose(project: Project, top: Path) -> Draft:
+    """Return a configuration that suits the project. `top` is the top of its repository."""
+    draft, declared = Draft(), read_declarations(project)
+    comment = "{run_time} keeps each night's version apart, and .dev keeps it from users who did not ask for it."
+    draft.set("nightly.version", "{base}.dev{run_time}", comment)
+    try:
+        if theirs := Cibuildwheel.find(project):
+            _carry_over(theirs, draft, project, declared)
+    except ValueError as error:
+        draft.not_carried.append(f"all of it, because {error}")
+    draft.not_carried += _variables_in_workflows(top)
+    suffixes = _source_suffixes(project.path)
+    if _add_torch(draft, project, declared) and ".cu" in suffixes and ("matrix", "python") not in draft.settings:
+        _add_cuda_variants(draft)
+    if suffixes & _COMPILED and not any(key[-2:] == ("build", "image") for key in draft.settings):
+        comment = "Build and repair in this image, with podman or Docker, so that the wheel runs on older systems:"
+        draft.suggest("build.image", image_name(_USUAL_IMAGE), comment)
+    draft.suggest("publish.repository", "testpypi", "`wheel-check release` needs a destination:")
+    return draft
+
+
+def _carry_over(theirs: Cibuildwheel, draft: Draft, project: Project, declared: Declarations) -> None:
+    """Add cibuildwheel's settings. Pythons for which its overrides give other settings become variants."""
+    pythons = theirs.pythons(declared.pythons)
+    if not pythons:
+        raise ValueError(f"it selects no build such as {identifier('3.12')}, for any CPython from 3.9")
+    values = {python: theirs.values(python) for python in pythons}
+    has_image = any(IMAGE_OPTION in own for own in values.values())
+    groups: list[tuple[dict[Key, Any], list[str]]] = []
+    for python, own in values.items():
+        default: Values = {IMAGE_OPTION: [_USUAL_IMAGE]} if has_image else {}
+        translated = Translation(project, declared.name).translate(default | own)
+        settings = _valid_settings(translated)
+        draft.not_carried += [line for line in translated.not_carried if line not in draft.not_carried]
+        if all(settings != other for other, _ in groups):
+            groups.append((settings, []))
+        next(members for other, members in groups if other == settings).append(python)
+    draft.set("matrix.python", pythons)
+    groups.sort(key=lambda group: -len(group[1]))
+    common = {key: value for key, value in groups[0][0].items() if all(own.get(key) == value for own, _ in groups)}
+    draft.settings |= common
+    if len(groups) > 1:
+        for number, (settings, members) in enumerate(groups):
+            variant = ("variants", f"cp{members[0].replace('.', '')}" if number else "default")
+            draft.settings[*variant, "matrix", "python"] = members
+            draft.settings |= {variant + key: value for key, value in settings.items() if key not in common}
+    draft.notes.append("The Pythons and the settings of the build and the tests are cibuildwheel's.")
+    if not has_image:
+        draft.not_carried.append(f"its default image, {_USUAL_IMAGE}: set `build.image`, or wheels need a newer system")
+    draft.not_carried += _other_builds(theirs, pythons, values[pythons[0]].get("test-skip", [""])[0])
+
+
+def _valid_settings(translated: Draft) -> dict[Key, Any]:
+    """Return the settings that the schema accepts, and note the others."""
+    valid = {}
+    for key, value in translated.settings.items():
+        table = value
+        for part in reversed(key):
+            table = {part: table}
+        try:
+            checking.convert(table)
+            valid[key] = value
+        except ValueError as error:
+            translated.not_carried.append(f"the value for {'.'.join(key)}, because {error}")
+    return valid
+
+
+def _other_builds(theirs: Cibuildwheel, pythons: list[str], test_skip: Any) -> list[str]:
+    others = [*theirs.other_platforms, *(name for name in theirs.enabled if not name.startswith("cpython"))]
+    if any(theirs.builds(identifier(python, "musllinux")) for python in pythons):
+        others.insert(0, "musllinux")
+    lines = [f"the builds for {', '.join(others)}: the matrix has CPython on manylinux"] if others else []
+    if untested := [python for python in pythons if selects(test_skip, identifier(python))]:
+        lines.append(f"test-skip: every wheel is tested. Take {', '.join(untested)} out of the matrix if it cannot be")
+    return lines
+
+
+def _variables_in_workflows(top: Path) -> list[str]:
+    """Name the CIBW_ variables. Which jobs they apply to, and with which values, is known only when those run."""
+    lines = []
+    for path in sorted(top.glob(".github/workflows/*.y*ml")):
+        if names := dict.fromkeys(re.findall(r"(?m)^[^#\n]*?\b(CIBW_\w+)", _text(path).decode("ascii", "replace"))):
+            lines.append(f"{', '.join(names)} in {path.name}: variables of CI jobs are not read")
+    return lines
+
+
+def _add_torch(draft: Draft, project: Project, declared: Declarations) -> bool:
+    """Add the settings for a project that uses torch, declared or not. Return whether it does."""
+    for_build = _has_torch(project.setting("build-system", "requires"))
+    scripts = [project.path / name for name in ("setup.py", "CMakeLists.txt")]
+    script = next((path for path in scripts if _BUILDS_WITH_TORCH.search(_text(path))), None)
+    packages = (path for pattern in ("[!.]*", "src/*") for path in project.path.glob(f"{pattern}/__init__.py"))
+    is_imported = any(_IMPORTS_TORCH.search(_text(path)) for path in packages if "test" not in path.parent.name)
+    if not (for_build or script or is_imported or _has_torch(declared.dependencies)):
+        return False
+    torch = host_packages.installed(find_python(None), "torch")
+    pin = f"torch=={torch.version.partition('+')[0] if torch else '2.13.0'}"
+    comment = 'Pin one torch for build and tests, or use a GPU image\'s own with host-packages = ["torch"].'
+    draft.suggest("environment.constraints", [pin], comment)
+    if script and not for_build:
+        for key in [key for key in draft.settings if key[-2:] == ("build", "requires")] + [("build", "requires")]:
+            if not _has_torch(draft.settings.setdefault(key, [])):
+                draft.settings[key] = [*draft.settings[key], "torch"]
+        draft.notes.append(f"{script.name} needs torch, which [build-system] lacks, so `build.requires` has it.")
+    if declared.dependencies is None:
+        draft.suggest("environment.user-supplied", ["torch"], "If the wheel leaves torch out of its requirements:")
+    elif not _has_torch(declared.dependencies):
+        advice = "Add it to the dependencies and remove `user-supplied`, unless users are meant to bring their own."
+        draft.set("environment.user-supplied", ["torch"], f"The wheel does not require torch. {advice}")
+        draft.notes.append(f"The project uses torch and does not declare it. {advice}")
+    return True
+
+
+def _has_torch(requirements: Any) -> bool:
+    return isinstance(requirements, list) and any(name_of(str(line).strip()) == "torch" for line in requirements)
+
+
+def _add_cuda_variants(draft: Draft) -> None:
+    draft.set("variants.cpu.gpu", "none")
+    for channel in CHANNELS:
+        comment = "Two files cannot have one name." if channel == "nightly" else ""
+        draft.set(f"variants.cpu.{channel}.name", "{name}-cpu", comment)
+    draft.set("variants.cuda.gpu", "cuda")
+    draft.set("variants.cuda.audit.gpu-archs", _GPU_ARCHS)
+    draft.set("variants.cuda.build.env.TORCH_CUDA_ARCH_LIST", _GPU_ARCHS)
+    draft.set("variants.cuda.build.env.FORCE_CUDA", "1")
+    draft.suggest("variants.cuda.build.image", _CUDA_IMAGE, "An image for this variant must have nvcc:")
+    draft.suggest("variants.cuda.ci.runner", "gpu", "The label of your GPU runners:")
+
+
+def _source_suffixes(project: Path) -> set[str]:
+    suffixes: set[str] = set()
+    for _, folders, files in os.walk(project):
+        folders[:] = [name for name in folders if name[0] != "." and name not in ("build", "site-packages")]
+        suffixes.update(Path(name).suffix for name in files)
+    return suffixes
+
+
+def _text(path: Path) -> bytes:
+    return path.read_bytes().removeprefix(b"\xef\xbb\xbf") if path.is_file() else b""
