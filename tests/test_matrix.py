@@ -104,6 +104,15 @@ def test_reproduce_takes_a_forced_python_from_outside_the_matrix(offline):
     ]
 
 
+@pytest.mark.slow
+def test_reproduce_goes_on_after_a_cell_that_does_not_build(offline, index):
+    two_parts(index, "test {part} = good")
+    result = check("reproduce")
+    assert result.status == 1
+    assert [cell["stages"]["repair"] for cell in result.report["cells"]] == ["not-run", "passed"]
+    assert result.text.splitlines()[-1].startswith("FAILED (2 cells)")
+
+
 @pytest.mark.parametrize(("setup", "builds"), [(ABI3_SETUP, 1), (C_PROJECT["setup.py"], 2)], ids=["abi3", "cp3x"])
 def test_only_a_wheel_for_several_pythons_is_built_once(matrix_project, setup, builds):
     project(C_PROJECT | {"setup.py": setup}, folder="other")

@@ -119,6 +119,16 @@ def test_each_fault_is_named(text, message):
         load(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [("gpu =\u00a0'cuda'", "NO-BREAK SPACE"), ("\ngpu = \u201ccuda\u201d", "QUOTATION"), ("gpu =\n", "^$")],
+)
+def test_a_pasted_character_is_named(text, hint):
+    with pytest.raises(UsageError) as raised:
+        load(text)
+    assert re.search(hint, raised.value.hint)
+
+
 def every_key(struct=Config, prefix=()):
     for field in msgspec.structs.fields(struct):
         path = (*prefix, field.encode_name)

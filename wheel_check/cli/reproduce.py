@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheel_check import reports
-from wheel_check.cli.run_cells import SKIPPED, CellRun, own_plans, prepare, show
+from wheel_check.cli.run_cells import SKIPPED, CellRun, for_each_cell, prepare, show
 from wheel_check.config.loading import Configuration
 from wheel_check.formats.compare import Difference, differences
 from wheel_check.host import snapshot
@@ -56,11 +56,8 @@ class _Build:
 
 def reproduce(options: Options, configuration: Configuration) -> int:
     """Build and repair each selected cell twice under different circumstances, and compare the bytes."""
-    plans = own_plans(prepare(options, configuration, ("build", "repair")), options)
-    runs = [_reproduce_cell(plan, options) for plan in plans]
-    if len(runs) > 1:
-        for run in runs:
-            reports.show_cell(run.record, run.folder)
+    plans = prepare(options, configuration, ("build", "repair"))
+    runs = for_each_cell(plans, options, lambda plan: _reproduce_cell(plan, options), "build")
     return show(runs, options) if runs else SKIPPED
 
 

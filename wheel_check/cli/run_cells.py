@@ -1,6 +1,7 @@
 """Runs the pipeline for each selected cell. A failed cell does not stop the others."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,22 +81,34 @@ def own_plans(plans: list[CellPlan], options: Options) -> list[CellPlan]:
 
 
 def run_cells(plans: list[CellPlan], options: Options, stages: tuple[str, ...]) -> list[CellRun]:
-    """Run these stages for each cell. A signal stops the remaining cells."""
+    """Run these stages for each cell."""
+
+    def run_one(plan: CellPlan) -> CellRun:
+        status, folder, record = run_pipeline(options, plan, stages, _same_builds(plan, plans))
+        return CellRun(status or _status_of_other_stages(record), folder, record)
+
+    return for_each_cell(plans, options, run_one, stages[0])
+
+
+def for_each_cell(
+    plans: list[CellPlan], options: Options, run_one: Callable[[CellPlan], CellRun], first_stage: str
+) -> list[CellRun]:
+    """Run a function for each cell. An error fails only its own cell, and a signal stops the remaining ones."""
     own = own_plans(plans, options)
     runs = []
     for number, plan in enumerate(own, 1):
         if len(own) > 1:
             console.write([("", ""), (plan.choice.label, f" (cell {number} of {len(own)})")], sys.stderr)
         try:
-            status, folder, record = run_pipeline(options, plan, stages, _same_builds(plan, plans))
+            ended = run_one(plan)
         except Error as error:
             if len(own) == 1:
                 raise
-            status, folder, record = error.status, plan.folder, _record_of_error(plan, options, stages[0], error)
-        runs.append(CellRun(status or _status_of_other_stages(record), folder, record))
+            ended = CellRun(error.status, plan.folder, _record_of_error(plan, options, first_stage, error))
+        runs.append(ended)
         if len(own) > 1:
-            reports.show_cell(record, folder)
-        if status >= FIRST_SIGNAL_STATUS:
+            reports.show_cell(ended.record, ended.folder)
+        if ended.status >= FIRST_SIGNAL_STATUS:
             break
     return runs
 

@@ -16,7 +16,9 @@ def read_toml(path: Path) -> RawTable:
     try:
         if path.stat().st_size > _LARGEST:
             raise ValueError("it is larger than 4 MiB")
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(text := path.read_text("utf-8-sig"))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"cannot read {path} as TOML: {error}", _odd_character(text, str(error))) from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
     except OSError as error:
@@ -25,6 +27,17 @@ def read_toml(path: Path) -> RawTable:
         raise UsageError(f"cannot read {path} as TOML: it is nested too deeply") from None
     except ValueError as error:
         raise UsageError(f"cannot read {path} as TOML: {error}") from None
+
+
+def _odd_character(text: str, error: str) -> str:
+    """Return a hint if the error is at a character that only looks like a space or a quote, as pasted text has them."""
+    import unicodedata
+
+    if place := re.search(r"line (\d+), column (\d+)", error):
+        character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not character.isascii():
+            return f"The character there is {unicodedata.name(character, 'unusual')}. Type it again as plain ASCII."
+    return ""
 
 
 def find_settings(project: Path, file: Path | None = None) -> tuple[Path, RawTable]:
