@@ -14,6 +14,7 @@ from wheel_check.formats.loader import folder_of, is_relative
 from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host import cache, host_packages
+from wheel_check.host.installed_files import share_package
 from wheel_check.host.pythons import Python
 from wheel_check.host.requirement_files import replace_with_stub, split_list
 from wheel_check.host.requirements import accepts, applies, exactly, name_of, parse_requirement
@@ -84,9 +85,15 @@ class Environments:
         """Return the pins that the request's environment would have, apart from host packages."""
         return self._resolve(request).pins
 
-    def install_wheel(self, environment: Environment, wheel: Wheel) -> Environment:
-        """Install the wheel and our guest code, and return the environment to run them in."""
-        self._uv.install_wheel(environment.path, wheel.path)
+    def install_wheel(self, environment: Environment, wheel: Wheel, source: Environment | None = None) -> Environment:
+        """Install the wheel and our guest code, and return the environment to run them in.
+
+        With `source`, the two environments share the wheel's files, which is much faster than unpacking them again.
+        """
+        if source:
+            share_package(wheel.dist_info, source, environment)
+        else:
+            self._uv.install_wheel(environment.path, wheel.path)
         shutil.copytree(GUEST, environment.site_packages / GUEST_PACKAGE, dirs_exist_ok=True)
         # An RPATH into a dependency's folder leads nowhere when that dependency is a host package.
         searched = {

@@ -170,3 +170,17 @@ def test_other_uses_of_numpy(member, source, expected):
     write({member: compile_c(source, "-w", "-std=gnu89")})
     wheel = read_wheel(make_wheel({member: Path(member).read_bytes()}))
     assert compiled_against(wheel, Path(), [InstalledPackage("numpy", {}, False)]) == expected
+
+
+def test_a_command_runs_in_the_environment_of_the_bound(numpys):
+    write({"smoke.py": "import subprocess, sys; subprocess.run([sys.prefix + '/bin/demo'], check=True)"})
+    files = {
+        "demo/__init__.py": "import numpy\ndef main(): return not numpy.__doc__",
+        "demo-1.0.dist-info/entry_points.txt": "[console_scripts]\ndemo = demo:main",
+        C: extension(init=IMPORT_ARRAY),
+    }
+    make_wheel({"numpy/__init__.py": "'new'; _ARRAY_API = 1"}, name="numpy", version="3.5", folder=numpys)
+    wheel = make_wheel(files, metadata="Requires-Dist: numpy>=3,<4\n")
+    result = check("smoke", wheel, config='smoke.script = "smoke.py"')
+    assert result.errors == {"smoke-dependency-bound"}
+    assert "numpy 3.0" in result.says("smoke-dependency-bound")

@@ -1,17 +1,14 @@
 """Loads the wheel again, with the lowest and the newest versions of the dependencies that it was compiled against."""
 
-import os
-import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from wheel_check.formats.modules import module_name
 from wheel_check.formats.policy import numbers
-from wheel_check.formats.wheel import Wheel, installed_path
+from wheel_check.formats.wheel import Wheel
 from wheel_check.host.environments import Environments, Request
 from wheel_check.host.installed_files import InstalledPackage
 from wheel_check.host.requirements import name_of
@@ -94,8 +91,8 @@ class BoundsCheck:
                 if not changed:
                     return
                 environment = stack.enter_context(self._environments.open(request))
-                environment = self._environments.install_wheel(environment, self._wheel)
-            except Error as error:
+                environment = self._environments.install_wheel(environment, self._wheel, self._main)
+            except (Error, OSError) as error:
                 self._note_unchecked(purpose, names, "that environment could not be made", str(error))
                 return
             self._result.environments[purpose] = environment.pins
@@ -127,7 +124,6 @@ class BoundsCheck:
         settings = self._settings
         if "torch" in names and settings.needs_gpu:  # this torch may not suit the runner's GPU
             settings = replace(settings, script=None)
-        _share_bytecode(self._wheel, self._main, environment)
         # The full check is slower, but only it can tell whether a failure is one that users get.
         errors = self._errors(environment, settings, is_quick=True) and self._errors(environment, settings)
         if not errors:
@@ -187,16 +183,3 @@ def _names_with_range(requirements: Iterable[str]) -> set[str]:
         if requirement.url or pins:
             exact.add(name_of(line))
     return names - exact
-
-
-def _share_bytecode(wheel: Wheel, main: Environment, other: Environment) -> None:
-    """Let the wheel's packages in `other` use the bytecode in `main`. Compiling is most of an import's time."""
-    modules = [Path(installed_path(name)) for name in wheel.names if name.endswith(".py") and module_name(name)]
-    packages = {module.parent for module in modules if module.name == "__init__.py"}
-    for package in packages:
-        source, link = (each.site_packages / package / "__pycache__" for each in (main, other))
-        if not os.path.lexists(link):
-            source.mkdir(exist_ok=True)
-            link.symlink_to(source)
-    for module in modules:
-        shutil.copystat(main.site_packages / module, other.site_packages / module)  # bytecode holds its source's time

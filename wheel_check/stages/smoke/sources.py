@@ -23,6 +23,7 @@ _OPENS = re.compile(rb"ctypes|dlopen|load_\w*library|spec_from_|ExtensionFileLoa
 _COMMENT = re.compile(rb"#.*")
 _TOP_LEVEL_BY_PRODUCTS = {"docs", "examples", "benchmarks", "build"}
 _PROGRAM_NAMES = {"setup", "__main__"}
+_MAIN_BLOCK = re.compile(rb"\nif __name__ == .__main__.:.*(\n([ \t].*)?(?=\n|$))*")
 _NOT_RUN = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.ExceptHandler)
 _ON_ARGUMENTS = re.compile(r"(?!.*__name__).*\bargv\b.*")
 
@@ -42,8 +43,10 @@ def _library_pattern(library: str) -> bytes:
 
 def _starts_program(source: bytes, mains: set[str]) -> bool:
     """Return whether an import of this source calls one of these functions, or hands it to one that calls it."""
-    calls = [f"{name}(" for name in mains] + [f"({name})" for name in mains]
-    if not any(call.encode() in source for call in calls):
+    unguarded = _MAIN_BLOCK.sub(b"", source) if b"__main__" in source else source
+    # Parsing is slow. The patterns begin with the name, because a search for a fixed start is fast.
+    calls = (rf"{name}(?<!\w{name})(?<!def {name})[()]".encode() for name in map(re.escape, mains))
+    if not any(re.search(call, unguarded) for call in calls):
         return False
     for node in _run_at_import(parse(source).body):
         if isinstance(node, ast.Call):
