@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import check, command, is_running, project, write
+from support import check, command, is_running, make_wheel, project, write
 from support.front_ends import invoke, nox
 from support.matrix import FRONT_ENDS
 from support.sources import PURE_PROJECT, commit, git
@@ -137,6 +137,12 @@ def test_the_front_ends_pass_the_command_on():
         invoke("wheel-shell", "--out=downloaded", "--", *words),
     ):
         assert (result.status, result.stdout) == (5, "wheel ['a b', '-v']\n")
+
+
+def test_a_wheel_needs_no_run_folder():
+    wheel = make_wheel({"demo.py": "print('loose')"})
+    assert command("shell", wheel, "--", "python", "-c", "import demo").stdout == "loose\n"
+    assert not Path(".wheel-check").exists()
 
 
 def test_the_shell_finds_the_failed_cell_and_refuses_a_changed_wheel(capsys):

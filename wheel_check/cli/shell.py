@@ -16,56 +16,69 @@ from wheel_check.stages.common.runner import new_runner
 from wheel_check.stages.test.shell import open_shell
 from wheel_check.util.console import print_status, short_path
 from wheel_check.util.errors import UsageError
-from wheel_check.util.files import scratch_folder
+from wheel_check.util.files import scratch_folder, sha256
 from wheel_check.util.text import join_truncated
 
 
 def shell(options: Options, configuration: Configuration) -> int:
     """Open a shell, or run one command, in the test environment of a run folder's wheel. Return its exit status."""
-    options, wheel_name = _read_argument(options)
-    plan = _choose_cell(options, configuration)
+    options, named = _read_argument(options)
+    is_loose = bool(named and named.is_file() and not options.out)  # a wheel that belongs to no run
+    plan = _choose_cell(options, configuration, needs_run=not is_loose)
     if not own_plans([plan], options):
         return SKIPPED
+    if named and is_loose:
+        return _open(options, plan, named, None)
     record = load_record(plan.folder)
-    artifact = _choose_wheel(record, wheel_name, plan.folder)
+    wheel = Folder(plan.folder).verified(_choose_wheel(record, named, plan.folder))
     if "test" in outdated_stages(record, plan.settings):
         print_status("note: the test settings have changed since the run, and the new ones apply")
-    wheel = Folder(plan.folder).verified(artifact)
+    return _open(options, plan, wheel, plan.folder)
+
+
+def _open(options: Options, plan: CellPlan, wheel: Path, recorded: Path | None) -> int:
     with scratch_folder() as scratch:
         # The user may be at a machine with no GPU. If there is one, it stays visible.
-        temporary = replace(options, arguments=(wheel,), out=scratch, replay=plan.folder, no_gpu=True)
-        with open_run(temporary, replace(plan, folder=scratch), ("test",)) as run:
-            assert run.replay
-            tested_with = [suite.python for suite in record.suites if suite.wheel in ("", artifact.name)]
-            run.record.python, run.record.project = next(iter(tested_with), record.python), record.project
-            run.replay.environments.setdefault("test", record.environments.get("smoke", []))
-            if len(record.wheels) > 1:  # the record has the versions of only one of them
-                run.replay.environments.clear()
-            else:
-                run.record.torch = record.torch
+        options = replace(options, arguments=(wheel,), out=scratch, replay=recorded, no_gpu=True)
+        with open_run(options, replace(plan, folder=scratch), ("test",)) as run:
+            if run.replay:
+                _continue_from(run.replay, run.record, wheel.name)
             return open_shell(run, new_runner(run, lambda: copy_project(run)))
 
 
-def _read_argument(options: Options) -> tuple[Options, str]:
-    """Return the options with a named run folder as --out, and the name of a wheel if one is given."""
+def _continue_from(recorded: Record, record: Record, wheel: str) -> None:
+    """Make the new record lead to the Python and the versions that the wheel was tested with."""
+    tested_with = (suite.python for suite in recorded.suites if suite.wheel in ("", wheel))
+    record.python, record.project = next(tested_with, recorded.python), recorded.project
+    if len(recorded.wheels) > 1:  # it has the versions of only one of them
+        recorded.environments.clear()
+    else:
+        record.torch = recorded.torch
+        recorded.environments.setdefault("test", recorded.environments.get("smoke", []))
+
+
+def _read_argument(options: Options) -> tuple[Options, Path | None]:
+    """Return the options with a named run folder as --out, and the wheel if one is named."""
     if not options.arguments:
-        return options, ""
+        return options, None
     path, *others = options.arguments
     if others or not (path.is_dir() or path.suffix == ".whl"):
         raise UsageError(f"{short_path(options.arguments[-1])} is not a run folder", "A command goes after --.")
     if path.is_dir():
-        return replace(options, out=path.resolve()), ""
+        return replace(options, out=path.resolve()), None
     holder = path.resolve().parent.parent
-    return replace(options, out=options.out or (holder if Folder(holder).has_record else None)), path.name
+    return replace(options, out=options.out or (holder if Folder(holder).has_record else None)), path
 
 
-def _choose_cell(options: Options, configuration: Configuration) -> CellPlan:
-    """Return the selected cell that has a run folder. Of several, it is the one that has failed."""
+def _choose_cell(options: Options, configuration: Configuration, *, needs_run: bool) -> CellPlan:
+    """Return the selected cell that has a wheel. Of several, it is the one that has failed."""
     if options.out and Folder(options.out).has_record and load_record(options.out).cells:
         raise UsageError(f"{short_path(options.out)} is a report of several cells", "Name one cell's own run folder.")
-    plans = plan_cells(configuration, options, continues=True)
-    present = [plan for plan in plans if Folder(plan.folder).has_record]
-    candidates = [plan for plan in present if load_record(plan.folder).compute_verdict() == "failed"] or present
+    candidates = plans = plan_cells(configuration, options, continues=needs_run)
+    if needs_run:
+        records = [(plan, load_record(plan.folder)) for plan in plans if Folder(plan.folder).has_record]
+        failed = [plan for plan, record in records if record.wheels and record.compute_verdict() == "failed"]
+        candidates = failed or [plan for plan, record in records if record.wheels]
     if options.session:  # nox then drops the sessions of the other cells
         options.session.queued.intersection_update(plan.choice.cell.name for plan in candidates if len(candidates) == 1)
     if not candidates:
@@ -77,11 +90,10 @@ def _choose_cell(options: Options, configuration: Configuration) -> CellPlan:
     return candidates[0]
 
 
-def _choose_wheel(record: Record, name: str, folder: Path) -> Artifact:
-    wheels = [wheel for wheel in record.wheels if name in ("", wheel.name)]
-    if not wheels:
-        hint = "Run `wheel-check test` on it first." if name else "Its build has not passed."
-        raise UsageError(f"there is no {name or 'wheel'} in {short_path(folder)}", hint)
+def _choose_wheel(record: Record, named: Path | None, folder: Path) -> Artifact:
+    wheels = [wheel for wheel in record.wheels if not named or wheel.name == named.name]
+    if named and (not wheels or (named.is_file() and sha256(named) != wheels[0].sha256)):
+        raise UsageError(f"{short_path(named)} is not a wheel of {short_path(folder)}")
     if len(wheels) > 1:
         raise UsageError("the run has several wheels", f"Name one: {join_truncated(wheel.name for wheel in wheels)}.")
     return wheels[0]

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from wheel_check.host.symbols import demangle_text
 from wheel_check.reports import wording
 from wheel_check.reports.markup import Markup, element
-from wheel_check.reports.wording import GRID_HEAD, by_severity, conclusion, grid_rows, label, log_path, place
+from wheel_check.reports.wording import GRID_HEAD, by_severity, conclusion, grid_rows, label, log_path
 from wheel_check.run.findings import Finding
 from wheel_check.run.record import FAILURES, Artifact, Record, TestResult, count_outcomes
 from wheel_check.util.text import join_truncated, size
@@ -23,7 +24,7 @@ _HEAD = (
 def render(record: Record) -> str:
     """Return the text of report.html."""
     files = join_truncated((file.name for file in record.files), 3)
-    subject = (record.project if record.cells else files or record.project) or "no wheel"
+    subject = (record.project if record.cells else files) or record.project or files or "no wheel"
     header = element(
         "header",
         element("h1", record.verdict.upper()),
@@ -80,14 +81,17 @@ def _with_code(hint: str) -> list[str]:
 
 
 def _findings(findings: list[Finding]) -> Iterator[Markup]:
-    for number, finding in enumerate(findings[:_MOST_ROWS]):
+    cells_seen = set()
+    for finding in findings[:_MOST_ROWS]:
+        is_open = finding.severity == "error" and finding.cell not in cells_seen  # the first error of each cell
+        cells_seen.add(finding.cell)
         rule = element("small", finding.rule)
         yield element(
             "article",
-            element("h3", _badge(label(finding)), " ", element("code", place(finding)), " ", rule),
+            element("h3", _badge(label(finding)), " ", _in_cell(finding.where, finding.cell), " ", rule),
             element("p", finding.message),
-            *_folded("Output", finding.detail, is_open=number == 0 and finding.severity == "error"),
-            *_folded("Captured output", finding.output, is_open=number == 0 and finding.severity == "error"),
+            *_folded("Details", finding.detail, is_open=is_open),
+            *_folded("Captured output", finding.output, is_open=is_open),
             element(
                 "p", *([f"Waived: {finding.waived}"] if finding.waived else _with_code(finding.hint)), class_="hint"
             ),
@@ -105,7 +109,10 @@ def _next_steps(finding: Finding) -> Iterator[Markup]:
 
 
 def _cells(record: Record) -> Markup:
-    rows = [[element("code", name), *map(_badge, states), summary] for name, *states, summary in grid_rows(record)]
+    rows = [
+        [element("code", name, class_="cell"), *map(_badge, states), summary]
+        for name, *states, summary in grid_rows(record)
+    ]
     return element("div", _table([GRID_HEAD, *rows], most_rows=len(rows) + 1), class_="scroll")
 
 
@@ -155,11 +162,16 @@ def _tests(tests: list[TestResult]) -> Iterator[Markup]:
 
 def _message(test: TestResult) -> Markup:
     text = "\n\n".join(filter(None, [test.detail, test.output]))
-    return element("div", test.message, *_folded("Traceback and output", text))
+    return element("div", demangle_text(test.message), *_folded("Traceback and output", text))
 
 
 def _test_name(test: TestResult) -> Markup:
-    return element("code", f"{test.id} in {test.cell}" if test.cell else test.id)
+    return _in_cell(test.id, test.cell)
+
+
+def _in_cell(name: str, cell: str) -> Markup:
+    suffix = [" in ", element("code", cell, class_="cell")] if cell not in ("", name) else []
+    return element("span", element("code", name), *suffix)
 
 
 def _provenance(record: Record) -> Markup:

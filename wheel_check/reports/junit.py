@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from wheel_check.host.symbols import demangle_text
 from wheel_check.reports.markup import Markup, element
 from wheel_check.reports.wording import log_path
 from wheel_check.run import rules
@@ -109,7 +110,7 @@ def _case(test: TestResult, prefix: str) -> Markup:
     name = (scopes.pop() if scopes else file) + bracket + parameters
     owner = prefix + ".".join(filter(None, [test.wheel, file.removesuffix(".py").replace("/", "."), *scopes]))
     kind = _ELEMENTS.get(test.outcome)
-    children = [element(kind, test.detail, type=test.outcome, message=test.message)] if kind else []
+    children = [element(kind, test.detail, type=test.outcome, message=demangle_text(test.message))] if kind else []
     if test.output:
         children.append(element("system-out", test.output))
     return element("testcase", *children, classname=owner, name=name, time=f"{test.seconds:.3f}")

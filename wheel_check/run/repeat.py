@@ -22,6 +22,8 @@ def in_shell(command: Sequence[str], wheel: str = "") -> str:
 
 def add_commands(record: Record, folder: Path, options: Options) -> None:
     """Complete `repeat`, `folder` and `log` of each failure, for the place where the run folder is now."""
+    if record.cells:  # a merged report, whose commands name the cells' own folders
+        return
     name = _as_argument(folder)
     for finding in record.findings:
         if finding.stage not in STAGES or not (finding.repeat or finding.severity == "error"):
@@ -31,7 +33,7 @@ def add_commands(record: Record, folder: Path, options: Options) -> None:
         own = words[2:end] if finding.folder else [*_project_options(options), *words[2:end]]
         words[2:end] = [*_folder_options(words[1], name), *_without_folders(own)]
         finding.repeat, finding.folder = command_line(map(safe_text, words)), safe_text(name)
-        finding.log = finding.log or _log_of(finding, folder)
+        finding.log = _log_of(finding, folder)
 
 
 def _words_of(finding: Finding) -> list[str]:
@@ -66,7 +68,7 @@ def _project_options(options: Options) -> list[str]:
 def _folder_options(command: str, folder: str) -> list[str]:
     """Return the options that make a command work on this run folder, with the versions that it has recorded."""
     if command == "build":  # it would replace the record that it replays
-        return ["--replay", folder, "--out", f"{folder}-again"]
+        return ["--replay", folder, "--out", f"{folder}/again"]
     return ["--out", folder, *(["--replay", folder] if command in ("smoke", "test") else [])]
 
 
@@ -82,6 +84,7 @@ def _as_argument(path: Path) -> str:
 
 
 def _log_of(finding: Finding, folder: Path) -> str:
-    """Return the stage's log, or "" if it ran no tool."""
+    """Return the finding's own log, or else its stage's, or "" if the folder has neither."""
     names = ["install"] if finding.message.startswith(_INSTALL_ERRORS) else [finding.stage, f"{finding.stage}-1"]
-    return next((f"logs/{name}.log" for name in names if (folder / f"logs/{name}.log").exists()), "")
+    logs = [finding.log, *(f"logs/{name}.log" for name in names)]
+    return next((log for log in logs if (folder / log).is_file()), "")

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from wheel_check.config.schema import env_as_text
-from wheel_check.host import pip_settings, snapshot
+from wheel_check.host import snapshot
 from wheel_check.host.git import git
 from wheel_check.host.runner import Runner
 from wheel_check.host.venv import GUEST_PACKAGE
@@ -94,11 +94,10 @@ def _shell_variables(run: Run, session: Session) -> dict[str, str]:
     """Return a prompt, and a `pip` that installs here. The one on PATH would change another environment."""
     pip = run.scratch / "bin" / "pip"
     pip.parent.mkdir()
-    settings = [f"{name}={value}" for name, value in pip_settings.for_uv().variables.items()]
-    exports = "".join(f"export {shlex.quote(setting)}\n" for setting in settings)
-    pip.write_text(f'#!/bin/sh\n{exports}exec {shlex.quote(process.tool("uv"))} pip "$@"\n')
+    pip.write_text(f'#!/bin/sh\nexec {shlex.join(process.module("pip"))} --python "$VIRTUAL_ENV" "$@"\n')
     pip.chmod(0o700)
     own, _, others = session.variables["PATH"].partition(os.pathsep)
+    # With links, an edit to a package that the user installs with uv would change uv's cache.
     return {"PATH": os.pathsep.join([own, str(pip.parent), others]), "PS1": "(wheel-check) $ ", "UV_LINK_MODE": "copy"}
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheel_check.config.schema import Test
+from wheel_check.host.symbols import demangle_text
 from wheel_check.run.findings import Finding
 from wheel_check.run.options import Shard
 from wheel_check.run.record import Suite, TestResult
@@ -51,7 +52,7 @@ class State:
         """Print a failure as soon as it is known."""
         self.announced += 1
         if self.announced <= _MOST_ANNOUNCED:
-            self.progress.say(f"{failure.outcome}: {failure.id}: {failure.message}")
+            self.progress.say(f"{failure.outcome}: {failure.id}: {demangle_text(failure.message)}")
         elif self.announced == _MOST_ANNOUNCED + 1:
             self.progress.say("further failures are only counted")
 
