@@ -18,11 +18,13 @@ def python():
 def test_an_extension_that_needs_no_gil_passes(python):
     source = C_PROJECT["c.c"].replace("return PyModule_Create(&module);", DECLARATION)
     project(C_PROJECT | {"c.c": source, "tests/test_demo.py": TESTS})
-    result = check("run", "--python", python)
+    result = check("run", "--python", python, "--out", ".wheel-check/first")
     assert result.report["verdict"] == "passed"
     assert not any(finding["stage"] in ("smoke", "test") for finding in result.report["findings"])
     assert f"-cp{python.replace('.', '')}-manylinux" in result.wheel().name
-    assert check("smoke").status == 0  # without --python, the record and the tag lead to the same one
+    # Without --python, the record leads to the same one.
+    assert check("smoke", "--out", ".wheel-check/first").status == 0
+    assert check("build", "--replay", ".wheel-check/first").wheel().name == result.wheel().name
 
 
 def test_an_extension_that_turns_the_gil_on_is_reported(python):

@@ -5,11 +5,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 import zipfile
 from pathlib import Path
 
 import pytest
-from support import C_PROJECT, MACHINE, ROOT, Outcome, compile_c, project, wait_for, write
+from support import C_PROJECT, MACHINE, ROOT, Outcome, project, wait_for, write
 from support.binaries import extension_source
 from support.index import LOGIN
 from support.matrix import FRONT_ENDS
@@ -19,6 +20,7 @@ from wheel_check.util.process import tool
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installed"), pytest.mark.usefixtures("offline")]
 SYSTEM_PYTHON = "/usr/bin/python3"  # on Debian 12 it is 3.11.2, whose tarfile has no filters
+MAKE_LIBRARY = "mkdir -p build; cc -shared -fPIC answer.c -Wl,-soname,libanswer.so.1 -o build/libanswer.so.1"
 FIRST, SECOND = 20001, 20002  # uids with no passwd entry
 
 
@@ -53,9 +55,7 @@ def start(*words, **options):
     return subprocess.Popen(words, text=True, **pipes, **options)
 
 
-def test_a_release_with_the_lowest_versions(programs, index, tmp_path, monkeypatch):
-    write({"lib/libanswer.so.1": compile_c(soname="libanswer.so.1")})
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "lib"))
+def test_a_release_with_the_lowest_versions(programs, index):
     files = {
         "pyproject.toml": C_PROJECT["pyproject.toml"]
         + """
@@ -64,12 +64,13 @@ def test_a_release_with_the_lowest_versions(programs, index, tmp_path, monkeypat
         authors = [{ email = "team@example.org" }]
         classifiers = ["Environment :: GPU"]
         """,
-        "setup.py": C_PROJECT["setup.py"].replace(
-            '["c.c"]', f'["c.c"], extra_objects=["{tmp_path}/lib/libanswer.so.1"]'
-        ),
+        "setup.py": C_PROJECT["setup.py"].replace('["c.c"]', '["c.c"], extra_objects=["build/libanswer.so.1"]'),
+        "answer.c": "int answer(void) { return 42; }",
+        "MANIFEST.in": "include answer.c",
         "c.c": extension_source(extra="int answer(void);", init="answer()"),
         "README.md": "# Demo\n",
     }
+    files["setup.py"] = f"import os; os.system({MAKE_LIBRARY!r})" + textwrap.dedent(files["setup.py"])
     config = f'build.sdist = true\npublish.repository-url = "{index.url}"'
     folder = project(C_PROJECT | FRONT_ENDS | files, config, "p")
     result = finish(

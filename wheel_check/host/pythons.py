@@ -3,6 +3,7 @@
 import posixpath
 import re
 import sys
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -81,11 +82,17 @@ def python_for(wheel: Wheel, request: str | None, built_with: str) -> Python:
     if request is not None and not _can_install(python, wheel):
         raise UsageError(f"{wheel.path.name} is not for Python {python.version}", "Leave --python out.")
     if request is None and built_with and numbers(built_with)[:2] != numbers(python.version)[:2]:
-        python = find_python(".".join(built_with.split(".")[:2]))
+        python = find_python(request_for_build(built_with, [wheel.path.name]))
     if _can_install(python, wheel):
         return python
     tag = wheel.abis[0] if wheel.abis[0].startswith("cp") else wheel.pythons[-1]
     return find_python(tag)
+
+
+def request_for_build(version: str, wheel_names: Iterable[str]) -> str:
+    """Return how to ask for the Python that built these wheels, such as 3.12 or 3.14t. `version` is its full one."""
+    is_free_threaded = any(re.search(r"-cp3\d+t-[^-]+$", name) for name in wheel_names)
+    return ".".join(version.split(".")[:2]) + ("t" if version and is_free_threaded else "")
 
 
 def tagged_minor_versions(wheel: Wheel) -> list[int]:
@@ -98,6 +105,8 @@ def _can_install(python: Python, wheel: Wheel) -> bool:
     minor = numbers(python.version)[1]
     if any(abi.startswith("cp") for abi in wheel.abis):
         return python.abi in wheel.abis
+    if wheel.abis == ["abi3"] and python.abi.endswith("t"):
+        return False  # a free-threaded Python does not have the stable ABI
     tagged = tagged_minor_versions(wheel)
     if wheel.abis == ["none"] and wheel.pythons[0].startswith("cp"):
         return minor in tagged  # cp311-none is for 3.11 only, but py311-none and cp311-abi3 are for later ones too

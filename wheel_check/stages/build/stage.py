@@ -18,7 +18,7 @@ from wheel_check.host import outside_links, snapshot
 from wheel_check.host.build_dir import is_substitute, lock_build_dir, project_label
 from wheel_check.host.build_source import TREE, BuildSource
 from wheel_check.host.environments import Request
-from wheel_check.host.pythons import Python, find_python
+from wheel_check.host.pythons import Python, find_python, request_for_build
 from wheel_check.host.requirements import name_of
 from wheel_check.host.runner import Runner
 from wheel_check.run.context import Run
@@ -63,7 +63,7 @@ def check_runner(run: Run, runner: Runner) -> None:
 
 def requested_python(run: Run) -> str | None:
     """Return the Python that the cell or the replayed run asks for, or None for the default."""
-    replayed = ".".join(run.replay.python.split(".")[:2]) if run.replay else ""
+    replayed = run.replay and request_for_build(run.replay.python, (file.name for file in run.replay.wheels))
     return run.options.python or replayed or None
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from wheel_check.host.pythons import find_python
+from wheel_check.host.pythons import find_python, request_for_build
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
 from wheel_check.stages.common import archive, baseline
@@ -65,7 +65,7 @@ def _rehearse(run: Run) -> Iterator[Finding]:
 
 def _python_of(run: Run) -> str:
     """Return the Python that the wheels were tested with, or ours if this machine does not have that one."""
-    if version := run.options.python or ".".join(run.record.python.split(".")[:2]):
+    if version := run.options.python or request_for_build(run.record.python, (file.name for file in run.record.wheels)):
         with suppress(RunnerError):
             return find_python(version).executable
     return sys.executable
