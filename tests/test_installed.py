@@ -20,7 +20,7 @@ from wheel_check.util.process import tool
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installed"), pytest.mark.usefixtures("offline")]
 SYSTEM_PYTHON = "/usr/bin/python3"  # on Debian 12 it is 3.11.2, whose tarfile has no filters
-MAKE_LIBRARY = "mkdir -p build; cc -shared -fPIC answer.c -Wl,-soname,libanswer.so.1 -o build/libanswer.so.1"
+MAKE_LIBRARY = "mkdir -p build; cc -shared -fPIC -O2 answer.c -Wl,-soname,libanswer.so.1 -o build/libanswer.so.1"
 FIRST, SECOND = 20001, 20002  # uids with no passwd entry
 
 
@@ -118,11 +118,11 @@ def start_as(user, programs, top, *words, **variables):
     return start(programs / "wheel-check", *words, "--json", cwd=top / str(user), env=env, **account)
 
 
-@pytest.mark.parametrize("home", [{}, {"HOME": "/usr"}])
-def test_an_account_with_no_name_and_no_home_to_write(programs, shared, home):
+@pytest.mark.parametrize(("home", "used"), [({}, "home"), ({"HOME": "/usr"}, "cache")])
+def test_an_account_with_no_name_and_no_home_to_write(programs, shared, home, used):
     result = finish(start_as(FIRST, programs, shared, "run", "--python=3", **home))
     assert result.report["verdict"] == "passed"
-    assert f"The cache is {shared}/wheel-check-cache.{FIRST}, because" in result.text
+    assert list(shared.glob(f"wheel-check-{used}.{FIRST}/**/environments/*/env"))
 
 
 def test_two_users_share_a_cache_and_a_killed_run_blocks_nobody(programs, shared):

@@ -6,14 +6,16 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from wheel_check.cli.handlers import HANDLERS
+from wheel_check.host.cache_location import make_private_folder
 from wheel_check.run.options import Options
 from wheel_check.util import console, secrets
 from wheel_check.util.errors import Error, Interrupted, as_runner_error
@@ -46,7 +48,18 @@ def _run_handler(name: str, given: dict[str, Any]) -> int:
 def command_context() -> Iterator[None]:
     """Set the process up for a command, and put everything back at the end of the block."""
     secrets.learn_variables(os.environ)
-    with _interruptible(), _libraries_silenced(), _pypa_build_first(), _tuned_for_threads():
+    with _interruptible(), _with_home(), _libraries_silenced(), _pypa_build_first(), _tuned_for_threads():
+        yield
+
+
+@contextmanager
+def _with_home() -> Iterator[None]:
+    """Give an account that has neither HOME nor a passwd entry a home folder. Many libraries fail without one."""
+    with ExitStack() as stack:
+        if os.path.expanduser("~") == "~":  # noqa: PTH111
+            home = make_private_folder(Path(tempfile.gettempdir(), f"wheel-check-home.{os.geteuid()}"))
+            os.environ["HOME"] = str(home)
+            stack.callback(os.environ.pop, "HOME", None)
         yield
 
 

@@ -42,8 +42,6 @@ def find_own_folder(wanted: Path, usual: Path, temporary: Path) -> Path:
 
 def _own_part(folder: Path) -> Path:
     """Return the folder if only this user can write it, or else a private folder in it."""
-    if folder.is_relative_to(os.devnull):
-        raise RunnerError("this account has no home folder")
     with suppress(OSError):
         folder.mkdir(0o700, parents=True)
     if not os.access(folder, os.W_OK | os.X_OK) or not folder.is_dir():
@@ -65,7 +63,7 @@ def make_private_folder(folder: Path) -> Path:
     with suppress(FileExistsError):
         folder.mkdir(0o700, parents=True)
     if is_foreign(folder):
-        raise RunnerError(f"{folder} belongs to another user", "Remove it, or set WHEEL_CHECK_CACHE.")
+        raise RunnerError(f"{folder} belongs to another user", "Remove it, or set HOME and WHEEL_CHECK_CACHE.")
     if folder.stat().st_mode & 0o077:
         with suppress(OSError):  # some file systems have no modes
             folder.chmod(0o700)
