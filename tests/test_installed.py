@@ -71,7 +71,7 @@ def test_a_release_with_the_lowest_versions(programs, index):
         "README.md": "# Demo\n",
     }
     files["setup.py"] = f"import os; os.system({MAKE_LIBRARY!r})" + textwrap.dedent(files["setup.py"])
-    config = f'build.sdist = true\npublish.repository-url = "{index.url}"'
+    config = f'nightly.version = "{{base}}.dev{{run_time}}"\nbuild.sdist = true\npublish.repository-url = "{index.url}"'
     folder = project(C_PROJECT | FRONT_ENDS | files, config, "p")
     result = finish(
         start(programs / "nox", "-s", "release_nightly", "--", "--json", cwd=folder, env=os.environ | LOGIN)
