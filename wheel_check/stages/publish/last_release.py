@@ -81,6 +81,11 @@ def check(
     destination: Destination, files: Mapping[Path, Artifact], settings: Publish, others: OtherCells, *, contents: bool
 ) -> Iterator[Finding]:
     """Compare the files with their project's published ones. Without `contents`, no published wheel is read."""
+    if not destination.can_be_read:
+        if contents:
+            hint = "Set `publish.index-url`, or name an earlier wheel with --baseline."
+            yield baseline.NOT_COMPARED.at("baseline", "the destination has no index", hint=hint, severity="note")
+        return
     by_project: dict[str, dict[Path, Artifact]] = {}
     for path, file in files.items():
         if release := release_of(file.name):
@@ -90,8 +95,8 @@ def check(
         published = wheel_names(file for file, link in listed.items() if not link.is_yanked)
         wheels = {path: name for path in own for name in wheel_names([path.name])}
         for path, name in wheels.items():
-            if contents:
-                earlier = predecessor(name, (other for other in published if not _is_copy(other, listed, own[path])))
+            earlier = predecessor(name, (other for other in published if other != name))
+            if contents and (earlier or name.file not in listed):  # the conflict check reports a file of this name
                 yield from _check_changes(destination, path, earlier, listed, parse_size(settings.compare_limit))
             yield from _check_label(name, published, others)
         if wheels:
@@ -162,11 +167,6 @@ def _check_quota(project: str, files: Sequence[Artifact], listed: Links, limit: 
         yield QUOTA.at(project, f"with this run's files it takes {size(used)} of its quota of {size(limit)}")
     elif None in sizes.values():
         yield QUOTA.at(project, "not checked, because the index does not state the files' sizes", severity="note")
-
-
-def _is_copy(published: WheelName, listed: Links, own: Artifact) -> bool:
-    """Return whether a published wheel is this run's own, from an upload that has happened already."""
-    return published.file == own.name and listed[own.name].sha256 in ("", own.sha256)
 
 
 def _shares_system(name: WheelName, wheels: list[WheelName]) -> bool:
