@@ -18,7 +18,9 @@ DESTINATION = 'publish.repository-url = "http://127.0.0.1:9/"\n'
 def sent(monkeypatch):
     """The names of the files that the gate has let through."""
     names = []
-    monkeypatch.setattr(upload, "send", lambda sets: names.extend(name for one in sets.values() for name in one.files))
+    monkeypatch.setattr(
+        upload, "send", lambda sets, **_: names.extend(name for one in sets.values() for name in one.files)
+    )
     return names
 
 

@@ -64,7 +64,7 @@ class Place:
 
 def install(installer, url, *words):
     """Install by name with pip or uv, from this index alone. Return the folder with the installed files."""
-    target = Path(tempfile.mkdtemp(dir="."))
+    target = Path(tempfile.mkdtemp(dir=".."))  # outside the test's project, which must stay clean
     programs = {
         "pip": [sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check", "install", "--no-cache-dir"],
         "uv": [tool("uv"), "pip", "install", "--no-config", "--no-cache", "--python", sys.executable],

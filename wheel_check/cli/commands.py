@@ -31,6 +31,7 @@ OPTIONS = {
         Option("verbose", "", "show the output of the compiler, pytest and other tools as it comes", letter="v"),
         Option("json", "", "print report.json alone on standard output"),
         Option("partial", "", "upload the cells that passed, even if others did not"),
+        Option("dry-run", "", "run every check of the upload, and send nothing"),
     )
 }
 
@@ -43,7 +44,7 @@ _AUDIT = (*_STAGE, "baseline")
 _SMOKE = (*_STAGE, "replay", "no-gpu", "shard")  # a shard's job gives --shard to each of its three stages
 _TEST = (*_SMOKE, "pytest-args", "last-failed")
 _PUBLISH = (*_STAGE, "shard", "baseline")
-_UPLOAD = (*_SELECTION, "out", "json", "partial")
+_UPLOAD = (*_SELECTION, "out", "json", "partial", "dry-run")
 _VERIFY = (*_STAGE, "no-gpu")
 _RUN = tuple(dict.fromkeys((*_BUILD, *_REPAIR, *_AUDIT, *_SMOKE, *_TEST, *_PUBLISH, "keep-going")))
 # These make the verdict incomplete, so nothing could be uploaded.
@@ -64,7 +65,7 @@ COMMANDS = {
         Command("audit", "wheel_audit", "Inspect the wheel without running it.", _WHEELS, _AUDIT),
         Command("smoke", "wheel_smoke", "Load every module and library, on the GPU if needed.", _WHEELS, _SMOKE),
         Command("test", "wheel_test", "Run pytest against the installed wheel.", _WHEELS, _TEST, _PYTEST),
-        Command("publish", "wheel_publish", "Rehearse the upload on a loopback index.", _WHEELS, _PUBLISH),
+        Command("publish", "wheel_publish", "Rehearse the upload on a temporary index.", _WHEELS, _PUBLISH),
         Command("upload", "wheel_upload", "Upload the wheels that passed all stages.", ("dir", "*"), _UPLOAD),
         Command("verify", "wheel_verify", "Install what was published, and smoke-test it.", ("dir", "*"), _VERIFY),
         Command("reproduce", "wheel_reproduce", "Build twice and compare the bytes.", None, _BUILD),

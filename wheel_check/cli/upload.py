@@ -113,15 +113,16 @@ def _upload_folders(
             record.clear([])
         try:
             outcome.approval = approve(jobs, expected, others, configuration, options)
-            send(outcome.approval.upload_sets)
+            send(outcome.approval.upload_sets, dry_run=options.dry_run)
         except (Error, OSError, Interrupted) as problem:
             if not outcome.approval and not (note_refusal and jobs):
                 raise
             outcome.problem = as_runner_error(problem) if isinstance(problem, OSError) else problem
             for record in outcome.records:
                 record.add_finding(UPLOAD, rules.from_error(UPLOAD, outcome.problem), waivers=())
-        for job in jobs:
-            reports.save(job.record, job.folder)
+        if not options.dry_run:
+            for job in jobs:
+                reports.save(job.record, job.folder)
     return outcome
 
 

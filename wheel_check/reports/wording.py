@@ -57,6 +57,8 @@ def conclusion(record: Record) -> str:
     elif record.unchanged_since:
         published = join_truncated(record.unchanged_since)
         upload = f"There is nothing new to upload: only the version differs from {published}."
+    elif record.would_upload:
+        upload = f"Nothing was uploaded. Without --dry-run, it would send {join_truncated(record.would_upload, 20)}."
     elif record.uploaded:
         upload = f"Uploaded {join_truncated(record.uploaded, 20)}."
     else:

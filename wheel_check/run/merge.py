@@ -158,6 +158,7 @@ def _combine(records: Sequence[Record]) -> Record:
     merged.gpus = _unique(record.gpus for record in records)
     merged.suites = _unique(record.suites for record in records)
     merged.uploaded = _unique(record.uploaded for record in records)
+    merged.would_upload = _unique(record.would_upload for record in records)
     merged.already_published = _unique(record.already_published for record in records)
     merged.unchanged_since = _unique(record.unchanged_since for record in records)
     merged.tags = _unique(record.tags for record in records)

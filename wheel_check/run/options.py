@@ -66,6 +66,7 @@ class Options:
     json: bool
     rule: str | None  # for `explain`
     partial: bool
+    dry_run: bool
     started: str  # tells the results of this command from those of earlier ones
     run_time: str  # the value of {run_time}, which all jobs of a run share
     session: NoxSession | None
@@ -113,6 +114,7 @@ class Options:
             json=given.get("json", False),
             rule=given.get("rule"),
             partial=given.get("partial", False),
+            dry_run=given.get("dry_run", False),
             started=started,
             run_time=_parse_run_time(os.environ.get(RUN_TIME_VARIABLE) or started),
             session=given.get("session"),

@@ -130,6 +130,7 @@ class Record(Struct):
     environments: dict[str, list[str]] = {}
     gpus: list[Gpu] = []
     uploaded: list[str] = []
+    would_upload: list[str] = []  # for --dry-run, which saves no record
     already_published: list[str] = []  # not sent, because the destination has the same bytes
     unchanged_since: list[str] = []  # the published files of which this nightly is a copy, so that it was not sent
     installed_from: str = ""  # the destination, in the record that `verify` makes

@@ -72,7 +72,7 @@ def test_the_two_nightly_sessions_run_the_same_commands_up_to_the_upload(index):
         logs = {
             log.stem: re.findall(r"(?m)^\$ .*", log.read_text()) for log in Path(".wheel-check/default/logs").iterdir()
         }
-        chance = r"/tmp/[^ ]*?(wheel-check-\w{8}|tmp\w{8})(/(wheel-check-|tmp)\w{8})?|:\d+/"
+        chance = r"/(wheel-check-|tmp)\w{8}\b|:\d+/"
         return {name: sorted(re.sub(chance, "", line) for line in lines) for name, lines in logs.items()}
 
     commands_of("test_wheel_nightly")  # fills the cache

@@ -42,7 +42,7 @@ class Client:
             cause = f"it gave no complete answer within {seconds:g} s"
         except requests.HTTPError as error:
             cause = str(error)
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:  # the network, or a bad page
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, AssertionError) as error:  # or a bad page
             cause = type(error).__name__
         raise RunnerError(f"cannot read the index at {url}: {cause}", HINT)
 

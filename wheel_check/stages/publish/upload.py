@@ -32,7 +32,8 @@ def send(upload_sets: dict[Destination, UploadSet], *, dry_run: bool = False) ->
             if not dry_run:
                 destination.send(uploads, jobs[0].folder.log("upload"))
             for record in (job.record for job in jobs):
-                record.uploaded = [file.name for file in record.files if file.name in new and not dry_run]
+                own = [file.name for file in record.files if file.name in new]
+                record.uploaded, record.would_upload = ([], own) if dry_run else (own, [])
                 record.already_published = [file.name for file in record.files if file.name not in new]
 
 

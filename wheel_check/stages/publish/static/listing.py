@@ -51,7 +51,10 @@ class Listing(HTMLParser):
         self._spans: list[_Span] = []
         self._is_in_link = False
         self._end: int | None = None  # where new links go
-        self.feed(self._text)
+        try:
+            self.feed(self._text)
+        except AssertionError as error:  # this is how the parser reports a malformed declaration
+            raise FormatError(str(error)) from None
         if self._end is None and (self.cdata_elem or "<" in self.rawdata):
             raise FormatError("it is cut off")
 

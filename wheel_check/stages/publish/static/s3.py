@@ -10,6 +10,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -135,21 +136,28 @@ class S3Store(Store):
             raise RunnerError(message, "Upgrade the server, or publish with `publish.command`.")
 
     def update_page(self, folder: str, change: Change) -> None:
-        """Change a folder's page, and then its copy under the folder's own key.
-
-        Installers ask for `demo/`, which AWS does not answer with `demo/index.html`. Other servers cannot store a key
-        that ends with a slash, so they get a copy only where there is one already.
-        """
+        """Change a folder's page, and then its copy under the folder's own key."""
         copy = self._page_at_folder_key(folder)
         self._update(folder + PAGE, lambda old: change(copy if old is None else old), **_PAGE_HEADERS)
-        if self._name(folder) and (copy or self._is_aws):
-            self._update(folder, lambda _: self.read_page(folder) or b"", **_PAGE_HEADERS)
+        if self._name(folder):
+            self._copy_to_folder_key(folder)
 
     def delete(self, keys: Collection[str]) -> None:
         """Delete files."""
         for key in keys:
             with suppress(FileNotFoundError):
                 self._request("delete_object", key)
+
+    def _copy_to_folder_key(self, folder: str) -> None:
+        """Store a page as `demo/` too. Installers ask for that, and S3 does not answer it with `demo/index.html`.
+
+        Servers that have real folders cannot do this. They show the key as an empty object, or refuse to create it.
+        """
+        if not self._get(folder):
+            with suppress(_LostRace):
+                self._put(folder, self.read_page(folder) or b"", IfNoneMatch="*", **_PAGE_HEADERS)
+        if self._is_aws or self._page_at_folder_key(folder):  # AWS's console makes empty objects for folders
+            self._update(folder, lambda _: self.read_page(folder) or b"", **_PAGE_HEADERS)
 
     def _page_at_folder_key(self, folder: str) -> bytes | None:
         page = self._get(folder) if self._name(folder) else None
@@ -214,6 +222,9 @@ class S3Store(Store):
             except ClientError as error:
                 code = error.response.get("Error", {}).get("Code")
                 if code in _LOST_RACE and parameters.keys() & {"IfMatch", "IfNoneMatch"}:
+                    raise _LostRace from None
+                is_folder_key = "IfNoneMatch" in parameters and self._name(key).endswith("/")
+                if is_folder_key and error.response["ResponseMetadata"]["HTTPStatusCode"] == HTTPStatus.BAD_REQUEST:
                     raise _LostRace from None
                 if code in _MISSING:
                     raise FileNotFoundError(f"there is no {self._url}/{key}") from None

@@ -1,0 +1,157 @@
+"""The publish stage and `upload --dry-run` with a static index or a command, and the command itself."""
+
+import errno
+import os
+from pathlib import Path
+
+import pypiserver.backend
+import pytest
+from support import make_wheel, write
+from support.index import serving
+from support.static import upload_of
+from support.uploads import in_process, passed_folder
+
+from wheel_check.stages.publish.static import project_page
+
+WHEEL = "demo-1.0.dev2-py3-none-any.whl"
+COPY = "publish.command = '''mkdir -p 'sent files' && cp {files} 'sent files' && echo ${TOKEN} | awk '{print}' > token'''\n"
+
+
+def snapshot(folder="."):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_the_stage_rehearses_on_a_copy_and_names_what_keep_would_remove(place):
+    place.publish("1.0.dev0", "1.0.dev1", "1.0.dev1+cpu")
+    write({"wheel-check.toml": f'publish.static-index = "{place.location}"\npublish.keep = 2'})
+    before = place.names(), place.get("demo/index.html")
+    result = in_process("publish", "--json", str(make_wheel(version="1.0.dev2")))
+    assert result.status == 0
+    assert "remove demo-1.0.dev0-py3-none-any.whl " in result.says("publish-would-remove")
+    assert "+ demo==1.0.dev2" in Path(".wheel-check/default/logs/publish-install.log").read_text()
+    assert (place.names(), place.get("demo/index.html")) == before
+
+
+def test_the_stage_reports_a_conflict_once_and_makes_no_folder(folder):
+    write({"wheel-check.toml": f'publish.static-index = "{folder.location}"'})
+    wheel = str(make_wheel(version="1.0.dev2"))
+    assert in_process("publish", wheel).status == 0
+    assert not Path(folder.location).exists()
+    folder.index().publish([upload_of("1.0.dev2", metadata="Summary: other\n")])
+    assert in_process("publish", "--json", wheel).errors == {"publish-conflict"}
+
+
+def test_a_page_that_installers_cannot_use_fails_the_stage(monkeypatch):
+    write({"wheel-check.toml": 'publish.static-index = "index"'})
+    monkeypatch.setattr(project_page, "quote", lambda name: f"nowhere/{name}")
+    result = in_process("publish", "--json", str(make_wheel(version="1.0.dev2")))
+    assert "could not install it by name" in result.says("publish-rehearsal")
+
+
+@pytest.mark.parametrize(
+    "options", [{"tag": "cp39-cp39-win_amd64"}, {"tag": "cp36-cp36m-any"}, {"metadata": "Requires-Python: >=3.99\n"}]
+)
+def test_a_wheel_for_another_machine_is_not_installed_and_the_summary_says_so(options):
+    write({"wheel-check.toml": 'publish.static-index = "index"'})
+    result = in_process("publish", str(make_wheel(version="1.0.dev2", **options)))
+    assert (result.status, "cannot install" in result.text) == (0, True)
+
+
+def test_a_full_disk_in_the_loopback_index_is_the_runners_fault(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(pypiserver.backend, "write_file", full)
+    result = in_process("publish", str(make_wheel()))
+    assert (result.status, "the disk is full" in result.text, "Traceback" in result.text) == (3, True, False)
+
+
+def test_a_job_without_credentials_reads_a_bucket_through_its_public_url():
+    def public(_, start_response):
+        start_response("200 OK", [("Content-Type", "text/html")])
+        return [f'<a href="{WHEEL}#sha256=00">x</a>'.encode()]
+
+    with serving(public) as url:
+        write({"wheel-check.toml": f'[publish]\nstatic-index = "s3://bucket"\nindex-url = "{url}"'})
+        assert in_process("publish", "--json", str(make_wheel(version="1.0.dev2"))).errors == {"publish-conflict"}
+
+
+@pytest.mark.parametrize("destination", ['publish.static-index = "index"', COPY])
+def test_a_dry_upload_checks_and_changes_nothing(destination):
+    write({"wheel-check.toml": destination})
+    wheel = passed_folder("1.0.dev2")
+    before = snapshot()
+    result = in_process("upload", "--dry-run", "--json")
+    assert (result.status, result.report["would_upload"], result.report["uploaded"]) == (0, [WHEEL], [])
+    assert f"it would send {WHEEL}" in in_process("upload", "--dry-run").text
+    assert snapshot() == before
+    assert in_process("publish").status == 0
+    assert {path.name for path in Path().iterdir()} == {"wheel-check.toml", ".wheel-check"}
+    wheel.write_bytes(b"changed")
+    assert in_process("upload", "--dry-run").status == 1
+
+
+def test_a_dry_upload_fails_where_the_upload_would(folder):
+    write({"wheel-check.toml": f'publish.static-index = "{folder.location}"'})
+    passed_folder("1.0.dev2")
+    Path(folder.location).write_text("a file")
+    assert in_process("upload", "--dry-run").status == 3
+    Path(folder.location).unlink()
+    folder.put({f"demo/{WHEEL}": "other bytes"})
+    assert in_process("upload", "--dry-run").status == 1
+
+
+def test_the_command_gets_the_tested_files_and_its_credentials(monkeypatch, tmp_path):
+    monkeypatch.setenv("TOKEN", "correct-horse")
+    monkeypatch.setattr("tempfile.tempdir", str(write({"x": ""}, tmp_path / "it's $(temporary)")))
+    write({"wheel-check.toml": COPY})
+    passed_folder("1.0", channel="nightly")
+    assert (in_process("upload").status, Path("token").exists()) == (1, False)
+    wheel = passed_folder("1.0.dev2")
+    assert f"Uploaded {WHEEL}" in in_process("upload").text
+    assert snapshot("sent files") == {Path("sent files", WHEEL): wheel.read_bytes()}
+    assert Path("token").read_text() == "correct-horse\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [("echo denied for $A_TOKEN; false; : {files}", "denied for ****"), ("sleep 60; : {files}", "printed nothing")],
+)
+def test_a_command_that_fails_is_no_upload(command, said, monkeypatch):
+    monkeypatch.setenv("A_TOKEN", "correct-horse")
+    write({"wheel-check.toml": f'publish.command = "{command}"\npublish.timeout = 1'})
+    passed_folder("1.0.dev2")
+    result = in_process("upload")
+    assert (result.status, said in result.text, "Uploaded" in result.text) == (3, True, False)
+
+
+def test_a_command_with_an_index_is_checked_against_it(index, monkeypatch):
+    url = index.url.replace("//", "//nightly:correct-horse@")
+    settings = f'[publish]\nindex-url = "{url}simple"\ntimeout = 1\ncommand = "%s {{files}} {index.packages}"'
+    write({"wheel-check.toml": settings % "true"})
+    passed_folder("1.0.dev2")
+    assert "does not list" in in_process("upload").text
+    write({"wheel-check.toml": settings % "echo >> calls; cp"})
+    passed_folder("1.0.dev2")
+    assert [in_process("upload").status for _ in range(2)] == [0, 0]
+    passed_folder("1.0.dev2", metadata="Summary: other\n")
+    assert in_process("upload").status == 1
+    assert Path("calls").read_text() == "\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ('static-index = "https://example.org/whl"', "a folder, or a URL such as s3://"),
+        ('static-index = "s3://"', "a folder, or a URL such as s3://"),
+        ('static-index = "s3://bucket/../whl"', "a folder, or a URL such as s3://"),
+        ('static-index = "index"\nkeep = 0', "keep"),
+        ('static-index = "index"\nrepository = "pypi"', "only one of"),
+        ('command = "true"', "{files}"),
+        ('command = "true {files}"\nkeep = 3', "only with"),
+    ],
+)
+def test_settings_that_cannot_work(settings, said):
+    write({"wheel-check.toml": f"[publish]\n{settings}"})
+    result = in_process("publish", str(make_wheel()))
+    assert (result.status, said in result.text) == (2, True)

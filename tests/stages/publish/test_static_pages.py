@@ -1,0 +1,64 @@
+"""Editing pages, and what `keep` removes."""
+
+from contextlib import suppress
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wheel_check.stages.publish.static.keep import expired
+from wheel_check.stages.publish.static.listing import Listing
+from wheel_check.util.errors import FormatError
+
+PIECES = [
+    "<a href='x.whl'>",
+    '<A HREF="../y%2B.whl#a">',
+    "<a>",
+    "</a>",
+    "<br>",
+    "\n",
+    "\r\n",
+    "\x0c",
+    "é",
+    "&amp;",
+    "<p>",
+]
+PIECES += ["</body>", "</html>", "<!--", "-->", "<script>", "</script>", "<a href='//['>", "<", '"', "<![x", "<title>"]
+pages = st.lists(st.sampled_from(PIECES), max_size=12).map(lambda parts: "".join(parts).encode())
+names = st.text(st.characters(codec="utf-8", exclude_characters="/\0"), min_size=1).filter(
+    lambda name: name != "index.html"
+)
+
+
+@given(pages, names, st.text(st.characters(codec="utf-8", exclude_categories=["Cc", "Cn"])))
+def test_a_link_can_be_added_to_any_accepted_page_and_removed_again(page, name, value):
+    with suppress(FormatError):
+        old = Listing(page)
+        link = {"href": quote(f"{name}.tar.gz"), "title": value}
+        new = Listing(old.edited(put={f"{name}.tar.gz": link}, removing=[name]))
+        assert (new.links, new.removing) == (old.links | {f"{name}.tar.gz": link}, {name})
+        assert new.edited(put={}, drop=[f"{name}.tar.gz"]) == page
+        assert Listing(old.edited(put={}, drop=["x.whl"])).links.keys() == old.links.keys() - {"x.whl"}
+
+
+@pytest.mark.parametrize(
+    ("published", "removed"),
+    [
+        ("1.0.dev9 1.0.dev10 1.0.dev8", "1.0.dev8 1.0.dev9"),
+        ("1.dev1+cpu 1.dev1+cu130 1.dev2+cpu", "1.dev1+cpu"),
+        ("1.dev1+cu130.gabc1234 1.dev1+cpu.gabc1234 1.dev2+cu130.g0123def", "1.dev1+cu130.gabc1234"),
+        ("1.dev0+fedcba9 1.dev0+1234567 1.dev0+abcdef0", "1.dev0+fedcba9 1.dev0+1234567"),
+        ("1+cpu.2026.12.31 1+cpu.2027.1.1 1+git20270101 1+git20270102", "1+cpu.2026.12.31 1+git20270101"),
+        ("1.dev1+rocm7.1 1.dev2+rocm7.2 1.dev1+gfx942 1.dev2+gfx90a", ""),
+        ("1rc1 1rc2.dev1 1rc2.dev2 1a1", "1rc2.dev1 1a1"),
+    ],
+)
+def test_which_nightlies_go(published, removed):
+    def files(versions):
+        return [f"demo-{version}-{tag}-none-any.whl" for version in versions.split() for tag in ("py2", "py3")]
+
+    channels = dict.fromkeys(files(published), "nightly")
+    assert expired(channels, 1, ()) == set(files(removed))
+    assert expired(channels, 1, files(published)[::2]) == set()
+    assert expired(channels | dict.fromkeys(files(published)[::2], "stable"), 1, ()) == set()
