@@ -104,6 +104,7 @@ def test_a_setting_is_carried_over(settings, key, value):
         ('"new\\nkey" = 1', "new key: wheel-check has no such setting"),
         ("build = '*-win*'", "all of it, because it selects no build"),
         ("build = 'cp3{11-*'", "all of it, because the brackets"),
+        ("before-build = 'make {pyton}'", "unknown placeholder {pyton}"),
         ("overrides = 1", "all of it"),
     ],
 )

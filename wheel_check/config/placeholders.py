@@ -88,7 +88,7 @@ class Placeholders:
     def _check_unknown(self, name: str, path: str) -> None:
         if name in self.axes:
             raise ValueError(f"{path}: {{{name}}} is not an axis of this variant")
-        known = [*_BUILT_IN, *self.axes]
+        known = list(dict.fromkeys([*_BUILT_IN, *self.axes]))
         hint = suggestion(name.lower(), known, cutoff=0.8)
         if not self.axes and name.startswith(_BUILT_IN):
             hint = ""  # with no matrix, a name such as {variants} is more likely a script's own

@@ -48,7 +48,10 @@ class Project:
     @property
     def groups(self) -> set[str]:
         """The normalized names of the dependency groups."""
-        return set(map(canonicalize_name, self.setting("dependency-groups") or ()))
+        groups = self.setting("dependency-groups") or {}
+        if not isinstance(groups, dict):
+            raise UsageError("pyproject.toml: dependency-groups must be a table")
+        return set(map(canonicalize_name, groups))
 
     def group(self, name: str) -> list[str]:
         """Return the requirements of a dependency group, with those of the groups that it includes."""

@@ -10,6 +10,7 @@ from wheel_check.cli.first_config.draft import Draft, Key
 from wheel_check.cli.first_config.translation import IMAGE_OPTION, Translation, image_name
 from wheel_check.config import checking
 from wheel_check.config.declarations import Declarations, read_declarations
+from wheel_check.config.placeholders import Placeholders
 from wheel_check.config.project import Project
 from wheel_check.config.schema import CHANNELS
 from wheel_check.host import host_packages
@@ -84,7 +85,7 @@ def _valid_settings(translated: Draft) -> dict[Key, Any]:
         for part in reversed(key):
             table = {part: table}
         try:
-            checking.convert(table)
+            checking.convert(Placeholders({}, {"variant": "", "python": "", "channel": ""}, ["python"]).fill(table)[0])
             valid[key] = value
         except ValueError as error:
             translated.not_carried.append(f"the value for {'.'.join(key)}, because {error}")

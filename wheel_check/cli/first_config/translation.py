@@ -70,7 +70,7 @@ class Translation:
                     translators[self._option](values[self._option])
                 elif any(values[self._option]) and not _NOTHING_TO_CARRY.fullmatch(self._option):
                     self._leave(_REASONS.get(self._option, "wheel-check has no such setting"))
-            except (ValueError, UsageError) as error:
+            except (ValueError, OSError, UsageError) as error:
                 self._leave(f"cannot read it: {error}")
         self._drop_usual_test_requirements(values)
         return self._draft
