@@ -1,5 +1,6 @@
 """Which run folders `upload` takes and expects. The records are made by hand, and nothing is sent."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,17 @@ def test_each_python_on_the_command_line_must_have_been_tested(sent, config, cap
     run_folder("default-3.12", "default", "one", python="3.12.1")
     assert main(words) == 0
     assert sent == [wheel]
+
+
+def test_one_interpreter_does_not_stand_in_for_another_of_its_version(sent, capsys):
+    write({"wheel-check.toml": DESTINATION})
+    Path("python3").symlink_to(sys.executable)
+    pythons = [f"--python={sys.executable}", "--python=./python3"]
+    assert main(["matrix", *pythons]) == 0
+    for label, status in zip(capsys.readouterr().out.split(), (2, 0), strict=True):
+        run_folder(label, "default", "one", python=sys.version.split()[0])
+        assert main(["upload", *pythons]) == status
+        assert bool(sent) == (status == 0)
 
 
 @pytest.mark.parametrize(("clock", "status"), [("today", 1), ("commit_time", 0)])

@@ -60,9 +60,9 @@ def upload(options: Options, configuration: Configuration) -> int:
     if options.arguments:
         paths = find_run_folders(options.arguments)
     else:
-        paths = [plan.folder for plan in plan_cells(configuration, options, continues=True)]
-        if expected:  # the gate names those that are missing
-            paths = [path for path in paths if Folder(path).has_record]
+        # The gate names those that are missing, but cannot tell two interpreters of one version apart.
+        plans = plan_cells(configuration, options, continues=True)
+        paths = [plan.folder for plan in plans if not expected or plan.choice.suffix or Folder(plan.folder).has_record]
     others: list[Record] = []
     if options.cells or (configuration.has_matrix and (options.variant or options.pythons)):
         selected = {choice.cell.name for choice in expected}
