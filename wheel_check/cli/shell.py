@@ -77,7 +77,7 @@ def _choose_cell(options: Options, configuration: Configuration, *, needs_run: b
     candidates = plans = plan_cells(configuration, options, continues=needs_run)
     if needs_run:
         records = [(plan, load_record(plan.folder)) for plan in plans if Folder(plan.folder).has_record]
-        failed = [plan for plan, record in records if record.wheels and record.compute_verdict() == "failed"]
+        failed = [plan for plan, record in records if record.wheels and _has_failed(record)]
         candidates = failed or [plan for plan, record in records if record.wheels]
     if options.session:  # nox then drops the sessions of the other cells
         options.session.queued.intersection_update(plan.choice.cell.name for plan in candidates if len(candidates) == 1)
@@ -88,6 +88,10 @@ def _choose_cell(options: Options, configuration: Configuration, *, needs_run: b
         names = join_truncated((plan.choice.label for plan in candidates), 12)
         raise UsageError("a shell is for one cell", f"Choose one with --cell: {names}.")
     return candidates[0]
+
+
+def _has_failed(record: Record) -> bool:
+    return record.compute_verdict() == "failed" or bool(record.failed_tests())  # a later run may have left them out
 
 
 def _choose_wheel(record: Record, named: Path | None, folder: Path) -> Artifact:

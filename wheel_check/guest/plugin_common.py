@@ -48,7 +48,9 @@ def summarize(report: Any) -> tuple[str, str]:
         return str(report.wasxfail), ""
     if isinstance(report.longrepr, tuple):
         return str(report.longrepr[2]).removeprefix("Skipped: ")[:_LONGEST_MESSAGE], ""
-    text = report.longreprtext[-_LONGEST_DETAIL:]
+    text = report.longreprtext
+    if len(text) > _LONGEST_DETAIL:  # in whole lines, since half of a secret would not be masked
+        text = text[-_LONGEST_DETAIL:].partition("\n")[2] or text[-_LONGEST_DETAIL:]
     errors = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
     if crash := getattr(report.longrepr, "reprcrash", None):
         message = crash.message
