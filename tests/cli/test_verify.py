@@ -76,6 +76,7 @@ def test_another_choice_fails(server, other):
     result = verify()
     assert (result.status, result.stages["smoke"]) == (1, "not-run")
     assert f"chooses {other}" in result.says("verify-other-choice")
+    assert "repeat: wheel-check verify .wheel-check/default\n" in result.text
 
 
 def test_with_a_waiver_the_exact_version_is_checked(server):

@@ -16,12 +16,14 @@ from wheel_check.run.cells import CellPlan
 from wheel_check.run.folder import Folder, lock_folder
 from wheel_check.run.options import RUN_TIME_VARIABLE, Options
 from wheel_check.run.record import load_record
+from wheel_check.run.repeat import add_commands
 from wheel_check.stages.build import rules
 from wheel_check.util import process
 from wheel_check.util.errors import Error, RunnerError, UsageError
 from wheel_check.util.files import scratch_folder
 from wheel_check.util.progress import Progress
 
+_BUILD_LOGS = ("logs/build.log", "second/logs/build.log")
 _ZIP_TIME_STEP = 2.0  # seconds
 _TIME_TO_CLEAN_UP = 20.0  # an interrupted build has to remove its container
 _ON_FEWER_CORES = (
@@ -67,7 +69,11 @@ def _reproduce_cell(plan: CellPlan, options: Options) -> CellRun:
     python = "force-python" if options.forced_pythons else "python"
     given = {"cell": cell.name, "channel": options.channel, python: plan.choice.python, "config": options.config}
     flags = [f"--{name}={value}" for name, value in given.items() if value]
-    with scratch_folder() as scratch, Progress() as progress:
+    with (
+        scratch_folder() as scratch,
+        Progress(verbose=options.verbose) as progress,
+        progress.streaming(out, *_BUILD_LOGS),
+    ):
         with progress.step("reproduce", "first build"):
             first = _Build(options.project, out, options.replay, variables={RUN_TIME_VARIABLE: options.run_time})
             first.run(flags, scratch / "log")
@@ -97,6 +103,7 @@ def _reproduce_cell(plan: CellPlan, options: Options) -> CellRun:
         repair = record.stage("repair")
         repair.status = "failed" if found else "passed"
         repair.summary = "a second build differs" if found else "reproducible: a second build gave identical bytes"
+        add_commands(record, out, options, ["reproduce", f"--cell={cell.name}", f"--channel={record.channel}"])
         reports.save(record, folder)
     return CellRun(int(bool(found)), out, record)
 

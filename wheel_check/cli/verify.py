@@ -23,9 +23,11 @@ from wheel_check.run.findings import with_wheel
 from wheel_check.run.folder import Folder, lock_folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import Record
+from wheel_check.run.repeat import add_commands
 from wheel_check.stages.publish.configured import readable_destination_of
 from wheel_check.stages.publish.destination import Destination
 from wheel_check.stages.publish.verify import Verifier, time_to_wait
+from wheel_check.util.console import short_path
 from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, UsageError, as_runner_error
 from wheel_check.util.files import scratch_folder
 from wheel_check.util.progress import Progress
@@ -86,9 +88,9 @@ def _download(plan: CellPlan, build: Build, destination: Destination, options: O
     """Make a run folder with the wheels that pip chooses. The check of that choice is its publish stage."""
     record = _new_record(build.record, destination)
     stage, started, status = record.stage("publish"), time.monotonic(), 0
-    with lock_folder(plan.folder) as folder, Progress() as progress:
+    with lock_folder(plan.folder) as folder, Progress(verbose=options.verbose) as progress:
         folder.reset(record)
-        with progress.step("verify", "started"):
+        with progress.step("verify", "started"), progress.streaming(folder.path / "logs", "verify.log"):
             try:
                 _verify_wheels(plan, build, destination, record, folder, progress)
                 status = Error.status if record.has_errors_in("publish") else 0
@@ -100,6 +102,7 @@ def _download(plan: CellPlan, build: Build, destination: Destination, options: O
         if status < FIRST_SIGNAL_STATUS:
             stage.status = "failed" if status else "passed"
         stage.summary = f"pip chose {', '.join(wheel.name for wheel in record.wheels)}" if not status else ""
+        add_commands(record, folder.path, options, ["verify", *(short_path(each.path) for each in build.folders)])
         reports.save(record, folder)
     return CellRun(status, folder.path, record)
 

@@ -11,6 +11,7 @@ from wheel_check.util.console import short_path
 from wheel_check.util.text import command_line
 
 _PROGRAM = "wheel-check"
+_OTHER_COMMANDS = ("verify", "reproduce")  # these choose their own run folders
 _INSTALL_ERRORS = ("cannot resolve", "cannot install", "cannot make an environment")
 
 
@@ -20,15 +21,18 @@ def in_shell(command: Sequence[str], wheel: str = "") -> str:
     return command_line(map(safe_text, words))
 
 
-def add_commands(record: Record, folder: Path, options: Options) -> None:
-    """Complete `repeat`, `folder` and `log` of each failure, for the place where the run folder is now."""
+def add_commands(record: Record, folder: Path, options: Options, command: Sequence[str] = ()) -> None:
+    """Complete `repeat`, `folder` and `log` of each failure, for the place where the run folder is now.
+
+    `command` is for new failures that no stage's own command would repeat: a name such as "verify", and its arguments.
+    """
     if record.cells:  # a merged report, whose commands name the cells' own folders
         return
     name = _as_argument(folder)
     for finding in record.findings:
         if finding.stage not in STAGES or not (finding.repeat or finding.severity == "error"):
             continue
-        words = _words_of(finding) or _stage_command(finding.stage, record, options)
+        words = _words_of(finding) or [_PROGRAM, *(command or _stage_command(finding.stage, record, options))]
         end = words.index("--") if "--" in words else len(words)
         own = words[2:end] if finding.folder else [*_project_options(options), *words[2:end]]
         words[2:end] = [*_folder_options(words[1], name), *_without_folders(own)]
@@ -42,11 +46,11 @@ def _words_of(finding: Finding) -> list[str]:
         words = shlex.split(finding.repeat)
     except ValueError:
         return []
-    return words if len(words) > 1 and words[0] == _PROGRAM and words[1] in ("shell", *STAGES) else []
+    return words if len(words) > 1 and words[0] == _PROGRAM and words[1] in ("shell", *_OTHER_COMMANDS, *STAGES) else []
 
 
 def _stage_command(stage: str, record: Record, options: Options) -> list[str]:
-    words = [_PROGRAM, stage]
+    words = [stage]
     if stage == "build":
         words.append("-v")
     if stage in ("smoke", "test") and "--no-gpu" in record.stage(stage).gaps:
@@ -67,6 +71,8 @@ def _project_options(options: Options) -> list[str]:
 
 def _folder_options(command: str, folder: str) -> list[str]:
     """Return the options that make a command work on this run folder, with the versions that it has recorded."""
+    if command in _OTHER_COMMANDS:
+        return []
     if command == "build":  # it would replace the record that it replays
         return ["--replay", folder, "--out", f"{folder}/again"]
     return ["--out", folder, *(["--replay", folder] if command in ("smoke", "test") else [])]
@@ -85,6 +91,8 @@ def _as_argument(path: Path) -> str:
 
 def _log_of(finding: Finding, folder: Path) -> str:
     """Return the finding's own log, or else its stage's, or "" if the folder has neither."""
-    names = ["install"] if finding.message.startswith(_INSTALL_ERRORS) else [finding.stage, f"{finding.stage}-1"]
+    names = (
+        ["install"] if finding.message.startswith(_INSTALL_ERRORS) else [finding.stage, f"{finding.stage}-1", "verify"]
+    )
     logs = [finding.log, *(f"logs/{name}.log" for name in names)]
     return next((log for log in logs if (folder / log).is_file()), "")

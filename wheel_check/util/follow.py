@@ -27,7 +27,9 @@ def following(folder: Path, patterns: Sequence[str]) -> Iterator[None]:
     def show_new_lines(*, is_last: bool) -> None:
         for log in logs():
             with suppress(OSError), log.open("rb") as file:
-                file.seek(positions.setdefault(log, 0))
+                if log.stat().st_size < positions.setdefault(log, 0):  # a new run has replaced it
+                    positions[log] = 0
+                file.seek(positions[log])
                 data = file.read()
                 whole = data if is_last else data[: data.rfind(b"\n") + 1]
                 positions[log] += len(whole)

@@ -82,6 +82,12 @@ def test_the_command_for_a_failed_build_fails_the_same_way():
     assert "build | c.c:1:2: error: #error it is broken" in again.text
 
 
+def test_the_command_for_another_stage_runs_it_on_the_run_folder():
+    (finding,) = check("smoke", make_wheel({"demo.py": "import absent"}), "--out", "a run").report["findings"]
+    assert (finding["repeat"], finding["log"]) == ("wheel-check smoke --out 'a run' --replay 'a run'", "logs/smoke.log")
+    assert check(*shlex.split(finding["repeat"])[1:]).errors == {finding["rule"]}
+
+
 @settings(max_examples=30)
 @given(st.lists(st.text("a '\"\\$`!*;#&|<>(){}[]~=é", min_size=1), min_size=1))
 def test_any_words_survive_pasting(words):
