@@ -89,6 +89,18 @@ def test_with_a_waiver_the_exact_version_is_checked(server):
     assert (result.status, result.errors) == (1, {"verify-other-bytes"})
 
 
+def test_cells_that_share_an_index_are_named_exactly_but_one_that_fell_behind_fails(server):
+    server.config = server.config.replace("{run_time}", "1+{variant}")
+    configure(server, "[variants.cpu]\n[variants.cu130]")
+    publish(server, passed_folder("1.0.dev1+cpu", cell="cpu"))
+    publish(server, passed_folder("1.0.dev1+cu130", cell="cu130"))
+    result = verify("--variant=cpu")
+    assert (result.status, result.report["wheels"][0]["path"]) == (0, "dist/demo-1.0.dev1+cpu-py3-none-any.whl")
+    assert "chooses demo-1.0.dev1+cu130" in result.says("verify-shared-index")
+    publish(server, make_wheel(version="1.0.dev2+cu130"))
+    assert verify("--variant=cpu").errors == {"verify-other-choice"}
+
+
 def test_a_wheel_that_is_not_there_fails(server):
     publish(server, make_wheel(version="0.9", folder="old"))
     wheel = passed_folder("1.0.dev1")
@@ -139,9 +151,10 @@ def test_an_uploaded_wheel_is_not_replaced_by_its_copy_from_last_night(server):
     assert verify().errors == {"verify-not-listed"}
 
 
+@pytest.mark.slow
 def test_each_cell_of_a_matrix_through_nox_and_invoke(server):
     configure(server, 'matrix.part = ["a", "b"]')
-    write(FRONT_ENDS | {"tasks.py": "from wheel_check.invoke import collection\nns = collection()"})
+    write(FRONT_ENDS)
     publish(server, passed_folder("1.0.dev2", cell="default-parta"))
     assert "no run folder for default-partb" in verify().text
     passed_folder("1.0.dev1", cell="default-partb")

@@ -11,6 +11,7 @@ import pytest
 import yaml
 from support import PURE_PROJECT, ROOT, command, project
 from support.matrix import CELLS, FRONT_ENDS, WHEELS
+from support.uploads import in_process
 from support.workflow import play
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -18,11 +19,21 @@ WORKFLOW = ROOT / "wheel_check/cli/workflow.yml"
 needs_jq = pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
 
 
-def test_only_the_last_job_holds_credentials_and_no_pull_request_reaches_it():
+def test_only_the_upload_job_can_publish_and_no_pull_request_reaches_it():
     jobs = yaml.safe_load(WORKFLOW.read_text())["jobs"]
-    assert [name for name, job in jobs.items() if re.search(r"secrets\.|id-token", str(job))] == ["upload"]
+    assert [name for name, job in jobs.items() if re.search(r"secrets\.(?!INDEX_READER)|id-token", str(job))] == [
+        "upload"
+    ]
+    assert [name for name, job in jobs.items() if "INDEX_READER" in str(job)] == ["verify"]
+    assert ("upload" in jobs["verify"]["needs"], "environment" in jobs["verify"]) == (True, False)
     assert jobs["upload"]["if"] == "github.event_name == 'schedule' || github.event_name == 'push' || inputs.upload"
     assert "merge" in jobs["upload"]["needs"]
+
+
+@pytest.mark.parametrize(("index_url", "has_index"), [("", False), ("{env:UNSET_INDEX}", True)])
+def test_a_command_without_an_index_gets_no_verify_job(index_url, has_index):
+    project(config=f'publish = {{ command = "cp {{files}} out", index-url = "{index_url}" }}')
+    assert [cell["verify"] for cell in in_process("matrix", "--json").report] == [has_index]
 
 
 def test_it_uses_no_repository_variable_since_forks_get_none():
@@ -39,9 +50,10 @@ def test_actionlint_accepts_the_workflow_that_init_writes():
 @needs_jq
 def test_a_nightly_of_a_whole_matrix(matrix_project, index, tmp_path):
     played = play(WORKFLOW, matrix_project, tmp_path)
-    assert played.results == dict.fromkeys(["plan", "build", "test", "merge", "upload"], "success")
+    assert played.results == dict.fromkeys(["plan", "build", "test", "merge", "upload", "verify"], "success")
     assert played.runners["build"] == ["ubuntu-latest"] * 4
     assert played.runners["test"] == ["ubuntu-latest"] * 4 + ["gpu"] * 4
+    assert played.runners["verify"] == played.runners["test"]
     assert sorted(index.files) == WHEELS
     merged = json.loads((played.artifacts / "report/report.json").read_text())
     assert [(cell["name"], cell["verdict"]) for cell in merged["cells"]] == [(name, "passed") for name in CELLS]
@@ -55,7 +67,7 @@ def test_a_project_with_no_matrix(index, tmp_path, shards):
     config = f'nightly.version = "{{base}}.dev1"\npublish.repository-url = "{index.url}"\nci.shards = {shards}'
     files = PURE_PROJECT | FRONT_ENDS | {"tests/test_more.py": "import demo\ndef test_more(): pass"}
     played = play(WORKFLOW, project(files, config, folder="origin"), tmp_path)
-    assert played.results["upload"] == "success"
+    assert played.results["upload"] == played.results["verify"] == "success"
     assert list(index.files) == ["demo-1.0.dev1-py3-none-any.whl"]
     assert len(json.loads((played.artifacts / "report/report.json").read_text())["tests"]) == 2
 
@@ -69,7 +81,7 @@ def test_one_failed_build_stops_the_upload_but_not_the_other_tests(index, tmp_pa
         build.before = "test {{part}} = good"
     """
     played = play(WORKFLOW, project(PURE_PROJECT | FRONT_ENDS, config, folder="origin"), tmp_path)
-    assert played.results["upload"] == "skipped"
+    assert played.results["upload"] == played.results["verify"] == "skipped"
     assert index.uploads == 0
     merged = json.loads((played.artifacts / "report/report.json").read_text())
     assert [cell["verdict"] for cell in merged["cells"]] == ["failed", "passed"]

@@ -24,7 +24,8 @@ class Played:
 def play(path, origin, folder):
     workflow, played = yaml.safe_load(path.read_text()), Played(folder / "artifacts")
     context = {"env.PROJECT": "."}
-    context |= {f"secrets.{key}": value for key, value in LOGIN.items()}
+    for key, value in LOGIN.items():
+        context[f"secrets.{key}"] = context[f"secrets.{key.replace('TWINE', 'INDEX_READER')}"] = value
     for name, job in workflow["jobs"].items():
         needs = [job["needs"]] if isinstance(job.get("needs"), str) else job.get("needs", [])
         if "!cancelled()" not in job.get("if", "") and any(played.results[other] != "success" for other in needs):
@@ -61,7 +62,15 @@ def _fill(part, context):
 
 def _play_step(step, variables, machine, artifacts):
     action, given, checkout = step.get("uses", ""), step.get("with", {}), machine / "checkout"
-    if "upload-artifact" in action and (checkout / given["path"]).exists():
+    if step.get("if") == "failure()":
+        return True
+    if "upload-artifact" in action and "/**/" in given["path"]:
+        root, pattern = given["path"].split("/**/")
+        for file in Path(root).rglob(pattern):
+            target = artifacts / given["name"] / file.relative_to(root)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, target)
+    elif "upload-artifact" in action and (checkout / given["path"]).exists():
         assert "/." not in given["path"] or given["include-hidden-files"] == "True"
         shutil.copytree(checkout / given["path"], artifacts / given["name"])
     elif "download-artifact" in action:

@@ -6,6 +6,7 @@ import sys
 from wheel_check.config.file_names import check_file_names
 from wheel_check.config.loading import Configuration
 from wheel_check.config.project import Project
+from wheel_check.config.settings import Settings
 from wheel_check.run.cells import select_cells
 from wheel_check.run.options import Options
 from wheel_check.util import console
@@ -38,7 +39,15 @@ def matrix(options: Options, configuration: Configuration) -> int:
                 "build-runner": ci.build_runner,
                 "runner": ci.runner,
                 "shards": ci.shards,
+                "verify": _has_index(settings),
             }
         )
     print(json.dumps(rows))
     return 0
+
+
+def _has_index(settings: Settings) -> bool:
+    """Return whether `verify` has an index to install from. The job that lists the cells may lack the variables."""
+    publish, templates = settings.config.publish, settings.templates
+    is_command = publish.command or "publish.command" in templates
+    return not is_command or bool(publish.index_url) or "publish.index-url" in templates

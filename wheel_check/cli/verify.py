@@ -4,8 +4,9 @@ The run folders are only read. The results go into a run folder of their own, `.
 """
 
 import copy
+import re
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheel_check import reports
@@ -33,15 +34,24 @@ from wheel_check.util.files import scratch_folder
 from wheel_check.util.progress import Progress
 
 
+@dataclass(frozen=True)
+class _Job:
+    """One tested build, and where it was published. The plan's folder is that for the results."""
+
+    plan: CellPlan
+    build: Build
+    destination: Destination
+    other_labels: list[str]
+
+
 def verify(options: Options, configuration: Configuration) -> int:
     """Verify each selected cell, and show the results. Return the exit status."""
-    jobs = [(plan, build, _destination(plan, options)) for plan, build in _select(options, configuration)]
+    jobs = [_job(plan, build, options, configuration) for plan, build in _select(options, configuration)]
     runs = []
-    for plan, build, destination in jobs:
-        run = _download(plan, build, destination, options)
+    for job in jobs:
+        run = _download(job)
         if not run.status:
-            own_options = replace(options, arguments=(), out=None)
-            run = CellRun(*run_pipeline(own_options, plan, ("smoke",), ()))
+            run = CellRun(*run_pipeline(replace(options, arguments=(), out=None), job.plan, ("smoke",), ()))
         runs.append(run)
         if len(jobs) > 1:
             reports.show_cell(run.record, run.folder)
@@ -76,23 +86,30 @@ def _select(options: Options, configuration: Configuration) -> list[tuple[CellPl
     return selected
 
 
-def _destination(plan: CellPlan, options: Options) -> Destination:
+def _job(plan: CellPlan, build: Build, options: Options, configuration: Configuration) -> _Job:
     plan.settings.require_variables(["smoke", "publish"])
-    destination = readable_destination_of(plan.settings.config.publish, options.project)
+    publish = plan.settings.config.publish
+    destination = readable_destination_of(publish, options.project)
     if not destination.can_be_read:
         raise UsageError("the destination has no index to install from", "Set `publish.index-url`.")
-    return destination
+    labels = []
+    for cell in configuration.cells:
+        settings = configuration.settings(cell, plan.channel)
+        label = settings.naming.version.partition("+")[2].replace("{variant}", cell.variant)
+        if label and cell != plan.choice.cell and settings.config.publish.destination == publish.destination:
+            labels.append(re.sub(r"[-_]", ".", re.sub(r"\{\w+\}", "*", label)).lower())
+    return _Job(plan, build, destination, labels)
 
 
-def _download(plan: CellPlan, build: Build, destination: Destination, options: Options) -> CellRun:
+def _download(job: _Job) -> CellRun:
     """Make a run folder with the wheels that pip chooses. The check of that choice is its publish stage."""
-    record = _new_record(build.record, destination)
+    plan, record = job.plan, _new_record(job.build.record, job.destination)
     stage, started, status = record.stage("publish"), time.monotonic(), 0
     with lock_folder(plan.folder) as folder, Progress(verbose=options.verbose) as progress:
         folder.reset(record)
         with progress.step("verify", "started"), progress.streaming(folder.path / "logs", "verify.log"):
             try:
-                _verify_wheels(plan, build, destination, record, folder, progress)
+                _verify_wheels(job, record, folder, progress)
                 status = Error.status if record.has_errors_in("publish") else 0
             except (Error, OSError, Interrupted) as problem:
                 error = as_runner_error(problem) if isinstance(problem, OSError) else problem
@@ -118,21 +135,22 @@ def _new_record(tested: Record, destination: Destination) -> Record:
     return record
 
 
-def _verify_wheels(
-    plan: CellPlan, build: Build, destination: Destination, record: Record, folder: Folder, progress: Progress
-) -> None:
+def _verify_wheels(job: _Job, record: Record, folder: Folder, progress: Progress) -> None:
     """Put the wheels that pip chooses into the folder, and the findings about them into the record."""
-    tested, config = build.record, plan.settings.config
+    tested, config = job.build.record, job.plan.settings.config
     failed = [stage.name for stage in tested.stages if stage.status == "failed"]
     if failed or not tested.wheels:
         reason = f"its {failed[0]} stage failed" if failed else "it has no wheel"
         raise Error(f"{tested.cell_name} cannot have been published: {reason}", "Select the cells that passed.")
-    deadline = time.monotonic() + time_to_wait(config.publish, destination, tested)
+    deadline = time.monotonic() + time_to_wait(config.publish, job.destination, tested)
     with scratch_folder() as scratch:
-        verifier = Verifier(destination, tested, config.allow, deadline, scratch, folder.log("verify"), progress.doing)
+        log = folder.log("verify")
+        verifier = Verifier(
+            job.destination, tested, config.allow, job.other_labels, deadline, scratch, log, progress.doing
+        )
         for wheel in tested.wheels:
-            path = build.verified(wheel)
-            python = python_for(_named(path), plan.choice.python, tested.python if len(tested.wheels) == 1 else "")
+            path = job.build.verified(wheel)
+            python = python_for(_named(path), job.plan.choice.python, tested.python if len(tested.wheels) == 1 else "")
             result = verifier.verify(wheel, path, python)
             for finding in with_wheel(wheel.name, result.findings):
                 record.add_finding("publish", finding, config.allow)

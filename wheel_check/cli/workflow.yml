@@ -1,4 +1,4 @@
-# Pull requests, nightlies and releases run the same jobs. Only `upload` differs, and only it holds credentials.
+# Pull requests, nightlies and releases run the same jobs. Only `upload` can publish, and `verify` follows it.
 # The cells and their runners come from the configuration of wheel-check: see [matrix] and [ci].
 name: wheel-check
 
@@ -38,6 +38,7 @@ jobs:
     outputs:
       builds: ${{ steps.cells.outputs.builds }}
       tests: ${{ steps.cells.outputs.tests }}
+      verifies: ${{ steps.cells.outputs.verifies }}
       channel: ${{ steps.cells.outputs.channel }}
       time: ${{ steps.cells.outputs.time }} # for {run_time}, so that all cells get one version
     steps:
@@ -66,7 +67,8 @@ jobs:
             pythons: (map(select(.["build-image"] == "") | .python // empty) + ["3.12"]) | join("\n")
           })' <<< "$cells")
           tests=$(jq -c 'map({name, build, runner, shards, python: (.python // "3.12"), shard: range(1; .shards + 1)})' <<< "$cells")
-          printf 'builds=%s\ntests=%s\n' "$builds" "$tests" >> "$GITHUB_OUTPUT"
+          verifies=$(jq -c 'map(select(.verify) | {name, runner, python: (.python // "3.12")})' <<< "$cells")
+          printf 'builds=%s\ntests=%s\nverifies=%s\n' "$builds" "$tests" "$verifies" >> "$GITHUB_OUTPUT"
 
   build:
     name: build ${{ matrix.name }}
@@ -201,3 +203,51 @@ jobs:
           TWINE_USERNAME: ${{ secrets.TWINE_USERNAME }}
           TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD }}
         run: nox -s wheel_upload -- "$RUNNER_TEMP/runs" --cell '*' --channel "$CHANNEL"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: uploaded # the records now say what was sent, or that there was nothing new
+          path: ${{ runner.temp }}/runs/**/report.json
+          overwrite: true
+
+  verify:
+    name: verify ${{ matrix.name }}
+    needs: [plan, upload]
+    if: needs.plan.outputs.verifies != '[]'
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.verifies) }}
+    steps:
+      - uses: actions/checkout@v5
+        with: { submodules: recursive, lfs: false, persist-credentials: false }
+      - uses: actions/setup-python@v6
+        with:
+          python-version: |
+            ${{ matrix.python }}
+            3.12
+      - uses: actions/download-artifact@v5
+        with:
+          name: tested-${{ matrix.name }}-1
+          path: ${{ runner.temp }}/tested
+      - uses: actions/download-artifact@v5
+        with:
+          name: uploaded
+          path: ${{ runner.temp }}/uploaded
+      - name: Install
+        run: python -m pip install "$WHEEL_CHECK"
+      - name: Install what was published, and smoke-test it
+        env:
+          CELL: ${{ matrix.name }}
+          # Only for a private index. This job runs the wheel's code, so give it an account that can only read.
+          TWINE_USERNAME: ${{ secrets.INDEX_READER_USERNAME }}
+          TWINE_PASSWORD: ${{ secrets.INDEX_READER_PASSWORD }}
+        run: nox -s wheel_verify -- "$RUNNER_TEMP/tested" "$RUNNER_TEMP/uploaded" --cell "$CELL"
+      - uses: actions/upload-artifact@v4
+        if: failure()
+        with:
+          name: verified-${{ matrix.name }}
+          path: ${{ env.PROJECT }}/.wheel-check/verify
+          include-hidden-files: true
+          overwrite: true

@@ -20,6 +20,7 @@ _KINDS = {1: "compute", 2: "sm"}
 _LZ4, _ZSTD, _SUFFIX_A, _SUFFIX_F = 0x2000, 0x8000, 0x100000, 0x200000
 _SMALL = 32 << 10  # an image with no kernel is a few KiB; a larger one is not worth unpacking
 _LARGEST_CUBIN_READ = 4 << 20  # when looking for the toolkit's version
+_ET_REL = b"\1\0"  # the type in the ELF header of a cubin that is not linked yet
 _FIRST_ARCH_AFTER_ZSTD = 100  # a driver that knows these GPUs also knows zstd
 _TOOLKIT_NOTE = re.compile(rb"Cuda compilation tools, release (\d{1,3})\.")
 
@@ -75,11 +76,27 @@ def find_fatbins(data: Buffer) -> list[Fatbin]:
         start = 0
         while (start := data.find(magic, start)) >= 0:
             try:
-                found.append(read_one(data, start, len(data)))
-                start += found[-1].size
+                fatbin = read_one(data, start, len(data))
+                if fatbin.vendor != "cuda" or not _is_for_linking(data, fatbin):
+                    found.append(fatbin)
+                start += fatbin.size
             except (struct.error, OverflowError, FormatError):
                 start += len(magic)
     return found
+
+
+def _is_for_linking(data: Buffer, fatbin: Fatbin) -> bool:
+    """Return whether a fatbin has relocatable cubins, as those in __nv_relfatbin do. The driver never loads them."""
+    cubins = [image for image in _images_of(data, fatbin) if image.name.startswith("sm_")]
+    if not cubins:
+        return False
+    cubin = _unpack(data, min(cubins, key=lambda image: image.unpacked), _LARGEST_CUBIN_READ)
+    return not cubin or cubin[16:18] == _ET_REL
+
+
+def _images_of(data: Buffer, fatbin: Fatbin) -> list[_Image]:
+    header = _CONTAINER.unpack_from(data, fatbin.offset)[2]
+    return _images(data, fatbin.offset + header, fatbin.offset + fatbin.size)
 
 
 def _read_all(read_one: Callable[[Buffer, int, int], Fatbin], data: Buffer, start: int, end: int) -> list[Fatbin]:
@@ -119,8 +136,7 @@ def cuda_major_of(data: Buffer, fatbin: Fatbin) -> int:
     """Return the major version of the toolkit that compiled a fatbin with kernels, or 0 if it does not show."""
     if fatbin.ptx_release[0]:
         return fatbin.ptx_release[0]
-    header = _CONTAINER.unpack_from(data, fatbin.offset)[2]
-    smallest = min(_images(data, fatbin.offset + header, fatbin.offset + fatbin.size), key=lambda i: i.unpacked)
+    smallest = min(_images_of(data, fatbin), key=lambda image: image.unpacked)
     cubin = _unpack(data, smallest, _LARGEST_CUBIN_READ) or b""
     if found := _TOOLKIT_NOTE.search(cubin):
         return int(found[1])

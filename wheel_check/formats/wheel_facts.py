@@ -87,8 +87,8 @@ def read_facts(
 ) -> WheelFacts:
     """Return the facts about the wheel in a seekable file. Raise `FormatError` if it is not a wheel.
 
-    A member that `known` has too is not read. The others are read for as long as `may_read` allows, first those that
-    are most likely to hold kernels or operators.
+    A member that `known` has too is not read. The others are read for as long as `may_read` allows, and large binaries
+    last.
     """
     known = known or WheelFacts("")
     known_code = {identity: known.code[member] for member, identity in known.identities.items() if identity[0]}
@@ -141,12 +141,11 @@ def _may_be_code(member: zipfile.ZipInfo) -> bool:
 
 
 def _urgency(member: zipfile.ZipInfo, known: WheelFacts) -> tuple[int, int]:
-    """Return a key that puts kernels and operators first, then other binaries, and Python files last."""
+    """Return a key that puts Python files first, since they are small, and then binaries with kernels or operators."""
+    if member.filename.endswith(".py"):
+        return 0, member.header_offset
     now = known.code.get(member.filename)
-    is_python = member.filename.endswith(".py")
-    if (now and (now.images or now.operators)) or (not now and not is_python):
-        return 0, member.compress_size
-    return (2, member.header_offset) if is_python else (1, member.compress_size)
+    return 1 if not now or now.images or now.operators else 2, member.compress_size
 
 
 def _read_code(archive: zipfile.ZipFile, member: zipfile.ZipInfo, may_read: Callable[[], bool] | None) -> Code:

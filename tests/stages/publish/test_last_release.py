@@ -97,6 +97,7 @@ def test_each_change_for_the_worse_is_a_warning(server, topic, words):
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_a_lost_cubin_and_a_higher_driver_floor(server):
     publish(server, {"demo/libk.so": compile_cuda("sm_80 sm_90")})
     assert "removed sm_80" in dry_run({"demo/libk.so": compile_cuda("sm_90")}).says("baseline-gpu-archs")

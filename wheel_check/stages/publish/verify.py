@@ -1,7 +1,7 @@
 """Checks that an installer, given only the project's name, gets the tested wheel from the destination."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from wheel_check.stages.publish.pages import Links
 from wheel_check.stages.publish.rules import release_of
 from wheel_check.util.errors import RunnerError
 from wheel_check.util.files import sha256
+from wheel_check.util.text import matches
 
 NOT_LISTED = Rule(
     "verify-not-listed",
@@ -30,8 +31,8 @@ NOT_LISTED = Rule(
 OTHER_CHOICE = Rule(
     "verify-other-choice",
     "error",
-    "Given the project's name, pip installs another file than the tested one: a higher version, another variant, or "
-    "a wheel with a tag that it prefers.",
+    "Given the project's name, pip installs another file than the tested one: a higher version, a variant that no "
+    "cell publishes there, or a wheel with a tag that it prefers.",
     "Raise the version, remove the other file, or give each variant an index of its own. If users name the exact "
     "version, waive this, and `verify` does so too.",
 )
@@ -41,6 +42,13 @@ OTHER_BYTES = Rule(
     "The index does not give the tested bytes, even for the exact version.",
     "Find out what replaced the file, and look for a stale cache in front of the index. Then publish a new version.",
     waivable=False,
+)
+SHARED_INDEX = Rule(
+    "verify-shared-index",
+    "note",
+    "Another cell publishes this version to the same index, with a label that pip prefers. So users of this cell must "
+    "name the exact version, and `verify` did.",
+    "To let them install by name, give each variant an index of its own.",
 )
 UNCHANGED = Rule(
     "verify-unchanged",
@@ -76,6 +84,7 @@ class Verifier:
     destination: Destination
     record: Record
     waivers: tuple[Allow, ...]
+    other_labels: Collection[str]  # patterns for the local labels of the other cells that publish there
     deadline: float  # by `time.monotonic`; until then, the index's pages may be out of date
     scratch: Path
     log: Path
@@ -97,7 +106,8 @@ class Verifier:
             message = (
                 f"`pip install {'--pre ' if expected.version.is_prerelease else ''}{name.project}` chooses {other}"
             )
-            findings.append(OTHER_CHOICE.at(tested.name, message))
+            rule = SHARED_INDEX if self._is_of_other_cell(other, expected) else OTHER_CHOICE
+            findings.append(rule.at(tested.name, message))
             if has_errors(findings, self.waivers):
                 return Verified(findings)
             chosen = self._download(f"{expected.project}==={expected.version}", expected, python)
@@ -106,6 +116,13 @@ class Verifier:
         if expected != name:
             findings.append(UNCHANGED.at(tested.name, f"users get {expected.file}, which differs only in its version"))
         return Verified(findings, chosen.file)
+
+    def _is_of_other_cell(self, file: str, expected: WheelName) -> bool:
+        """Return whether a file is another cell's wheel of the same release."""
+        for name in wheel_names([file]):
+            if name.version.public == expected.version.public and name.variant != expected.variant:
+                return any(matches(pattern, name.version.local or "") for pattern in self.other_labels)
+        return False
 
     def _wait_for(self, name: WheelName, path: Path) -> tuple[WheelName, Links]:
         """Return the file that users should get, and the index's files once it is among them or the time is up."""
