@@ -33,6 +33,13 @@ def test_a_full_temporary_folder_in_the_dry_run():
     assert "publish-rehearsal" not in result.stdout
 
 
+@pytest.mark.parametrize(("size", "status"), [(9 << 20, 3), (1, 1)])
+def test_a_test_that_fails_with_or_without_a_full_temporary_folder(size, status):
+    test = f"import demo, os\ndef test_it(tmp_path): os.system(f'head -c {size} /dev/zero > {{tmp_path}}/a'); assert 0"
+    project({"tests/test_it.py": test}, folder="p")
+    assert in_small_temporary_folder("8m", "test", "-C", "p", make_wheel()).returncode == status
+
+
 @pytest.mark.parametrize("stage", ["build", "repair", "smoke", "test", "publish"])
 def test_the_archive_limits_hold_in_every_stage(stage):
     wheel = make_wheel()

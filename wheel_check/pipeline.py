@@ -1,5 +1,6 @@
 """The pipeline: the six stages in their order, for one cell. A release runs the same pipeline, and then uploads."""
 
+import shutil
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
@@ -19,11 +20,21 @@ from wheel_check.run.repeat import add_commands
 from wheel_check.run.setup import open_run
 from wheel_check.run.validity import check_torch_axis, start_stage
 from wheel_check.stages.common import archive
-from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, FormatError, Interrupted, as_runner_error
+from wheel_check.util.errors import (
+    FIRST_SIGNAL_STATUS,
+    DiskFull,
+    Error,
+    FormatError,
+    Interrupted,
+    as_runner_error,
+    tells_of_full_disk,
+)
 
 if TYPE_CHECKING:
     from wheel_check.host.runner import Runner
     from wheel_check.run.image import ImageStages
+
+_ALMOST_NO_SPACE = 1 << 20  # bytes
 
 
 class Pipeline:
@@ -142,6 +153,7 @@ class Pipeline:
             for finding in work():
                 record.add_finding(stage, finding, waivers)
             check_torch_axis(record)
+            self._check_disk(stage)
         except FormatError as fault:
             record.add_finding(stage, archive.unreadable(stage, fault), waivers)
         except (Error, OSError, Interrupted) as problem:
@@ -149,6 +161,15 @@ class Pipeline:
             record.add_finding(stage, rules.from_error(stage, error), waivers)
             return error.status
         return Error.status if record.has_errors_in(stage) else 0
+
+    def _check_disk(self, stage: str) -> None:
+        """Blame the runner if the project's code has failed in this stage, and a full disk explains that."""
+        record, scratch = self._run.record, self._run.scratch
+        if stage in ("smoke", "test") and record.has_errors_in(stage):
+            messages = (finding.message for finding in record.findings if finding.stage == stage)
+            disk = shutil.disk_usage(scratch)  # some file systems report a size of zero
+            if any(map(tells_of_full_disk, messages)) or (disk.total and disk.free < _ALMOST_NO_SPACE):
+                raise DiskFull("the disk is full, which may be the cause of the other errors")
 
 
 def run_pipeline(

@@ -44,8 +44,20 @@ class LimitError(FormatError):
     """A file is past one of the stated limits."""
 
 
+class DiskFull(RunnerError):
+    """There is no space left, or the quota is used up."""
+
+    def __init__(self, message: str, hint: str = "Free some space, or use a larger disk.") -> None:
+        super().__init__(message, hint)
+
+
+def tells_of_full_disk(text: str) -> bool:
+    """Return whether some output has the operating system's message for a full disk."""
+    return "No space left on device" in text or "Disk quota exceeded" in text
+
+
 def as_runner_error(error: OSError) -> RunnerError:
     """Return an operating system error as a fault of the runner."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return RunnerError(f"the disk is full: {error}", "Free some space, or use a larger disk.")
+        return DiskFull(f"the disk is full: {error}")
     return RunnerError(str(error))

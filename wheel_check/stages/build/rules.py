@@ -25,8 +25,8 @@ FELL_BACK = Rule(
 DIRTY = Rule(
     "build-dirty",
     "warning",
-    "The source differs from its commit. The run is valid, but cannot be uploaded.",
-    "Commit or ignore these files before a release.",
+    "The source differs from its commit, or a link in it leaves the repository. The run cannot be uploaded.",
+    "Commit or ignore these files before a release. Replace such a link with the files, or with a submodule.",
 )
 OTHER_FOLDER = Rule(
     "build-other-folder",
