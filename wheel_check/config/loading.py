@@ -94,7 +94,6 @@ class Configuration:
 
 def _learn_secrets(config: Config) -> None:
     secrets.learn_urls(f"{config.publish.repository_url} {config.publish.index_url} {config.environment.torch_index}")
-    if config.publish.static_index.startswith("s3://"):
-        secrets.withhold_aws_credentials()
+    secrets.withhold_credentials_of(config.publish.static_index, config.publish.command)
     for variables in (config.build.env, config.test.env, *(override.env for override in config.test.override)):
         secrets.learn_variables(env_as_text(variables))

@@ -64,9 +64,14 @@ def redact(text: str) -> str:
     return text
 
 
-def withhold_aws_credentials() -> None:
-    """Count AWS's variables as upload credentials from now on. They are, once the destination is a bucket."""
-    _withheld.update(_AWS_CREDENTIALS)
+def withhold_credentials_of(static_index: str, command: str) -> None:
+    """Count the variables that this destination's settings need as upload credentials from now on."""
+    programs = re.findall(r"[\w-]+", command)
+    if static_index.startswith("s3://") or "aws" in programs:
+        _withheld.update(_AWS_CREDENTIALS)
+    if "gh" in programs:
+        _withheld.update(("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"))
+    _withheld.update(filter(_SECRET_NAME.search, re.findall(r"\$\{?(\w+)", command)))
 
 
 def without_upload_credentials(variables: Mapping[str, str]) -> dict[str, str]:

@@ -15,6 +15,7 @@ from support.static import Place, installed_version, upload_of
 from support.uploads import in_process, passed_folder
 
 from wheel_check.stages.publish.static import s3
+from wheel_check.util import secrets
 from wheel_check.util.locks import try_lock
 from wheel_check.util.process import clean_env
 
@@ -102,11 +103,24 @@ def test_a_server_that_cannot_be_reached_only_warns_in_the_dry_run(monkeypatch):
     assert (result.status, result.rules("warning")) == (0, {"publish-index-unreachable"})
 
 
-def test_builds_and_tests_do_not_get_the_keys_of_the_bucket():
-    write({"wheel-check.toml": 'publish.static-index = "s3://bucket"'})
+@pytest.mark.parametrize(
+    ("destination", "withheld"),
+    [
+        ('static-index = "s3://bucket"', set(KEYS)),
+        ('static-index = "folder"', set()),
+        ('command = "aws s3 cp {files} s3://bucket/"', set(KEYS)),
+        ('command = "gh release upload $TAG {files}"', {"GH_TOKEN"}),
+        ('command = "send --key ${MY_TOKEN} {files}"', {"MY_TOKEN"}),
+    ],
+)
+def test_builds_and_tests_do_not_get_the_destinations_credentials(monkeypatch, destination, withheld):
+    monkeypatch.setattr(secrets, "_withheld", set())
+    others = ["GH_TOKEN", "MY_TOKEN", "HF_TOKEN", "TAG"]
+    for name in others:
+        monkeypatch.setenv(name, "some-value")
+    write({"wheel-check.toml": f"publish.{destination}"})
     assert in_process("matrix").status == 0
-    assert "AWS_DEFAULT_REGION" in clean_env()
-    assert not KEYS.keys() & clean_env().keys()
+    assert {*KEYS, *others} - clean_env().keys() == withheld
 
 
 @pytest.mark.parametrize("step", ["os.fsync", "pathlib.Path.write_bytes"])
@@ -138,12 +152,17 @@ def test_a_folder_that_another_job_keeps_locked(folder):
 def test_a_web_server_can_read_what_is_in_the_folder(folder):
     upload = upload_of("1.0")
     upload.path.chmod(0o400)
+    top, group = Path(folder.location), 4242 if os.geteuid() == 0 else os.getegid()
+    top.mkdir()
+    os.chown(top, -1, group)
+    top.chmod(0o2755)
     old = os.umask(0o022)
     try:
         folder.index().publish([upload])
     finally:
         os.umask(old)
-    assert {path.stat().st_mode & 0o777 for path in Path(folder.location).rglob("*")} == {0o644, 0o755}
+    assert {path.stat().st_mode & 0o777 for path in top.rglob("*")} == {0o644, 0o755}
+    assert {path.stat().st_gid for path in top.rglob("*")} == {group}
 
 
 @needs_s3

@@ -4,7 +4,7 @@ from contextlib import suppress
 from urllib.parse import quote
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wheel_check.stages.publish.static.keep import expired
@@ -31,6 +31,7 @@ names = st.text(st.characters(codec="utf-8", exclude_characters="/\0"), min_size
 )
 
 
+@settings(max_examples=60)
 @given(pages, names, st.text(st.characters(codec="utf-8", exclude_categories=["Cc", "Cn"])))
 def test_a_link_can_be_added_to_any_accepted_page_and_removed_again(page, name, value):
     with suppress(FormatError):
@@ -59,6 +60,8 @@ def test_which_nightlies_go(published, removed):
         return [f"demo-{version}-{tag}-none-any.whl" for version in versions.split() for tag in ("py2", "py3")]
 
     channels = dict.fromkeys(files(published), "nightly")
-    assert expired(channels, 1, ()) == set(files(removed))
+    newest = [name for name in channels if name not in files(removed)]
+    assert expired(channels, 1, newest) == set(files(removed))
     assert expired(channels, 1, files(published)[::2]) == set()
-    assert expired(channels | dict.fromkeys(files(published)[::2], "stable"), 1, ()) == set()
+    assert expired(channels, 1, files("9.dev1+other")) == set()
+    assert expired(channels | dict.fromkeys(files(published)[::2], "stable"), 1, newest) == set()

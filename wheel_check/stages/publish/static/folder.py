@@ -62,12 +62,15 @@ class FolderStore(Store):
             return stored
         target.parent.mkdir(parents=True, exist_ok=True)
         with files.scratch_folder(target.parent) as scratch:
-            with path.open("rb") as source, (scratch / "draft").open("wb") as draft:
+            empty = target.with_name(f".{scratch.parent.name}")  # made here, to get the group of a shared folder
+            empty.touch()
+            moved = files.replace(empty, scratch / "draft", inside=target.parent)
+            with path.open("rb") as source, moved.open("wb") as draft:
                 shutil.copyfileobj(source, draft, 1 << 20)
                 draft.flush()
                 os.fsync(draft.fileno())
             try:
-                os.link(draft.name, target)
+                os.link(moved, target)
             except FileExistsError:
                 return files.sha256(target)
         return sha256

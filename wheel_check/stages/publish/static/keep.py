@@ -12,24 +12,28 @@ from wheel_check.stages.publish.rules import release_of
 _CHANGING_PART = re.compile(r"(?<![^.])20\d\d\.\d\d?\.\d\d?(?![^.])|(?<![^.])[0-9a-f]{7,}(?![^.])|g[0-9a-f]{7,}|\d{8,}")
 
 
-def expired(channels: Mapping[str, str], keep: int, protected: Collection[str]) -> set[str]:
-    """Return the files of all but the newest `keep` nightly versions of each local label.
+def expired(channels: Mapping[str, str], keep: int, uploaded: Collection[str]) -> set[str]:
+    """Return the files of all but the newest `keep` nightly versions, for each local label among the `uploaded` files.
 
     `channels` has one project's files in the order of publishing, each with the channel that it was published in, if
-    that is known. Each label is counted alone, so that a variant which has failed for a while keeps its last wheels.
-    A version with a `protected` file stays.
+    that is known. Other labels are left alone: their variant may have failed for a while, or have another `keep`.
+    The uploaded versions stay.
     """
     files: dict[Version, list[str]] = defaultdict(list)
     for name in channels:
         if release := release_of(name):
             files[release[1]].append(name)
-    by_label: dict[str, list[Version]] = defaultdict(list)
-    for version, names in files.items():
-        if all(_is_nightly(version, channels[name]) for name in names):
-            by_label[_CHANGING_PART.sub("", version.local or "")].append(version)
-    # A commit's hash has no order, so versions that differ only in their label stay in the order of publishing.
-    old = [version for each in by_label.values() for version in sorted(each, key=_public)[:-keep]]
-    return {name for version in old if set(files[version]).isdisjoint(protected) for name in files[version]}
+    ours = {release[1] for name in uploaded if (release := release_of(name))}
+    nightlies = [version for version, names in files.items() if all(_is_nightly(version, channels[n]) for n in names)]
+    old: set[Version] = set()
+    for label in set(map(_label, ours)):
+        # A commit's hash has no order, so versions that differ only in their label stay in the order of publishing.
+        old.update(sorted((version for version in nightlies if _label(version) == label), key=_public)[:-keep])
+    return {name for version in old - ours for name in files[version]}
+
+
+def _label(version: Version) -> str:
+    return _CHANGING_PART.sub("", version.local or "")
 
 
 def _is_nightly(version: Version, channel: str) -> bool:
