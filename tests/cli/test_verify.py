@@ -11,6 +11,8 @@ from support.index import LOGIN, serving
 from support.matrix import FRONT_ENDS
 from support.uploads import in_process, passed_folder
 
+from wheel_check.run.findings import Finding
+
 pytestmark = pytest.mark.usefixtures("offline")
 FIRST, SECOND = "20270109031700", "20270110031702"
 WAIVER = '[[allow]]\nrule = "verify-other-choice"\nreason = "users pin"\n'
@@ -145,9 +147,13 @@ def test_after_a_night_with_nothing_new(server):
     assert verify().errors == {"verify-other-bytes"}
 
 
-def test_an_uploaded_wheel_is_not_replaced_by_its_copy_from_last_night(server):
+@pytest.mark.parametrize(
+    "upload",
+    [{"uploaded": [f"demo-1.0.dev{SECOND}-py3-none-any.whl"]}, {"findings": [Finding("x", "error", "upload", *"abc")]}],
+)
+def test_last_nights_copy_does_not_stand_in_after_an_upload_or_a_failed_one(server, upload):
     publish(server, passed_folder(f"1.0.dev{FIRST}", run_time=FIRST))
-    passed_folder(f"1.0.dev{SECOND}", run_time=SECOND, uploaded=[f"demo-1.0.dev{SECOND}-py3-none-any.whl"])
+    passed_folder(f"1.0.dev{SECOND}", run_time=SECOND, **upload)
     assert verify().errors == {"verify-not-listed"}
 
 

@@ -49,7 +49,7 @@ def verify(options: Options, configuration: Configuration) -> int:
     jobs = [_job(plan, build, options, configuration) for plan, build in _select(options, configuration)]
     runs = []
     for job in jobs:
-        run = _download(job)
+        run = _download(job, options)
         if not run.status:
             run = CellRun(*run_pipeline(replace(options, arguments=(), out=None), job.plan, ("smoke",), ()))
         runs.append(run)
@@ -101,7 +101,7 @@ def _job(plan: CellPlan, build: Build, options: Options, configuration: Configur
     return _Job(plan, build, destination, labels)
 
 
-def _download(job: _Job) -> CellRun:
+def _download(job: _Job, options: Options) -> CellRun:
     """Make a run folder with the wheels that pip chooses. The check of that choice is its publish stage."""
     plan, record = job.plan, _new_record(job.build.record, job.destination)
     stage, started, status = record.stage("publish"), time.monotonic(), 0
@@ -119,7 +119,7 @@ def _download(job: _Job) -> CellRun:
         if status < FIRST_SIGNAL_STATUS:
             stage.status = "failed" if status else "passed"
         stage.summary = f"pip chose {', '.join(wheel.name for wheel in record.wheels)}" if not status else ""
-        add_commands(record, folder.path, options, ["verify", *(short_path(each.path) for each in build.folders)])
+        add_commands(record, folder.path, options, ["verify", *(short_path(each.path) for each in job.build.folders)])
         reports.save(record, folder)
     return CellRun(status, folder.path, record)
 

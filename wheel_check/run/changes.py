@@ -1,6 +1,7 @@
 """Compares the records of two runs: what they were made from, what they ran on, and how their tests went."""
 
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -132,7 +133,7 @@ def _source(old: Record, new: Record, project: Path) -> Iterator[Difference]:
 def _commits(one: str, other: str, project: Path) -> list[str]:
     """Return a line for each commit that only one of the two has, with + for the second and - for the first."""
     log = ""
-    if all(re.fullmatch(r"[0-9a-f]{7,64}", commit) for commit in (one, other)):
+    if shutil.which("git") and all(re.fullmatch(r"[0-9a-f]{7,64}", commit) for commit in (one, other)):
         log = git(project, "log", "--format=%m %h %s (%an)", "--left-right", f"{one}...{other}", "--", may_fail=True)
     if not log:
         return ["to list the commits between them, run this in a checkout that has both, or name one with --project"]

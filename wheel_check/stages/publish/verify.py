@@ -12,7 +12,7 @@ from wheel_check.config.schema import Allow, Publish
 from wheel_check.formats.release_files import WheelName, wheel_names
 from wheel_check.host.pythons import Python
 from wheel_check.run.findings import Finding, Rule, has_errors
-from wheel_check.run.record import Artifact, Record
+from wheel_check.run.record import UPLOAD, Artifact, Record
 from wheel_check.stages.publish import pip_download, unchanged
 from wheel_check.stages.publish.destination import Destination
 from wheel_check.stages.publish.pages import Links
@@ -130,7 +130,7 @@ class Verifier:
         while expected not in (listed := self.destination.files(name.project)):
             if not self._wait_a_little(f"waiting for the index to list {expected}"):
                 # A run folder that was copied before the upload does not know that there was nothing new.
-                if not (self.record.uploaded or self.record.already_published or self.record.unchanged_since):
+                if not _shows_upload(self.record):
                     expected = unchanged.find_published_copies({self.destination: [path]}).get(expected, expected)
                 break
         return wheel_names([expected])[0], listed
@@ -158,6 +158,11 @@ class Verifier:
             time.sleep(min(self._pause, left))
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         return left > 0
+
+
+def _shows_upload(record: Record) -> bool:
+    """Return whether a record has the outcome of an upload, which may be a failure."""
+    return bool(record.uploaded or record.already_published or record.unchanged_since) or record.has_errors_in(UPLOAD)
 
 
 def _other_choice(chosen: pip_download.Download, expected: WheelName, listed: Links) -> str:
