@@ -46,6 +46,7 @@ def run(
     no_gpu: bool = False,
     keep_going: bool = False,
     replay: AnyPath | None = None,
+    baseline: AnyPath | None = None,
     verbose: bool = False,
     quiet: bool = False,
 ) -> list[Report]:
@@ -75,6 +76,7 @@ def run(
         "no_gpu": no_gpu,
         "keep_going": keep_going,
         "replay": replay,
+        "baseline": baseline,
     }
     with scratch_folder() as folder:
         (folder / "request").write_bytes(msgspec.json.encode(given, enc_hook=os.fspath))
