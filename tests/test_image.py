@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 from support import C_PROJECT, PURE_PROJECT, check, command, commit, git, make_wheel, project, start, wait_for, write
 from support.image import CPP_PROJECT, IMAGE, ONLY_IN_IMAGE, has_image, podman, podman_variables
+from support.index import LOGIN, serving
 from support.matrix import FRONT_ENDS
 
 from wheel_check.formats.policy import numbers
@@ -102,6 +104,24 @@ def test_git_ccache_links_and_local_wheels_work_inside(local_wheels, tmp_path, t
     assert "direct_cache_hit\t1" in counters
 
 
+def test_a_private_index_on_loopback_works_though_the_build_cannot_see_its_password(index, wheelhouse, monkeypatch):
+    def broken(_, start_response):
+        start_response("500 Broken", [])
+        return []
+
+    for file in wheelhouse.glob("flit_core*"):
+        shutil.copy(file, index.packages)
+    monkeypatch.delenv("PIP_NO_INDEX")
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    project(PURE_PROJECT, before("env | grep correct-hors[e] && exit 1; echo not $((1 + 1))"))
+    with serving(broken) as extra:
+        own = {"PIP_INDEX_URL": index.url.replace("://", "://{}:{}@".format(*LOGIN.values())) + "simple"}
+        result = check("build", "-v", env=LOGIN | own | {"PIP_EXTRA_INDEX_URL": extra, "PIP_RETRIES": "0"})
+    assert result.status == 0
+    assert f"going on without {extra}" in result.text
+    assert "build | not 2" in result.text
+
+
 def test_a_library_that_the_build_installs_is_grafted_by_a_later_repair():
     library = "echo 'int answer(void) { return 42; }' | gcc -xc -shared -fPIC - -o /usr/lib/libanswer.so"
     files = C_PROJECT | {"setup.py": C_PROJECT["setup.py"].replace('["c.c"]', '["c.c"], libraries=["answer"]')}
@@ -115,6 +135,7 @@ def test_a_library_that_the_build_installs_is_grafted_by_a_later_repair():
     [
         ({"c.c": "int broken("}, "", [], 1, "build-failed", "c.c:1"),
         ({}, 'build.env.SOURCE_DATE_EPOCH = "never"', [], 2, "run-usage", "SOURCE_DATE_EPOCH"),
+        ({}, 'build.timeout = 2\nbuild.before = "sleep 300"', [], 1, "run-stopped", "build.timeout"),
         ({}, "", ["--python=3.10"], 3, "run-runner-fault", f"{IMAGE} has no Python 3.10"),
     ],
 )

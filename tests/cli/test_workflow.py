@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -106,3 +107,20 @@ def test_the_tag_chooses_the_channel(kind, name, channel):
     variables = {"GITHUB_REF_TYPE": kind, "GITHUB_REF_NAME": name, "GITHUB_OUTPUT": "output"}
     subprocess.run(["bash", "-ec", script], env=os.environ | variables, check=True)
     assert f"channel={channel}\n" in Path("output").read_text()
+
+
+@needs_jq
+def test_a_build_job_with_an_image_sets_up_none_of_the_cells_pythons():
+    project(
+        config="""
+        nightly.name = "{name}-{variant}"
+        matrix.python = ["3.10"]
+        variants.plain = {}
+        variants.old.build.image = "localhost/old"
+    """
+    )
+    script = yaml.safe_load(WORKFLOW.read_text())["jobs"]["plan"]["steps"][-1]["run"]
+    variables = {"GITHUB_OUTPUT": "output", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(["bash", "-ec", script], env=os.environ | variables, check=True)
+    builds = json.loads(re.search("builds=(.*)", Path("output").read_text())[1])
+    assert {job["name"]: job["pythons"] for job in builds} == {"plain-3.10": "3.10\n3.12", "old-3.10": "3.12"}

@@ -88,7 +88,7 @@ def test_the_digest_is_one_that_the_name_can_be_pulled_by(name, known, digest):
 
 def test_a_recorded_image_is_pulled_by_its_digest_though_its_name_means_another():
     engine("podman", local={NAME: {"Id": OTHER}}, registry={BY_DIGEST: INSPECTED})
-    assert find(recorded=Image(NAME, ID, DIGEST))[1] == Image(NAME, ID, DIGEST)
+    assert find(recorded=Image(NAME, "sha256:its-id-in-another-engine", DIGEST))[1] == Image(NAME, ID, DIGEST)
     assert pulls("podman") == [BY_DIGEST]
     with pytest.raises(RunnerError, match="cannot get the image"):
         find(recorded=Image(NAME, ID))
@@ -108,6 +108,11 @@ def test_a_missing_engine_is_the_runners_fault():
     result = check("build")
     assert result.status == 3
     assert "podman or docker" in result.says("run-runner-fault")
+
+
+def test_a_run_folder_that_would_make_the_source_writable_is_refused():
+    project(config=f'build.image = "{NAME}"', folder="out/project", committed=False)
+    assert check("build", "-C", "out/project", "--out", "out").status == 2
 
 
 def test_a_name_that_is_an_option_is_refused():

@@ -53,6 +53,21 @@ def test_netrc_gives_only_the_logins_of_indexes(monkeypatch):
     assert passed_variables()["PIP_INDEX_URL"] == "https://me:a%40b@index.test/simple"
 
 
+@pytest.mark.parametrize(
+    ("user", "provider", "login"),
+    [("me@", "auto", "me:of-me@"), ("", "subprocess", "found:its@"), ("", "auto", ""), ("me@", "disabled", "me@")],
+)
+def test_the_keyring_is_asked_outside_where_pip_would_ask(monkeypatch, user, provider, login):
+    script = """#!/bin/sh
+        if [ "$1" = get ]; then echo "of-$3"; else echo '{"username": "found", "password": "its"}'; fi
+    """
+    (write({"keyring": script}, "bin") / "keyring").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
+    monkeypatch.setenv("PIP_KEYRING_PROVIDER", provider)
+    monkeypatch.setenv("PIP_INDEX_URL", f"https://{user}index.test/simple")
+    assert passed_variables()["PIP_INDEX_URL"] == f"https://{login}index.test/simple"
+
+
 def test_an_index_with_the_uploads_password_is_kept_from_the_build(monkeypatch):
     monkeypatch.setenv("TWINE_PASSWORD", "one-for-both")
     monkeypatch.setenv("PIP_INDEX_URL", "https://me:one-for-both@index.test/simple")

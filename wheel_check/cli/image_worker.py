@@ -1,5 +1,6 @@
 """Runs in the container of `build.image`, and does the stages that run/image.py asks for."""
 
+import io
 import os
 import pickle
 import queue
@@ -7,10 +8,8 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from typing import Any
-
-import msgspec
 
 from wheel_check.cli.dispatch import command_context
 from wheel_check.config.project import Project
@@ -19,14 +18,13 @@ from wheel_check.host.container_tools import HOST
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
 from wheel_check.run.folder import Folder
-from wheel_check.run.image import Ended, Expected, Found, Reply, Request, Shown
+from wheel_check.run.image_messages import Ended, Expected, Found, Reply, Request, Shown, encode
 from wheel_check.stages.build import in_image
 from wheel_check.stages.repair import stage as repair
 from wheel_check.util import secrets
 from wheel_check.util.errors import Error, FormatError, Interrupted, as_runner_error
 from wheel_check.util.files import scratch_folder
 from wheel_check.util.progress import Progress
-from wheel_check.util.text import printable
 from wheel_check.util.threads import pool
 
 _sending = threading.Lock()
@@ -34,7 +32,7 @@ _sending = threading.Lock()
 
 def _send(reply: Reply) -> None:
     with _sending:
-        sys.stdout.buffer.write(msgspec.json.encode(reply) + b"\n")
+        sys.stdout.buffer.write(encode(reply))
         sys.stdout.buffer.flush()
 
 
@@ -42,13 +40,21 @@ class _SentProgress(Progress):
     """Has the host show the progress."""
 
     def doing(self, activity: str) -> None:
-        _send(Shown("doing", printable(activity)))
-
-    def say(self, text: str) -> None:
-        _send(Shown("say", printable(text)))
+        _send(Shown("doing", activity))
 
     def set_counts(self, counts: str) -> None:
-        _send(Shown("set_counts", printable(counts)))
+        _send(Shown("set_counts", counts))
+
+
+class _SentLines(io.StringIO):
+    """Stands in for standard error, and has the host show its lines."""
+
+    def flush(self) -> None:
+        text = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        for line in text.splitlines():
+            _send(Shown("say", line))
 
 
 def _run_stage(request: Request) -> None:
@@ -57,7 +63,7 @@ def _run_stage(request: Request) -> None:
     secrets.learn_variables(env_as_text(request.config.build.env))
     secrets.learn_urls(request.config.environment.torch_index)
     try:
-        with scratch_folder() as scratch, pool(1) as background:
+        with scratch_folder() as scratch, redirect_stderr(_SentLines()), pool(1) as background:
             run = Run(
                 options=request.options,
                 config=request.config,
@@ -74,9 +80,7 @@ def _run_stage(request: Request) -> None:
             for finding in _findings(run, request):
                 _send(Found(finding))
     except (Error, FormatError, OSError) as problem:
-        error = as_runner_error(problem) if isinstance(problem, OSError) else problem
-        texts = [str(error), error.hint] if isinstance(error, Error) else [str(error)]
-        _send(Ended(record, type(error).__name__, texts))
+        _send(Ended.by(as_runner_error(problem) if isinstance(problem, OSError) else problem, record))
     else:
         _send(Ended(record))
 

@@ -102,26 +102,22 @@ def find_image(name: str, recorded: Image | None, log: Path, on_pull: Callable[[
     It is pulled only if no engine has it.
     """
     remote, local = name, [name]
-    if recorded:
+    if recorded:  # another engine may give the same image another id
         remote = f"{_repository(recorded.name)}@{recorded.digest}" if recorded.digest else ""
         local = [recorded.id, *filter(None, [remote])]
     engines, failures = _engines(), {}
-    for engine in engines:
-        for reference in local:
-            try:
-                found = engine.inspect(reference, name)
-                return engine, recorded or found
-            except RunnerError as error:
-                failures[engine.program] = str(error)
+    attempts = [(engine, reference, False) for engine in engines for reference in local]
     if remote and not remote.startswith("localhost/"):  # podman gives that prefix to the images that it builds
-        for engine in engines:
-            on_pull(f"pulling {remote}")
-            try:
-                engine.pull(remote, log)
-                found = engine.inspect(remote, name)
-                return engine, recorded or found
-            except RunnerError as error:
-                failures[engine.program] = str(error)
+        attempts += [(engine, remote, True) for engine in engines]
+    for engine, reference, is_pulled in attempts:
+        try:
+            if is_pulled:
+                on_pull(f"pulling {reference}")
+                engine.pull(reference, log)
+            found = engine.inspect(reference, name)
+            return engine, Image(name, found.id, recorded.digest if recorded else found.digest)
+        except RunnerError as error:
+            failures[engine.program] = str(error)
     causes = "\n".join(f"{Path(program).name}: {cause}" for program, cause in failures.items())
     hint = "Pull or build it, or correct `build.image`."
     if recorded:

@@ -1,6 +1,7 @@
 """Decides what a container gets from this machine: its mounts and its variables."""
 
 import os
+import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ class Setup:
         # The calling user may have no account in the image.
         os.environ.setdefault("USER", "builder")
         if not os.access(os.environ.get("HOME", ""), os.W_OK):
-            os.environ["HOME"] = "/tmp"
+            os.environ["HOME"] = tempfile.gettempdir()
         os.umask(self.umask)
         with suppress(OSError):  # the engine may run on other cores
             os.sched_setaffinity(0, self.cores)

@@ -13,7 +13,7 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from requests.utils import get_netrc_auth
 
-from wheel_check.host.pip_settings import local_path, read_pip
+from wheel_check.host.pip_settings import keyring_login, local_path, read_pip
 from wheel_check.util.secrets import without_upload_credentials
 
 _PLACES = re.compile(  # these have lists of paths and URLs
@@ -61,19 +61,25 @@ def _split(name: str, value: str) -> list[str]:
 
 
 def _portable(name: str, place: str) -> str:
-    """Return a path or URL that means the same in another working folder, and without this user's .netrc."""
+    """Return a path or URL that means the same in another working folder, and without this user's logins."""
     if place.startswith(("http://", "https://")):
-        return with_netrc_login(place)
+        return with_login(place)
     if "://" in place or place.startswith("file:"):
         return place
     path = local_path(place)
     return Path(path).as_uri() if " " in path and not name.endswith("CERT") else path
 
 
-def with_netrc_login(url: str) -> str:
-    """Return the URL with the login that .netrc has for its host. The file's other logins stay on this machine."""
-    login = url.startswith("http") and "@" not in urlsplit(url).netloc and get_netrc_auth(url)
-    return url.replace("://", "://{}:{}@".format(*(quote(part, safe="") for part in login)), 1) if login else url
+def with_login(url: str) -> str:
+    """Return an index's URL with its login from .netrc or the keyring. Their other logins stay on this machine."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or parts.password is not None:
+        return url
+    login = (not parts.username and get_netrc_auth(url)) or keyring_login(url)
+    if not login:
+        return url
+    user, password = (quote(part, safe="") for part in login)
+    return parts._replace(netloc=f"{user}:{password}@{parts.netloc.rpartition('@')[2]}").geturl()
 
 
 def _linked_from(path: Path) -> Iterator[Path]:

@@ -108,14 +108,32 @@ def _keyring_variables(pip: dict[str, str]) -> dict[str, str]:
 
 def _with_user_name(url: str, keyring: dict[str, str]) -> str:
     """Return an index's URL with the keyring's user name for it. Without a name, uv does not ask for the password."""
+    login = "@" not in urlsplit(url).netloc and _ask_keyring(url, keyring)
+    return url.replace("://", f"://{quote(login[0], safe='')}@", 1) if login else url
+
+
+def keyring_login(url: str) -> tuple[str, str] | None:
+    """Return the keyring's user name and password for an index, if pip or uv would ask for them."""
+    pip = read_pip()
+    keyring = _keyring_variables(pip)
+    is_asked = urlsplit(url).username or pip.get("keyring-provider", "auto") != "auto"
+    is_on = keyring or os.environ.get("UV_KEYRING_PROVIDER") == "subprocess"
+    return _ask_keyring(url, keyring) if is_on and is_asked else None
+
+
+def _ask_keyring(url: str, keyring: dict[str, str]) -> tuple[str, str] | None:
     parts = urlsplit(url)
-    if parts.scheme in ("http", "https") and "@" not in parts.netloc:
-        for service in (f"{url.rstrip('/')}/", parts.netloc):
-            command = ["keyring", "--mode=creds", "--output=json", "get", service]
+    user, host = unquote(parts.username or ""), parts.netloc.rpartition("@")[2]
+    if parts.scheme in ("http", "https"):
+        for service in (f"{parts._replace(netloc=host).geturl().rstrip('/')}/", host):
+            arguments = ["get", service, user] if user else ["--mode=creds", "--output=json", "get", service]
+            answer = process.query(["keyring", *arguments], variables=process.clean_env() | keyring)
+            if user and answer:
+                return user, answer.removesuffix("\n")
             with suppress(ValueError, KeyError):
-                name = json.loads(process.query(command, variables=process.clean_env() | keyring))["username"]
-                return url.replace("://", f"://{quote(name, safe='')}@", 1)
-    return url
+                found = json.loads(answer)
+                return found["username"], found.get("password", "")
+    return None
 
 
 def _is_on(pip: dict[str, str], key: str) -> bool:

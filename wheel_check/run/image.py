@@ -5,10 +5,8 @@ cli/image_worker.py is the other end.
 
 import pickle
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
-from tempfile import mkdtemp
-from typing import Literal
+from contextlib import ExitStack
+from dataclasses import replace
 
 import msgspec
 
@@ -17,61 +15,17 @@ from wheel_check.host import cache, container_setup, container_tools
 from wheel_check.host.build_source import BuildSource
 from wheel_check.host.container import Container
 from wheel_check.host.container_engine import find_image
-from wheel_check.host.container_variables import with_netrc_login
+from wheel_check.host.container_variables import with_login
 from wheel_check.host.facts import Image
 from wheel_check.host.snapshot import enclosing_repository
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
-from wheel_check.run.options import Options
+from wheel_check.run.image_messages import Ended, Expected, Found, Request, decode
 from wheel_check.run.record import Record
-from wheel_check.util.errors import Error, FormatError, LimitError, RunnerError, UsageError
+from wheel_check.util.errors import UsageError
+from wheel_check.util.files import scratch_folder
 
 _WORKER = [str(container_tools.PYTHON), "-P", "-m", "wheel_check.cli.image_worker"]
-_ERRORS = {kind.__name__: kind for kind in (Error, UsageError, RunnerError, FormatError, LimitError)}
-
-
-@dataclass(frozen=True)
-class Request:
-    """One stage to run. It is sent as a pickle: both ends are the same program, on the same Python."""
-
-    stage: str
-    options: Options
-    config: Config
-    folder: Path
-    record: Record
-    replay: Record | None
-    source: BuildSource | None  # for the build
-
-
-class Shown(msgspec.Struct, tag=True):
-    """A call of a method of `Progress`."""
-
-    method: Literal["doing", "say", "set_counts"]
-    text: str
-
-
-class Found(msgspec.Struct, tag=True):
-    """A finding of the stage."""
-
-    finding: Finding
-
-
-class Expected(msgspec.Struct, tag=True):
-    """The metadata that the wheel will probably have, and the build's torch."""
-
-    metadata: bytes
-    torch: str
-
-
-class Ended(msgspec.Struct, tag=True):
-    """The record after the stage, and the class and texts of the error that ended it, if one did."""
-
-    record: Record
-    error: str = ""
-    texts: list[str] = []
-
-
-Reply = Shown | Found | Expected | Ended  # each is a line of JSON
 
 
 class ImageStages:
@@ -80,6 +34,10 @@ class ImageStages:
     def __init__(self, run: Run, recorded: Image | None) -> None:
         self._run = run
         self._container: Container | None = None
+        self._at_end = ExitStack()
+        if run.project.path.is_relative_to(run.folder.path):
+            message = f"the container may write to the run folder {run.folder.path}, and the source is in it"
+            raise UsageError(message, "Choose another --out.")
         name = recorded.name if recorded else run.config.build.image
         self._engine, self._image = find_image(name, recorded, run.folder.log("image"), run.progress.doing)
 
@@ -102,10 +60,9 @@ class ImageStages:
         request = Request(
             run.stage.name, options, _portable(run.config), run.folder.path, run.record, run.replay, source
         )
-        decoder = msgspec.json.Decoder(Reply)
         try:
             container.send(pickle.dumps(request))
-            while not isinstance(reply := decoder.decode(container.receive()), Ended):
+            while not isinstance(reply := decode(container.receive()), Ended):
                 if isinstance(reply, Found):
                     yield reply.finding
                 elif isinstance(reply, Expected):
@@ -118,18 +75,17 @@ class ImageStages:
         if run.stage.name == "repair":
             container.end()  # the engine removes it while the next stages run
         self._take_over(reply.record)
-        if reply.error:
-            raise _ERRORS[reply.error](*reply.texts)
+        reply.raise_error()
 
     def close(self) -> None:
         """Wait until the container is removed."""
-        if self._container:
-            self._container.close()
+        self._at_end.close()
 
     def _start(self, source: BuildSource | None) -> Container:
         run = self._run
         run.progress.doing(f"starting {self._image.name}")
-        folder = Path(mkdtemp(dir=run.scratch))
+        # In the cache, since a packaged engine may have its own /tmp, and ours may forbid running programs.
+        folder = self._at_end.enter_context(scratch_folder(cache.folder(container_setup.BUILDS)))
         readable = {enclosing_repository(run.project.path) or run.project.path}
         settings = repr((_portable(run.config), run.project.setting("build-system")))
         mounts, setup = container_setup.prepare(
@@ -140,6 +96,7 @@ class ImageStages:
             writable=run.folder.path,
         )
         container = Container(self._engine, self._image, mounts, _WORKER, folder / "errors")
+        self._at_end.callback(container.close)
         container.send(pickle.dumps(setup))
         return container
 
@@ -154,8 +111,6 @@ class ImageStages:
 
 def _portable(config: Config) -> Config:
     """Return the settings that build and repair need. The others stay here, since they may hold credentials."""
-    environment = msgspec.structs.replace(
-        config.environment, torch_index=with_netrc_login(config.environment.torch_index)
-    )
+    environment = msgspec.structs.replace(config.environment, torch_index=with_login(config.environment.torch_index))
     kept = {name: getattr(config, name) for name in ("build", "repair", "allow", "nightly", "rc", "stable")}
     return Config(environment=environment, **kept)

@@ -16,7 +16,8 @@ from wheel_check.host.pythons import find_python
 from wheel_check.host.runner import Runner
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
-from wheel_check.run.image import Expected, ImageStages
+from wheel_check.run.image import ImageStages
+from wheel_check.run.image_messages import Expected
 from wheel_check.stages.build import stage
 from wheel_check.stages.common.runner import new_runner
 
