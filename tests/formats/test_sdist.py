@@ -30,11 +30,12 @@ READERS = {
 
 @pytest.mark.parametrize("kind", [tarfile.REGTYPE, tarfile.GNUTYPE_LONGNAME])
 @pytest.mark.parametrize("reader", READERS)
-def test_every_reader_refuses_an_sdist_past_the_limits_before_it_writes(reader, kind):
+def test_every_reader_refuses_an_sdist_past_the_limits_before_it_writes(reader, kind, monkeypatch):
+    monkeypatch.setattr("wheel_check.formats.zip.FREE_EXPANSION", 4 << 20)
     large = tarfile.TarInfo("demo-1.0/large")
-    large.type, large.size = kind, 3 << 30
+    large.type, large.size = kind, 8 << 20
     Path("large.tar.gz").write_bytes(
-        gzip.compress(tarfile.TarInfo("demo-1.0/first").tobuf() + large.tobuf() + bytes(512))
+        gzip.compress(tarfile.TarInfo("demo-1.0/first").tobuf() + large.tobuf() + bytes(9 << 20))
     )
     with pytest.raises(LimitError):
         READERS[reader](Path("large.tar.gz"))
