@@ -42,7 +42,7 @@ class IndexSettings:
         for url in self.optional:
             parts = urlsplit(url)
             address = re.escape(f"{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/"))
-            if re.search(rf"(Failed to|Unsupported|unexpected).*[/@]{address}(/[\w.-]+/|/)?(`|\?|$)", error, re.M):
+            if re.search(rf"(?m)(Failed to|Unsupported|unexpected).*[/@]{address}(/[\w.-]+/|/)?(`|\?|\. |$)", error):
                 return url
         return ""
 

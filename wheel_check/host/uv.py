@@ -215,7 +215,7 @@ class Uv:
             if not source or source in skipped:
                 return result
             self._failed_sources[source] = result.tail
-            cause = last_lines(result.output, 1).strip().removeprefix("cause: ")
+            cause = re.sub(r"^(cause|Caused by|error): ", "", last_lines(result.output, 1).strip())
             console.write([("warning", f": going on without {source} ({cause})")], sys.stderr)
 
 
