@@ -9,6 +9,7 @@ from pathlib import Path
 from wheel_check.util import console
 
 _INTERVAL = 0.05
+_LONGEST_LINE = 20_000  # the log has the rest
 
 
 @contextmanager
@@ -30,11 +31,11 @@ def following(folder: Path, patterns: Sequence[str]) -> Iterator[None]:
                 if log.stat().st_size < positions.setdefault(log, 0):  # a new run has replaced it
                     positions[log] = 0
                 file.seek(positions[log])
-                data = file.read()
-                whole = data if is_last else data[: data.rfind(b"\n") + 1]
-                positions[log] += len(whole)
-                lines = whole.decode(errors="replace").splitlines()
-                console.write((("", f"{log.stem} | {line}") for line in lines), sys.stderr)
+                for line in file:
+                    if not is_last and not line.endswith(b"\n"):
+                        break
+                    positions[log] += len(line)
+                    console.write((("", f"{log.stem} | {_shortened(part)}") for part in line.splitlines()), sys.stderr)
 
     def follow() -> None:
         while not ended.wait(_INTERVAL):
@@ -48,3 +49,7 @@ def following(folder: Path, patterns: Sequence[str]) -> Iterator[None]:
     finally:
         ended.set()
         thread.join()
+
+
+def _shortened(line: bytes) -> str:
+    return line[:_LONGEST_LINE].decode(errors="replace") + (" [...]" if len(line) > _LONGEST_LINE else "")

@@ -107,7 +107,7 @@ class Progress:
         shown = ""
         while not self._has_live_line and not self._ended.wait(min(_NOTICEABLE, HEARTBEAT / 2)):
             has_news = self._counts not in ("", shown)
-            if time.monotonic() - self._last_line_at >= (NEWS_INTERVAL if has_news else HEARTBEAT):
+            if time.monotonic() - self._last_line_at >= (min(NEWS_INTERVAL, HEARTBEAT) if has_news else HEARTBEAT):
                 shown = self._counts
                 self.say("; ".join(filter(None, [shown, f"still at {self._status()}"])))
 

@@ -1,5 +1,6 @@
 """pytest's processes: their environment, their output, and suites that do unusual things in them."""
 
+import threading
 from pathlib import Path
 
 import psutil
@@ -37,6 +38,7 @@ def test_memory_and_logs_stay_small_when_a_test_prints_a_lot(arguments):
     write({"test_a.py": HEAD + "def test_a():\n    for _ in range(400): os.write(1, b'x' * 999_999 + b'\\n')"})
     peak = 0
     with start("test", make_wheel(), f"--pytest-args={arguments}") as process:
+        threading.Thread(target=process.stderr.read, daemon=True).start()  # -s shows the output there
         while process.poll() is None:
             try:
                 family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
