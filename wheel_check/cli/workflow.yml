@@ -196,12 +196,14 @@ jobs:
           pattern: tested-*
           path: ${{ runner.temp }}/runs
       - name: Install
-        run: python -m pip install "$WHEEL_CHECK"
+        run: python -m pip install "$WHEEL_CHECK" boto3 # for an s3:// static index
       - name: Upload
         env:
           CHANNEL: ${{ needs.plan.outputs.channel }}
           TWINE_USERNAME: ${{ secrets.TWINE_USERNAME }}
           TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
         run: nox -s wheel_upload -- "$RUNNER_TEMP/runs" --cell '*' --channel "$CHANNEL"
       - uses: actions/upload-artifact@v4
         with:
@@ -236,13 +238,15 @@ jobs:
           name: uploaded
           path: ${{ runner.temp }}/uploaded
       - name: Install
-        run: python -m pip install "$WHEEL_CHECK"
+        run: python -m pip install "$WHEEL_CHECK" boto3
       - name: Install what was published, and smoke-test it
         env:
           CELL: ${{ matrix.name }}
           # Only for a private index. This job runs the wheel's code, so give it an account that can only read.
           TWINE_USERNAME: ${{ secrets.INDEX_READER_USERNAME }}
           TWINE_PASSWORD: ${{ secrets.INDEX_READER_PASSWORD }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.INDEX_READER_AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.INDEX_READER_AWS_SECRET_ACCESS_KEY }}
         run: nox -s wheel_verify -- "$RUNNER_TEMP/tested" "$RUNNER_TEMP/uploaded" --cell "$CELL"
       - uses: actions/upload-artifact@v4
         if: failure()
