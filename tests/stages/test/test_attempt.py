@@ -1,6 +1,7 @@
 """What the supervisor concludes from a worker's events, without any process."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from wheel_check.stages.test.batch import Batch
 from wheel_check.stages.test.results import Results
 from wheel_check.stages.test.state import State
 from wheel_check.stages.test.worker import Worker
+from wheel_check.util.progress import Progress
 
 COLLECTED = events.Collected([events.Case(f"t.py::{name}", "t.py", f"t.py::{name}") for name in "abc"])
 RETRY = [schema.Override(match="*::b", reason="x", retries=1)]
@@ -27,9 +29,9 @@ def ending(status):
 
 def play(script, status, overrides=(), **settings):
     """Return the outcomes, the rules of the findings, and the names of the tests in each later batch."""
-    state = State(schema.Test(**settings), None, Results(list(overrides)), Suite(), lambda *_: None)
+    state = State(schema.Test(**settings), None, Results(list(overrides)), Suite(), Progress(), None)
     worker = Worker(timeout=600, session_deadline=float("inf"))
-    attempt = Attempt(state, Batch("run"), worker)
+    attempt = Attempt(state, Batch("run"), worker, Path("test.log"))
     for event in script:
         attempt.handle(event)
     worker.status = status
