@@ -52,11 +52,12 @@ def seaweedfs(folder):
 def devpi(folder):
     """Run devpi with one volatile index, which takes `LOGIN` and mirrors nothing. Yields its upload URL."""
     state, (user, password) = ["--serverdir", folder / "state"], LOGIN.values()
-    subprocess.run([_program("devpi-init"), *state, "--no-root-pypi"], check=True, capture_output=True)
+    setup = [_program("devpi-init"), *state, "--no-root-pypi", f"--root-passwd={password}"]
+    subprocess.run(setup, check=True, capture_output=True)
     (port,) = _free_ports(1)
     command = [_program("devpi-server"), *state, "--offline-mode", "--host=127.0.0.1", f"--port={port}"]
     with _running(command, folder, f"http://127.0.0.1:{port}") as url:
-        requests.put(f"{url}/{user}", json={"password": password}).raise_for_status()
+        requests.put(f"{url}/{user}", json={"password": password}, auth=("root", password)).raise_for_status()
         index = {"bases": [], "volatile": True}
         requests.put(f"{url}/{user}/dev", json=index, auth=(user, password)).raise_for_status()
         yield f"{url}/{user}/dev/"

@@ -10,6 +10,7 @@ from support import make_wheel, write
 from support.index import serving
 from support.static import upload_of
 from support.uploads import in_process, passed_folder
+from support.wheels import tagged
 
 from wheel_check.stages.publish.static import project_page
 
@@ -39,6 +40,15 @@ def test_the_stage_reports_a_conflict_once_and_makes_no_folder(folder):
     assert not Path(folder.location).exists()
     folder.index().publish([upload_of("1.0.dev2", metadata="Summary: other\n")])
     assert in_process("publish", "--json", wheel).errors == {"publish-conflict"}
+
+
+@pytest.mark.parametrize("tag", [tagged("linux"), "cp39-cp39-win_amd64", "py2.py3-none-any"])
+def test_another_wheel_of_the_same_version_does_not_fail_the_stage(folder, tag):
+    folder.index().publish([upload_of("1.0.dev2", tag=tag), upload_of("1.0.dev2+cpu"), upload_of("1.0.dev3")])
+    folder.put({f"demo/demo-1.0.dev2-1-{tag}.whl": "another tool's", "demo/demo-1.0.dev2.tar.gz": "x"})
+    write({"wheel-check.toml": f'publish.static-index = "{folder.location}"'})
+    result = in_process("publish", str(make_wheel(version="1.0.dev2")))
+    assert (result.status, "cannot install" in result.text) == (0, False)
 
 
 def test_a_page_that_installers_cannot_use_fails_the_stage(monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 import pytest
-from support import make_wheel, write
+from support import command, make_wheel, write
 from support.index import serving
 from support.programs import KEYS
 from support.static import Place, installed_version, upload_of
@@ -255,3 +255,13 @@ def test_a_server_that_refuses_folder_keys_can_be_used(bucket, proxy):
     proxy.before = lambda method, target, _: method == "PUT" and target.endswith("/") and ("400 Bad Request", "Invalid")
     Place(bucket.location).publish("1.0.dev1")
     assert (bucket.versions(), proxy.folder_keys) == (["1.0.dev1"], {})
+
+
+def test_the_next_upload_removes_what_a_killed_one_left(folder):
+    write({"wheel-check.toml": f'publish.static-index = "{folder.location}"'})
+    passed_folder("1.0.dev2")
+    script = "import os, wheel_check.cli; os.fsync = lambda _: os.kill(os.getpid(), 9); wheel_check.cli.main(['upload'])"
+    assert command(program=("-c", script)).status == -9
+    assert [path.name for path in Path(folder.location).rglob("*") if "draft" in path.name] == ["draft"]
+    assert in_process("upload").status == 0
+    assert (folder.versions(), len(list(Path(folder.location).rglob("*")))) == (["1.0.dev2"], 5)

@@ -6,6 +6,7 @@ import io
 import os
 import posixpath
 import random
+import re
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -105,7 +106,8 @@ class S3Store(Store):
             metadata = self._request("head_object", key)["Metadata"]
         except FileNotFoundError:
             return ""
-        return {name.lower(): str(value) for name, value in metadata.items()}.get("sha256") or super().sha256(key)
+        stated = {name.lower(): str(value) for name, value in metadata.items()}.get("sha256", "")
+        return stated if re.fullmatch("[0-9a-f]{64}", stated) else super().sha256(key)
 
     def read_page(self, folder: str) -> bytes | None:
         """Return a folder's page, or None."""
