@@ -260,7 +260,9 @@ def test_a_server_that_refuses_folder_keys_can_be_used(bucket, proxy):
 def test_the_next_upload_removes_what_a_killed_one_left(folder):
     write({"wheel-check.toml": f'publish.static-index = "{folder.location}"'})
     passed_folder("1.0.dev2")
-    script = "import os, wheel_check.cli; os.fsync = lambda _: os.kill(os.getpid(), 9); wheel_check.cli.main(['upload'])"
+    script = (
+        "import os, wheel_check.cli; os.fsync = lambda _: os.kill(os.getpid(), 9); wheel_check.cli.main(['upload'])"
+    )
     assert command(program=("-c", script)).status == -9
     assert [path.name for path in Path(folder.location).rglob("*") if "draft" in path.name] == ["draft"]
     assert in_process("upload").status == 0
