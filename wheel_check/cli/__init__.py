@@ -7,7 +7,6 @@ from typing import Any
 
 from wheel_check import __version__
 from wheel_check.cli.commands import COMMANDS, NO_FULL_PASS, OPTIONS, UPLOADING, Option
-from wheel_check.cli.passed_on import split_at_dashes
 
 _FOREIGN = "foreign:"  # starts the parser's name for an option of another command
 
@@ -53,7 +52,8 @@ def _overview() -> argparse.ArgumentParser:
 def _parse(name: str, words: list[str], beside: Collection[str]) -> dict[str, Any]:
     """Return the values of the command's own options, or exit with a message."""
     parser = _parser(name)
-    own, rest = split_at_dashes(words) if COMMANDS[name].rest else (words, [])
+    end = words.index("--") if COMMANDS[name].rest and "--" in words else len(words)
+    own, rest = words[:end], words[end + 1 :]
     given = vars(parser.parse_intermixed_args(own)) | {"shell_command" if name == "shell" else "for_pytest": rest}
     passed_over = {option for other in beside for option in COMMANDS[other].options}
     if name in UPLOADING:  # an option that asks for less than a whole release must stop the upload

@@ -1,4 +1,4 @@
-"""Separates a command's own arguments from those that it passes on to pytest or runs in the shell."""
+"""Separates a nox session's own arguments from those that it passes on to pytest or runs in the shell."""
 
 import os
 from collections.abc import Sequence
@@ -13,12 +13,6 @@ _TAKES_VALUE = {
 }
 _FILES = (".whl", ".tar.gz", ".zip")
 _COMMON_FOR_PYTEST = ("--lf", "--pdb", "--maxfail", "--deselect", "--ignore", "--tb", "--durations")
-
-
-def split_at_dashes(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return the words before the first `--`, and those after it."""
-    at = words.index("--") if "--" in words else len(words)
-    return list(words[:at]), list(words[at + 1 :])
 
 
 def split_for_nox(command: str, words: Sequence[str]) -> tuple[list[str], list[str]]:
