@@ -143,4 +143,4 @@ def test_two_users_share_a_cache_and_a_killed_run_blocks_nobody(programs, shared
     parts = {part.name: (part.stat().st_uid, part.stat().st_mode & 0o777) for part in (shared / "cache").iterdir()}
     assert parts == {f"user-{user}": (user, 0o700) for user in (FIRST, SECOND)}
     assert finish(build(FIRST)).report["findings"] == []
-    assert list(shared.glob("wheel-check-*")) == []
+    assert {left.stem for left in shared.glob("wheel-check-*")} == {"wheel-check-home"}
