@@ -1,4 +1,10 @@
-"""A pytest plugin for `--require-every-rule`: each rule must be in some report that a test got."""
+"""A pytest plugin for `--require-every-rule`: each rule must be in some report that a test got.
+
+Several runs can add up their rules in the file that TRIGGERED_RULES names.
+"""
+
+import os
+from pathlib import Path
 
 import pytest
 
@@ -27,7 +33,13 @@ def pytest_runtest_logreport(report):
 
 def pytest_sessionfinish(session):
     config = session.config
-    if not config.getoption("require_every_rule") or hasattr(config, "workerinput"):
+    if hasattr(config, "workerinput"):
+        return
+    if name := os.environ.get("TRIGGERED_RULES"):
+        with Path(name).open("a") as file:
+            file.writelines(f"{rule}\n" for rule in _triggered)
+        _triggered.update(Path(name).read_text().split())
+    if not config.getoption("require_every_rule"):
         return
     if missing := sorted(all_rules().keys() - _triggered):
         config.get_terminal_writer().line(f"\nNo test triggers these rules: {', '.join(missing)}", red=True)
