@@ -11,16 +11,47 @@ from xml.etree import ElementTree
 import pytest
 from support import PURE_PROJECT, check, command, commit, make_wheel, project, start, write
 from support.index import LOGIN, serving
+from support.uploads import in_process, passed_folder
 
 pytestmark = pytest.mark.usefixtures("offline")
 VERSION = "1.0.dev20240506070809"
 WHEEL = f"demo-{VERSION}-py3-none-any.whl"
+SDIST = f"demo-{VERSION}.tar.gz"
 NOXFILE = {"noxfile.py": "from wheel_check.nox import register\nregister()\n"}
 
 
+def configuration(url, more=""):
+    return f'nightly.version = "{{base}}.dev{{commit_time}}"\npublish.repository-url = "{url}"\n{more}'
+
+
 def releasable(url, more="", files=PURE_PROJECT, **options):
-    config = f'nightly.version = "{{base}}.dev{{commit_time}}"\npublish.repository-url = "{url}"\n{more}'
-    return project(files, config, **options)
+    return project(files, configuration(url, more), **options)
+
+
+def passed_by_hand(url, more=""):
+    """For tests of the connection, to which it does not matter how the run folder came about."""
+    write({"wheel-check.toml": configuration(url, more)})
+    passed_folder(VERSION)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return tmp_path_factory.mktemp("original") / "p"
+
+
+@pytest.fixture
+def passed(original, index, monkeypatch, offline):
+    """Enter a copy of a project that has passed a real run, with `index` as its destination."""
+    for name, value in (LOGIN | {"DEMO_INDEX": index.url}).items():
+        monkeypatch.setenv(name, value)
+    if original.exists():
+        shutil.copytree(original, "p", symlinks=True)
+    else:
+        releasable("{env:DEMO_INDEX}", "build.sdist = true", folder="p")
+        assert check("run", "-C", "p").report["verdict"] == "passed"
+        assert index.uploads == 0
+        shutil.copytree("p", original, symlinks=True)
+    monkeypatch.chdir("p")
 
 
 def test_the_dry_run_reaches_no_other_index_whatever_the_environment_says(index, tmp_path):
@@ -45,17 +76,14 @@ def test_the_dry_run_reaches_no_other_index_whatever_the_environment_says(index,
     assert "Uploading demo-1.0" in Path("p/.wheel-check/default/logs/publish.log").read_text()
 
 
-def test_a_release_uploads_the_tested_bytes_and_a_repeat_is_harmless(index):
-    releasable(index.url, "build.sdist = true")
-    assert check("run", env=LOGIN).report["verdict"] == "passed"
-    assert index.uploads == 0
-    result = check("release", env=LOGIN | {"TWINE_REPOSITORY_URL": "http://127.0.0.1:1/"})
+def test_a_release_uploads_the_tested_bytes_and_a_repeat_is_harmless(index, passed):
+    result = check("upload", env={"TWINE_REPOSITORY_URL": "http://127.0.0.1:1/"})
     recorded = {Path(file["path"]).name: file["sha256"] for file in result.report["wheels"] + result.report["sdists"]}
     assert {name: hashlib.sha256(data).hexdigest() for name, data in index.files.items()} == recorded
     assert result.status == 0
     assert len(recorded) == 2
     assert "Uploaded demo" in result.text
-    again = check("release", env=LOGIN)
+    again = check("release")
     assert again.status == 0
     assert index.uploads == 2
     assert "Uploaded" not in again.text
@@ -64,8 +92,8 @@ def test_a_release_uploads_the_tested_bytes_and_a_repeat_is_harmless(index):
     assert not any(b"correct-horse" in file.read_bytes() for file in Path(".wheel-check").rglob("*.*"))
 
 
-def test_the_two_nightly_sessions_run_the_same_commands_up_to_the_upload(index):
-    releasable(index.url, files=PURE_PROJECT | NOXFILE)
+def test_the_two_nightly_sessions_run_the_same_commands_up_to_the_upload(index, passed):  # which fills the cache
+    write(NOXFILE), commit()
 
     def commands_of(session):
         assert command("-s", session, program=("-m", "nox"), env=LOGIN).status == 0
@@ -75,7 +103,6 @@ def test_the_two_nightly_sessions_run_the_same_commands_up_to_the_upload(index):
         chance = r"/(wheel-check-|tmp)\w{8}\b|:\d+/"
         return {name: sorted(re.sub(chance, "", line) for line in lines) for name, lines in logs.items()}
 
-    commands_of("test_wheel_nightly")  # fills the cache
     rehearsal, release = commands_of("test_wheel_nightly"), commands_of("release_nightly")
     assert release.pop("upload") == rehearsal["publish"]
     assert release == rehearsal
@@ -89,7 +116,7 @@ def change_wheel():
 
 
 def forge_verdict():
-    check("audit")
+    in_process("audit")
     report = Path(".wheel-check/default/report.json")
     report.write_text(report.read_text().replace('"incomplete"', '"passed"'))
 
@@ -100,12 +127,21 @@ def change_config():
 
 def swap_tests():
     write({"tests/test_demo.py": "import demo\ndef test_nothing(): pass"})
-    check("test"), check("publish")
+    run_tests_again()
+
+
+def run_tests_again(*options):
+    assert in_process("test", *options).status == in_process("publish").status == 0
 
 
 def dirty():
     write({"demo/new.py": ""})
-    check("run")
+    in_process("run")
+
+
+def run_without_the_build():
+    in_process("run", shutil.copy(f".wheel-check/default/dist/{WHEEL}", ".."), "--out", "../r")
+    shutil.copy("../r/report.json", ".wheel-check/default")
 
 
 @pytest.mark.parametrize(
@@ -114,27 +150,19 @@ def dirty():
         (change_wheel, "has changed"),
         (forge_verdict, "not run: smoke, test, publish"),
         (change_config, "another configuration"),
-        (lambda: [change_config(), *map(check, ("audit", "smoke"))], "not run: test, publish"),
+        (lambda: [change_config(), *map(in_process, ("audit", "smoke"))], "not run: test, publish"),
         (swap_tests, "the test stage ran with changed files"),
         (dirty, "demo/new.py"),
-        (lambda: check("run", "--no-gpu"), "--no-gpu"),
-        (lambda: check("run", "--pytest-args", "-k answer"), "narrowed"),
-        (lambda: check("run", "--shard", "1/2"), "2/2"),
-        (
-            lambda: (
-                check("run", shutil.copy(f".wheel-check/default/dist/{WHEEL}", ".."), "--out", "../r")
-                and shutil.copy("../r/report.json", ".wheel-check/default")
-            ),
-            "not run: build",
-        ),
-        (lambda: shutil.rmtree(".git") or check("run", "--channel", "stable"), "not built from a git commit"),
+        (lambda: run_tests_again("--no-gpu"), "--no-gpu"),
+        (lambda: run_tests_again("--pytest-args", "-k answer"), "narrowed"),
+        (lambda: run_tests_again("--shard", "1/2"), "2/2"),
+        (run_without_the_build, "not run: build"),
+        (lambda: shutil.rmtree(".git") or in_process("run", "--channel", "stable"), "not built from a git commit"),
     ],
 )
-def test_what_is_never_uploaded(index, monkeypatch, spoil, objection):
-    monkeypatch.chdir(releasable(index.url, folder="p"))
-    assert check("run").report["verdict"] == "passed"
+def test_what_is_never_uploaded(index, passed, spoil, objection):
     spoil()
-    result = command("upload", env=LOGIN)
+    result = in_process("upload")
     assert result.status == 1
     assert objection in result.text
     assert index.uploads == 0
@@ -142,9 +170,9 @@ def test_what_is_never_uploaded(index, monkeypatch, spoil, objection):
 
 def test_a_release_that_cannot_end_in_an_upload_is_refused_at_once(index):
     project()
-    assert command("release").status == 2
+    assert in_process("release").status == 2
     releasable(index.url)
-    assert [command("release", flag).status for flag in ("--no-gpu", "--shard=1/2", make_wheel())] == [2, 2, 2]
+    assert [in_process("release", str(flag)).status for flag in ("--no-gpu", "--shard=1/2", make_wheel())] == [2, 2, 2]
     assert not Path(".wheel-check/default/dist", WHEEL).exists()
 
 
@@ -156,23 +184,22 @@ def test_a_failing_test_stops_a_release_even_with_keep_going(index):
 
 def test_a_nightly_never_publishes_a_final_version_under_the_own_name(index):
     project(config=f'publish.repository-url = "{index.url}"')
-    assert check("run", env=LOGIN).errors == {"publish-final-version"}
-    assert check("release", env=LOGIN).status == 1
+    result = check("release", env=LOGIN)
+    assert (result.status, result.stages["publish"], result.errors) == (1, "failed", {"publish-final-version"})
     assert index.uploads == 0
     assert check("release", "--channel", "stable", env=LOGIN).status == 0
     assert list(index.files) == ["demo-1.0-py3-none-any.whl"]
 
 
-def test_the_destination_is_compared_before_anything_is_sent(index):
-    releasable(index.url, "build.sdist = true")
+def test_the_destination_is_compared_before_anything_is_sent(index, passed):
     make_wheel(version="1.0", folder=index.packages)
-    assert "sorts below 1.0" in check("run", env=LOGIN).says("publish-sorts-below")
-    (index.packages / f"demo-{VERSION}.tar.gz").write_bytes(b"other bytes")
-    result = command("upload", env=LOGIN)
+    assert "sorts below 1.0" in in_process("publish", "--json").says("publish-sorts-below")
+    (index.packages / SDIST).write_bytes(b"other bytes")
+    result = in_process("upload")
     assert result.status == 1
     assert "has it with sha256" in result.text
     assert index.uploads == 0
-    assert check("publish", env=LOGIN).errors == {"publish-conflict"}
+    assert in_process("publish", "--json").errors == {"publish-conflict"}
 
 
 @pytest.mark.parametrize("states_hash", [True, False])
@@ -188,7 +215,8 @@ def test_a_json_index(states_hash, is_same):
         return [page if environ["PATH_INFO"] == "/simple/demo/" else served]
 
     with serving(application) as url:
-        result = check("publish", wheel, config=f'publish.repository-url = "{url}legacy/"')
+        write({"wheel-check.toml": f'publish.repository-url = "{url}legacy/"'})
+        result = in_process("publish", str(wheel), "--json")
     assert [f["rule"] for f in result.report["findings"]] == [
         "publish-already-there" if is_same else "publish-conflict"
     ]
@@ -200,25 +228,23 @@ def test_an_unreachable_index_warns_in_a_dry_run_and_stops_a_release(accepts):
         silent.bind(("127.0.0.1", 0))
         if accepts:
             silent.listen()
-        releasable(
-            f"http://127.0.0.1:{silent.getsockname()[1]}/",
-            "publish.timeout = 20" if not accepts else "publish.timeout = 4",
-        )
-        result = check("run")
+        passed_by_hand(f"http://127.0.0.1:{silent.getsockname()[1]}/", f"publish.timeout = {4 if accepts else 20}")
+        result = in_process("publish", "--json")
         assert result.report["verdict"] == "passed"
         assert result.rules("warning") == {"publish-index-unreachable"}
-        assert command("upload", env=LOGIN).status == 3
+        assert in_process("upload").status == 3
 
 
 @pytest.mark.parametrize("source", ["pypirc", "url"])
 def test_credentials_from_elsewhere(index, tmp_path, source):
-    releasable(index.url.replace("//", "//nightly:correct-horse@") if source == "url" else index.url, folder="p")
+    passed_by_hand(index.url.replace("//", "//nightly:correct-horse@") if source == "url" else index.url)
     own = f"[own]\nrepository = {index.url}\nusername = nightly\npassword = correct-horse" if source == "pypirc" else ""
     write({"home/.pypirc": f"[distutils]\nindex-servers = pypi own\n[pypi]\npassword = for-pypi-only\n{own}"})
-    result = check("release", "-C", "p", env={"HOME": str(tmp_path / "home")})
-    assert result.status == 0
+    for name in ("publish", "upload"):
+        result = check(name, env={"HOME": str(tmp_path / "home")})
+        assert result.status == 0
+        assert "correct-horse" not in result.text
     assert list(index.files) == [WHEEL]
-    assert "correct-horse" not in result.text
     assert {login for _, login in index.requests} == {"", "nightly:correct-horse"}
 
 
@@ -245,8 +271,8 @@ def test_a_file_that_twine_refuses_fails_the_dry_run():
 
 @pytest.mark.parametrize("ending", ["killed", "stalled"])
 def test_running_it_again_finishes_the_set(index, ending):
-    releasable(index.url, 'nightly.name = "demo-{variant}"\npublish.timeout = 4\n[variants.a]\n[variants.b]')
-    folders = [f".wheel-check/{variant}" for variant in "ab" if check("run", "--variant", variant).status == 0]
+    write({"wheel-check.toml": configuration(index.url, "publish.timeout = 4\n[variants.a]\n[variants.b]")})
+    folders = [passed_folder(f"{VERSION}+{variant}", cell=variant).parents[1] for variant in "ab"]
     index.stall_at = 2
     with start("upload", *folders, env=LOGIN) as process:
         assert index.stalled.wait(60)
@@ -263,15 +289,21 @@ def test_running_it_again_finishes_the_set(index, ending):
 
 
 def test_the_whole_set_is_checked_before_the_first_file_goes(index):
-    variants = '[variants.a]\n[variants.b]\nbuild.before = "touch demo/b.py"\n[variants.c]\nnightly.name = "c"'
-    releasable(index.url, variants)
-    for stage, variant in (("run", "a"), ("run", "b"), ("build", "c")):
-        assert check(stage, "--variant", variant).status == 0
-    assert "both named" in command("upload", ".wheel-check/a", ".wheel-check/b", env=LOGIN).text
-    assert "incomplete" in command("upload", ".wheel-check/a", ".wheel-check/c", env=LOGIN).text
-    write({"more.txt": ""}), commit()
-    check("run", "--variant", "c")
-    assert "different commits" in command("upload", ".wheel-check/a", ".wheel-check/c", env=LOGIN).text
+    write({"wheel-check.toml": configuration(index.url, "variants = { a = {}, b = {}, c = {} }")})
+
+    def refusal(other):
+        result = in_process("upload", ".wheel-check/a", f".wheel-check/{other}")
+        assert result.status == 1
+        return result.text
+
+    passed_folder(VERSION, cell="a")
+    passed_folder(VERSION, {"demo/b.py": ""}, cell="b")
+    assert "both named" in refusal("b")
+    passed_folder(f"{VERSION}+c", cell="c")
+    assert in_process("audit", "--variant=c").status == 0
+    assert "incomplete" in refusal("c")
+    passed_folder(f"{VERSION}+c", cell="c", commit="another")
+    assert "different commits" in refusal("c")
     assert index.uploads == 0
 
 
@@ -282,8 +314,8 @@ def test_a_server_that_says_yes_to_everything_is_no_upload():
         return [b"<h1>Links for demo</h1>"]
 
     with serving(empty_page) as url:
-        releasable(url, "publish.timeout = 4")
-        result = check("release", env=LOGIN)
+        passed_by_hand(url, "publish.timeout = 4")
+        result = command("upload", env=LOGIN)
     assert result.status == 3
     assert "does not list" in result.text
-    assert result.report["uploaded"] == []
+    assert json.loads(Path(".wheel-check/default/report.json").read_text())["uploaded"] == []
