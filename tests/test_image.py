@@ -16,6 +16,7 @@ from support.index import LOGIN, serving
 from support.matrix import FRONT_ENDS
 
 from wheel_check.formats.policy import numbers
+from wheel_check.host import container_engine
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("offline"), pytest.mark.xdist_group("image")]
 CONFIG = f'build.image = "{IMAGE}"\n'
@@ -76,11 +77,12 @@ def test_an_extension_gets_the_older_tag_passes_and_has_the_same_bytes_from_two_
 def test_the_source_is_read_only_and_credentials_and_secrets_stay_out(tmp_path):
     script = f"""
         touch {tmp_path}/written && exit 1
-        cat /proc/*/environ /proc/*/cmdline {tmp_path}/.pypirc | grep -a upload-pass[w]ord && exit 1
+        cat /proc/*/environ /proc/*/cmdline {tmp_path}/.pypirc {tmp_path}/.git/config | grep -a upload-pass[w]ord && exit 1
         echo "got $HARMLESS"
     """
     project(PURE_PROJECT | {".gitignore": ".pypirc\n.cache"}, before(script) + 'build.env.HARMLESS = "{env:MY_TOKEN}"')
     write({".pypirc": "password = upload-password"})
+    git("remote", "add", "origin", "https://ci:upload-password@git.test/project")
     variables = {"TWINE_PASSWORD": "upload-password", "MY_TOKEN": "a-real-secret", "HOME": str(tmp_path)}
     storage = {"XDG_DATA_HOME": os.environ.get("XDG_DATA_HOME") or str(Path.home() / ".local/share")}
     assert check("build", env=variables | storage).status == 0
@@ -102,6 +104,31 @@ def test_git_ccache_links_and_local_wheels_work_inside(local_wheels, tmp_path, t
     assert [check("build", "-C", "linked", env=variables).status for _ in range(2)] == [0, 0]
     counters = subprocess.check_output(["ccache", "--print-stats"], env=os.environ | variables, text=True)
     assert "direct_cache_hit\t1" in counters
+
+
+def test_no_object_comes_from_an_earlier_image_with_the_same_compiler_program(own_name):
+    text = '#ifdef NEW_SPECS\nconst char* text = "the new specs";\n#else\nconst char* text = "old";\n#endif\n'
+    project(C_PROJECT | {"c.c": C_PROJECT["c.c"] + text}, f'build.image = "{own_name}"')
+    assert check("build").status == 0
+    change = r"printf '*cpp:\n+ -DNEW_SPECS\n' > $(dirname $(gcc -print-libgcc-file-name))/specs"
+    changed = podman("run", "--detach", "--network=none", IMAGE, "sh", "-c", change)
+    podman("wait", changed)
+    podman("commit", "--quiet", changed, own_name)
+    podman("rm", changed)
+    with zipfile.ZipFile(check("build").wheel()) as wheel:
+        assert any(b"the new specs" in wheel.read(name) for name in wheel.namelist())
+
+
+def test_a_container_that_a_killed_run_never_started_is_removed_once_it_is_old(monkeypatch):
+    engine, image = container_engine.find_image(IMAGE, None, Path("log"), print)
+    monkeypatch.setattr(container_engine, "_LABEL", f"wheel-check.{os.urandom(4).hex()}")  # not those of other runs
+    earlier = containers()
+    podman("create", *engine.run_command(f"wheel-check-{os.urandom(4).hex()}", image, [], ["true"])[2:])
+    (created,) = containers() - earlier
+    engine.remove_abandoned()
+    assert created in containers()
+    monkeypatch.setattr(container_engine, "_TIME_TO_START", "1s")
+    wait_for(lambda: engine.remove_abandoned() or created not in containers())
 
 
 def test_a_private_index_on_loopback_works_though_the_build_cannot_see_its_password(index, wheelhouse, monkeypatch):

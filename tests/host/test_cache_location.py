@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support import check, project
 
 from wheel_check.host import cache
 from wheel_check.util.errors import RunnerError
@@ -59,3 +60,13 @@ def test_a_link_in_place_of_that_folder_is_refused(wanted, monkeypatch):
     Path(f"wheel-check-cache.{os.geteuid()}").symlink_to(wanted)
     with pytest.raises(RunnerError, match="no place for the cache"):
         cache.root()
+
+
+@pytest.mark.usefixtures("offline")
+def test_caches_with_relative_paths_in_the_checkout_are_kept_and_are_no_part_of_the_source():
+    project(config="""build.before = 'mkdir -p "$CCACHE_DIR" && touch "$CCACHE_DIR/object"'""")
+    variables = {"WHEEL_CHECK_CACHE": "ours", "UV_CACHE_DIR": "uv", "CCACHE_DIR": "ccache"}
+    assert check("build", env=variables).status == 0
+    assert Path("ccache/object").exists() and Path("uv/CACHEDIR.TAG").exists()
+    Path("stray.txt").touch()
+    assert check("build", env=variables).report["source"]["dirty"] == ["stray.txt"]

@@ -85,13 +85,15 @@ def test_the_files_of_a_local_index_and_behind_links_are_found(tmp_path):
     assert found == {tmp_path / name for name in ("web/simple", "web/packages", "far", "wheels", "real/c.whl")}
 
 
-def test_only_the_run_folder_and_caches_are_writable_and_pypirc_is_hidden(tmp_path, cache):
-    home = write({".pypirc": "[pypi]", "out/report.json": ""}, "home")
+def test_only_the_run_folder_and_caches_are_writable_and_logins_are_hidden(tmp_path, cache, monkeypatch):
+    logins = [".pypirc", ".netrc", ".aws/credentials", "token", ".git/config", ".git/modules/third/party/config"]
+    home = write(dict.fromkeys([*logins, "config", "out/report.json"], ""), "home")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(home / "token"))
     image = Image("name", "sha256:1")
     mounts, _ = container_setup.prepare(image, tmp_path / "tools", "", readable=[home], writable=home / "out")
     uv_cache = home / ".cache/uv/wheel-check-images/1"
     assert {mount.source for mount in mounts if mount.is_writable} == {home / "out", cache, uv_cache}
-    assert (Path(os.devnull), home / ".pypirc", False) in mounts
+    assert {mount.target for mount in mounts if mount.source == Path(os.devnull)} == {home / name for name in logins}
 
 
 def test_the_tools_need_nothing_but_their_mounts(monkeypatch, tmp_path):

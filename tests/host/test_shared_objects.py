@@ -9,6 +9,7 @@ import time
 import zipfile
 
 import pytest
+from msgspec.structs import replace
 from support import PURE_PROJECT, check, make_wheel, needs_nvcc, project, write
 from support.matrix import PYTHONS
 
@@ -73,13 +74,14 @@ def test_only_a_file_without_python_h_is_shared(tmp_path, local_wheels, compiler
         assert re.sub(rb"tmpxft_\w{8}", b"", one) == re.sub(rb"tmpxft_\w{8}", b"", other)
 
 
-def launch(tmp_path, command, cache="", **variables):
+def launch(tmp_path, command, cache="", include=None, **variables):
     """Run a compile command through the launcher, as a build in tmp_path/w would, and return its output."""
     shutil.rmtree(tmp_path / "w/compilers", ignore_errors=True)
     launcher = Launcher(tmp_path / "w/compilers", cache)
     env = os.environ | variables | {"CCACHE_DIR": str(tmp_path / "ccache")}
     env |= launcher.install(env, {})
-    launcher.hide_python_version(find_python(None), tmp_path / "w/src")
+    python = find_python(None)
+    launcher.hide_python_version(replace(python, include=str(include or python.include)), tmp_path / "w/src")
     return subprocess.check_output([launcher.folder / "launch", *command.split()], env=env, text=True)
 
 
@@ -94,6 +96,30 @@ def test_a_link_to_other_system_headers_is_noticed(tmp_path):
         link.symlink_to(tmp_path / folder)
         launch(tmp_path, f"gcc -isystem {link} -c w/x.c -o x.o", shutil.which("ccache"))
         assert value in (tmp_path / "x.o").read_bytes()
+
+
+@needs_ccache
+def test_the_users_extra_files_stay_in_the_key(tmp_path):
+    write({"w/x.c": "int x;"})
+    for text in ("one", "one", "two"):
+        write({"extra": text})
+        launch(tmp_path, "gcc -c w/x.c -o x.o", shutil.which("ccache"), CCACHE_EXTRAFILES=str(tmp_path / "extra"))
+    assert "cache_miss\t2\n" in subprocess.check_output(["ccache", "-d", "ccache", "--print-stats"], text=True)
+
+
+def test_a_path_through_pythons_headers_to_their_parent_works(tmp_path):
+    write({"include/python/Python.h": "", "include/beside.h": "int x;", "x.c": "#include <beside.h>"})
+    launch(tmp_path, f"gcc -I{tmp_path}/include/python/.. -c x.c", include=tmp_path / "include/python")
+    assert (tmp_path / "x.o").exists()
+
+
+def test_python_headers_that_the_build_installs_are_found(tmp_path):
+    """Without its development package, Red Hat's Python has just one file in that folder."""
+    write({"include/pyconfig-64.h": "", "x.c": "#include <Python.h>"})
+    write({"cc": '#!/bin/sh\necho "int x;" > include/Python.h\nexec gcc "$@"'})
+    (tmp_path / "cc").chmod(0o755)
+    launch(tmp_path, f"./cc -I{tmp_path}/include -c x.c", include=tmp_path / "include")
+    assert (tmp_path / "x.o").exists()
 
 
 THREE = "-gencode=arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 -gencode=arch=compute_100,code=sm_100"

@@ -167,7 +167,8 @@ def _with_aliases(folder: str, command: list[str], words: list[str]) -> tuple[li
 
     def alias(word: str) -> str:
         option, slash, path = word.partition("/")
-        if option.rstrip("=") in ("", "-include", *_INCLUDE_OPTIONS):
+        # An alias has another parent folder.
+        if option.rstrip("=") in ("", "-include", *_INCLUDE_OPTIONS) and ".." not in path.split("/"):
             for real, other in zip(paths[::2], paths[1::2]):
                 if f"{slash}{path}/".startswith(f"{real}/"):
                     return word.replace(real, other, 1)
@@ -214,7 +215,8 @@ def _prepare_ccache(folder: str, command: list[str], words: list[str]) -> list[s
     for name in ("SLOPPINESS", "BASEDIR", "IGNOREHEADERS", "IGNOREOPTIONS", "COMPILER"):
         os.environ[f"CCACHE_{name}"] = ""
     os.environ["CCACHE_COMPILERCHECK"] = "cat %compiler%; %compiler% --version"  # it may be a wrapper script
-    os.environ["CCACHE_EXTRAFILES"] = os.path.join(folder, "toolchain")  # for nvcc's host compiler and the assembler
+    toolchain = os.path.join(folder, "toolchain")  # for nvcc's host compiler and the assembler
+    os.environ["CCACHE_EXTRAFILES"] = ":".join(filter(None, [toolchain, os.environ.get("CCACHE_EXTRAFILES")]))
 
     # Direct mode checks the headers that were used last time, so it misses a new header that hides one of them.
     # It also hashes this variable, which only Objective-C uses. After a change, ccache preprocesses and tries again.

@@ -14,7 +14,7 @@ from wheel_check.config.schema import parse_size
 from wheel_check.host import bytecode
 from wheel_check.host.cache_location import can_write, find_own_folder, make_private_folder, user_cache_home
 from wheel_check.util.errors import UsageError
-from wheel_check.util.files import remove, remove_contents
+from wheel_check.util.files import expand_home, remove, remove_contents
 from wheel_check.util.locks import is_foreign, try_lock
 
 Manifest = dict[str, tuple[int, int, int]]  # path -> mode, size, time; zeros for a folder
@@ -34,10 +34,18 @@ def folder(name: str) -> Path:
     return make_private_folder((root() / name).resolve())
 
 
+def tool_caches() -> dict[str, str]:
+    """Return the user's variables that name a tool's cache, with absolute paths. The tools run in other folders."""
+    names = ("UV_CACHE_DIR", "CCACHE_DIR", "SCCACHE_DIR")
+    return {name: str(expand_home(os.environ[name]).resolve()) for name in names if os.environ.get(name)}
+
+
 def uv_variables() -> dict[str, str]:
-    """Return the variables that move uv's cache into ours, if its usual folder is unwritable or another user's."""
+    """Return the variables for uv's cache. It moves into ours if its usual folder is unwritable or another user's."""
+    if chosen := tool_caches().get("UV_CACHE_DIR"):
+        return {"UV_CACHE_DIR": chosen}
     usual = user_cache_home() / "uv"
-    if os.environ.get("UV_CACHE_DIR") or (can_write(usual) and not is_foreign(usual.resolve())):
+    if can_write(usual) and not is_foreign(usual.resolve()):
         return {}
     return {"UV_CACHE_DIR": str(folder("uv"))}
 

@@ -111,7 +111,7 @@ class Launcher:
             alias.symlink_to(real)
         # This is a copy, since gcc may resolve a link. The cache would then look at the other Python's headers.
         headers = build_dir / PYTHON_HEADERS
-        if Path(python.include).is_dir():
+        if Path(python.include, "Python.h").is_file():  # otherwise the build may be about to install it
             if not headers.exists():
                 shutil.copytree(python.include, headers, ignore_dangling_symlinks=True)
             links[Path(python.include)] = headers

@@ -19,6 +19,8 @@ from wheel_check.util.errors import RunnerError
 from wheel_check.util.text import last_lines
 
 ENGINE_VARIABLE = "WHEEL_CHECK_ENGINE"
+_LABEL = "wheel-check.temporary"
+_TIME_TO_START = "10m"  # a younger container may be one that another run is starting
 _PULL_TIMEOUT = 1800  # seconds of silence; a large layer shows no progress outside a terminal
 
 
@@ -64,6 +66,7 @@ class Engine:
         """Return the command that runs a program in a new container, which is removed when the program ends."""
         return [
             *(self.program, "run", "--rm", "--interactive", "--pull=never", f"--name={name}"),
+            f"--label={_LABEL}",
             "--network=host",  # an index or a proxy may be on loopback
             "--security-opt=label=disable",  # SELinux would deny the mounts, or need the user's files relabelled
             "--log-driver=none",
@@ -76,6 +79,10 @@ class Engine:
         """Kill and remove a container, if it still exists."""
         self._call("kill", name)  # podman's `rm --force` would first wait ten seconds
         self._call("rm", "--force", name)
+
+    def remove_abandoned(self) -> None:
+        """Remove the containers that were created but never started, because their run was killed in between."""
+        self._call("container", "prune", "--force", f"--filter=label={_LABEL}", f"--filter=until={_TIME_TO_START}")
 
     def _user_options(self) -> list[str]:
         """Return the options that make the container's files belong to the calling user."""

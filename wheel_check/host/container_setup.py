@@ -21,6 +21,8 @@ CACHE = Path("/wheel-check/cache")
 BUILDS = "builds"
 _UV_CACHE = Path("/wheel-check/uv")
 _CCACHE = Path("/wheel-check/ccache")
+_LOGIN_FILES = ("~/.pypirc", "~/.netrc", "~/.git-credentials", "~/.aws/credentials", "~/.config/gh/hosts.yml")
+_LOGIN_FILE_VARIABLES = ("NETRC", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE")
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,12 @@ def prepare(
         Mount(_uv_cache(image), _UV_CACHE, is_writable=True),
     ]
     variables |= {"WHEEL_CHECK_CACHE": str(CACHE), "UV_CACHE_DIR": str(_UV_CACHE)}
-    if os.environ.get("CCACHE_DIR"):
-        mounts.append(Mount(_created(expand_home(os.environ["CCACHE_DIR"])), _CCACHE, is_writable=True))
+    if ccache := cache.tool_caches().get("CCACHE_DIR"):
+        mounts.append(Mount(_created(Path(ccache)), _CCACHE, is_writable=True))
         variables["CCACHE_DIR"] = str(_CCACHE)
+    # Two images may have the same compiler program, but other parts of it, such as its specs or plugins.
+    (tools / "image").write_text(image.id)
+    variables |= dict.fromkeys(("CCACHE_EXTRAFILES", "SCCACHE_EXTRAFILES"), str(TOOLS / "image"))
     (tools / "certificates.pem").write_text(certificates.bundle(read_pip().get("cert", "")), encoding="utf-8")
     variables |= dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE"), str(TOOLS / "certificates.pem"))
     to_mask = {name: value for name, value in os.environ.items() if repr(value)[1:-1] in settings}
@@ -74,14 +79,26 @@ def prepare(
 
 
 def _read_only(paths: set[Path]) -> list[Mount]:
-    """Return mounts that show these paths where they are, apart from twine's credentials."""
+    """Return mounts that show these paths where they are, apart from files with credentials."""
     real = {path.resolve() for path in paths}  # for links that are inside another of the paths
     mounts = [Mount(path.resolve(), path) for path in outermost(paths | real)]
-    pypirc = expand_home("~/.pypirc").resolve()
-    for mount in list(mounts):
-        if pypirc.is_relative_to(mount.source) and pypirc.is_file():
-            mounts.append(Mount(Path(os.devnull), mount.target / pypirc.relative_to(mount.source)))
-    return mounts
+    hidden = [
+        Mount(Path(os.devnull), mount.target / file.relative_to(mount.source))
+        for file in _credential_files(real)
+        for mount in mounts
+        if file.is_relative_to(mount.source) and file != mount.source
+    ]
+    return mounts + hidden
+
+
+def _credential_files(folders: set[Path]) -> list[Path]:
+    """Return the user's files with logins, and git's settings in these folders, where CI systems put their token."""
+    files = [expand_home(name) for name in _LOGIN_FILES]
+    files += [Path(os.environ[name]) for name in _LOGIN_FILE_VARIABLES if os.environ.get(name)]
+    for folder in folders:
+        if os.access(folder / ".git/config", os.F_OK):
+            files += [folder / ".git/config", *folder.glob(".git/modules/**/config")]
+    return sorted({file.resolve() for file in files if os.access(file, os.R_OK) and file.is_file()})
 
 
 def _uv_cache(image: Image) -> Path:

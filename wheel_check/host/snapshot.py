@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheel_check.host import cache
 from wheel_check.host.facts import NO_COMMIT_TIME, RUNS_FOLDER, Source
 from wheel_check.host.git import git, share_history
 from wheel_check.util.errors import UsageError
@@ -34,7 +35,8 @@ class Snapshot:
 def take(project: Path, target: Path, *, include: Sequence[str] = (), avoid: Sequence[Path] = ()) -> Snapshot:
     """Copy the project's whole repository to `target`, since builds use files outside their own folder."""
     top = _repository_of(project)
-    copier = _Copier(top or project, project, target, {*avoid, target})
+    caches = [cache.root(), *map(Path, cache.tool_caches().values())]  # GitLab keeps only caches in the checkout
+    copier = _Copier(top or project, project, target, {*avoid, *caches, target})
     if top:
         commit, time = git(top, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
         source = Source(commit, int(time))

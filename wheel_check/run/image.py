@@ -98,6 +98,7 @@ class ImageStages:
         container = Container(self._engine, self._image, mounts, _WORKER, folder / "errors")
         self._at_end.callback(container.close)
         container.send(pickle.dumps(setup))
+        self._engine.remove_abandoned()  # while this one starts
         return container
 
     def _take_over(self, changed: Record) -> None:

@@ -17,7 +17,7 @@ from wheel_check.config.project import Project
 from wheel_check.config.schema import Build, env_as_text
 from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.sdist import extract_sdist
-from wheel_check.host import compilers
+from wheel_check.host import cache, compilers
 from wheel_check.host.pythons import Python
 from wheel_check.util import process
 from wheel_check.util.console import short_path
@@ -69,6 +69,7 @@ class Builder:
         configured = {name: value for name, value in env_as_text(settings.env).items() if "{version}" not in value}
         self.variables = {
             **process.clean_env(),
+            **cache.tool_caches(),
             "TZ": "UTC",
             "LC_ALL": "C.UTF-8",
             "PYTHONHASHSEED": "0",
