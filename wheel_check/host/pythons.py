@@ -66,6 +66,11 @@ def find_executable(version: str) -> str:
     return query(command, variables=clean_env() | uv_variables()).strip() or _from_pyenv(version)
 
 
+def any_executable(version: str) -> str:
+    """Like `find_executable`, where any such Python will do. uv takes half a second to try pyenv's shims."""
+    return _from_pyenv(version) or find_executable(version)
+
+
 def _from_pyenv(version: str) -> str:
     """Return the path of one of pyenv's Pythons, or "". uv sees only those that pyenv has made active."""
     prefix = query(["pyenv", "prefix", version.removeprefix("python")]).strip()
