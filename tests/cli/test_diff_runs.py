@@ -12,6 +12,7 @@ from wheel_check.host.facts import Gpu, Image
 from wheel_check.run import record as records
 from wheel_check.run.folder import Folder
 from wheel_check.run.options import Shard
+from wheel_check.stages.test.rules import FAILED
 
 OLD_FORMAT = str(SUPPORT / "format-1/run")
 
@@ -96,7 +97,33 @@ def test_what_is_unknown_is_neither_a_loss_nor_the_same():
         "wheel: not compared: the hashes differ, but the second wheel is missing or changed",
     ]
     said = "\n".join(differences(whole, night("c", tests=results(a=("passed",)), shard=Shard(1, 2))))
-    assert ("may be in another shard" in said, "vanished" in said) == (True, False)
+    assert ("no result for 1 test (only shard 1/2" in said, "vanished" in said) == (True, False)
+
+
+def test_the_tests_of_a_file_that_fails_or_is_skipped_have_not_vanished():
+    whole = night("a", tests=results(a=("passed",), b=("passed",)))
+    broken = night("b", tests=[records.TestResult("t.py", "error", 0, "no six")])
+    skipped = night("c", tests=[records.TestResult("t.py", "skipped", 0, "no GPU")])
+    for nights, line in (
+        ((whole, broken), "tests that newly fail: t.py::%s: passed -> error (no six)"),
+        ((whole, skipped), "tests that newly skip: t.py::%s: passed -> skipped (no GPU)"),
+        ((broken, whole), "tests that pass again: t.py::%s: error -> passed"),
+    ):
+        assert differences(*nights) == [line % "a", line % "b"]
+
+
+def test_a_narrowed_run_has_neither_lost_nor_fixed_the_other_tests():
+    finding = replace(FAILED.at("t.py::b", "it failed"), stage="test")
+    red = night("a", tests=results(a=("passed",), b=("failed",)), findings=[finding])
+    stages = records.load_record(Path(red)).stages
+    stages[4].gaps = ["tests narrowed by --pytest-args"]
+    part = night("b", tests=results(a=("passed",)), stages=stages)
+    assert differences(red, part) == [
+        "verdict: failed -> incomplete",
+        "test stage: passed -> passed (tests narrowed by --pytest-args)",
+        "tests: not compared: the second run has no result for 1 test (tests narrowed by --pytest-args)",
+    ]
+    assert differences(part, red)[2:] == ["tests that newly fail: t.py::b: absent -> failed"]
 
 
 def test_the_cells_of_two_matrices_are_paired_and_their_shards_merged():
@@ -108,6 +135,9 @@ def test_the_cells_of_two_matrices_are_paired_and_their_shards_merged():
     text = in_process("diff", "a", "b").text
     for words in ("cu130\ncell: only the first run has it", "newly skip: t.py::y", "rocm: no differences"):
         assert words in text
+    shutil.rmtree("b/two")
+    shutil.copytree("b/one", "b/retried")
+    assert "no result for 1 test (a shard is missing)" in in_process("diff", "a", "b").text
 
 
 def test_a_folder_of_the_first_format():

@@ -157,3 +157,11 @@ def test_the_shell_finds_the_failed_cell_and_refuses_a_changed_wheel(capsys):
     wheel.write_bytes(wheel.read_bytes() + b"x")
     assert main(["shell", "--", "true"]) == 1
     assert "has changed since it was recorded" in capsys.readouterr().err
+
+
+def test_pdb_opens_at_the_failed_import_of_the_job_that_failed():
+    write({"test_b.py": "from demo import x\nimport absent"})
+    assert check("audit", make_wheel({"demo.py": "x = 1"}), "--out=jobs/1").status == 0
+    assert check("test", make_wheel({"demo.py": "x = 6"}, version="2.0"), "--out=jobs/2").errors == {"test-failed"}
+    shown = paste("echo 'p x * 7' | wheel-check shell jobs -- pytest --pdb test_b.py")
+    assert re.search(r"test_b.py\(2\)<module>\(\)\s+-> import absent\s+\(Pdb\) 42", shown)

@@ -54,7 +54,11 @@ def _parse(name: str, words: list[str], beside: Collection[str]) -> dict[str, An
     parser = _parser(name)
     end = words.index("--") if COMMANDS[name].rest and "--" in words else len(words)
     own, rest = words[:end], words[end + 1 :]
-    given = vars(parser.parse_intermixed_args(own)) | {"shell_command" if name == "shell" else "for_pytest": rest}
+    values, unknown = parser.parse_known_intermixed_args(own)
+    if unknown:
+        rest_is = f" (after --: {COMMANDS[name].rest.partition(';')[0]})" if COMMANDS[name].rest else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{rest_is}")
+    given = vars(values) | {"shell_command" if name == "shell" else "for_pytest": rest}
     passed_over = {option for other in beside for option in COMMANDS[other].options}
     if name in UPLOADING:  # an option that asks for less than a whole release must stop the upload
         passed_over.intersection_update(COMMANDS["release"].options)

@@ -27,6 +27,7 @@ OPTIONS = {
         Option("no-gpu", "", "do what can be done without a GPU; the verdict is then incomplete"),
         Option("keep-going", "", "run the later stages after one has failed"),
         Option("replay", "DIR", "use the versions and hash seed that this run folder recorded"),
+        Option("repeat", "DIR", "run this stage on a copy of this run folder, in DIR/again, with its versions"),
         Option("baseline", "PATH", "compare with this wheel or run folder, in place of the last published wheel"),
         Option("verbose", "", "show the output of the compiler, pytest and other tools as it comes", letter="v"),
         Option("json", "", "print report.json alone on standard output"),
@@ -39,14 +40,15 @@ OPTIONS = {
 _SELECTION = ("project", "config", "cell", "variant", "channel", "python", "force-python")
 _STAGE = (*_SELECTION, "out", "json", "verbose")
 _BUILD = (*_STAGE, "replay")
-_REPAIR = _STAGE
-_AUDIT = (*_STAGE, "baseline")
-_SMOKE = (*_STAGE, "replay", "no-gpu", "shard")  # a shard's job gives --shard to each of its three stages
+_REPAIR = (*_STAGE, "repeat")
+_AUDIT = (*_STAGE, "repeat", "baseline")
+_SMOKE = (*_STAGE, "repeat", "replay", "no-gpu", "shard")  # a shard's job gives --shard to each of its three stages
 _TEST = (*_SMOKE, "pytest-args", "last-failed")
-_PUBLISH = (*_STAGE, "shard", "baseline")
+_PUBLISH = (*_STAGE, "repeat", "shard", "baseline")
 _UPLOAD = (*_SELECTION, "out", "json", "partial", "dry-run")
 _VERIFY = (*_STAGE, "no-gpu")
-_RUN = tuple(dict.fromkeys((*_BUILD, *_REPAIR, *_AUDIT, *_SMOKE, *_TEST, *_PUBLISH, "keep-going")))
+_ANY_STAGE = dict.fromkeys((*_BUILD, *_REPAIR, *_AUDIT, *_SMOKE, *_TEST, *_PUBLISH))
+_RUN = (*(name for name in _ANY_STAGE if name != "repeat"), "keep-going")
 # These make the verdict incomplete, so nothing could be uploaded.
 NO_FULL_PASS = ("no-gpu", "shard", "pytest-args", "last-failed")
 _RELEASE = tuple(name for name in dict.fromkeys((*_RUN, *_UPLOAD)) if name not in NO_FULL_PASS)

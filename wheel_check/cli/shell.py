@@ -5,8 +5,8 @@ from pathlib import Path
 
 from wheel_check.cli.run_cells import SKIPPED, own_plans
 from wheel_check.config.loading import Configuration
-from wheel_check.run.cells import CellPlan, plan_cells
-from wheel_check.run.folder import Folder
+from wheel_check.run.cells import CellPlan, plan_cells, select_cells
+from wheel_check.run.folder import Folder, find_run_folders
 from wheel_check.run.options import Options
 from wheel_check.run.record import Artifact, Record, load_record
 from wheel_check.run.setup import open_run
@@ -23,6 +23,8 @@ from wheel_check.util.text import join_truncated
 def shell(options: Options, configuration: Configuration) -> int:
     """Open a shell, or run one command, in the test environment of a run folder's wheel. Return its exit status."""
     options, named = _read_argument(options)
+    if options.out and not Folder(options.out).has_record and not named:
+        options = replace(options, out=_choose_job(options.out, options, configuration))
     is_loose = bool(named and named.is_file() and not options.out)  # a wheel that belongs to no run
     plan = _choose_cell(options, configuration, needs_run=not is_loose)
     if not own_plans([plan], options):
@@ -68,6 +70,18 @@ def _read_argument(options: Options) -> tuple[Options, Path | None]:
         return replace(options, out=path.resolve()), None
     holder = path.resolve().parent.parent
     return replace(options, out=options.out or (holder if Folder(holder).has_record else None)), path
+
+
+def _choose_job(parent: Path, options: Options, configuration: Configuration) -> Path:
+    """Return the selected run folder in a folder of several, such as downloaded shards. One that failed comes first."""
+    choices = select_cells(configuration, options, all_by_default=True)
+    choices = [choice for choice in choices if not options.session or choice.cell.name in options.session.queued]
+    records = {folder: load_record(folder) for folder in find_run_folders([parent]) if Folder(folder).has_record}
+    jobs = [job for job, record in records.items() if record.wheels and any(each.is_met_by(record) for each in choices)]
+    jobs = [job for job in jobs if _has_failed(records[job])] or jobs
+    if len({(records[job].cell_name, records[job].python, records[job].wheels[0].sha256) for job in jobs}) > 1:
+        raise UsageError("a shell is for one run folder", f"Name one: {join_truncated(map(short_path, jobs), 12)}.")
+    return jobs[0] if jobs else parent
 
 
 def _choose_cell(options: Options, configuration: Configuration, *, needs_run: bool) -> CellPlan:

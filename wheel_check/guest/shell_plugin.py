@@ -31,6 +31,15 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_exception_interact(call: pytest.CallInfo[object]) -> None:
+    """Make --pdb open at a failed import, and not where pytest turns that into a collection error."""
+    if call.excinfo and isinstance(call.excinfo.value, pytest.Collector.CollectError):
+        cause = call.excinfo.value.__cause__
+        if cause and cause.__traceback__:
+            call.excinfo = pytest.ExceptionInfo.from_exc_info((type(cause), cause, cause.__traceback__))
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection(session: pytest.Session) -> None:
     """Let the tests on the command line replace the configured paths, and set the ids of their cases aside."""
     config = session.config

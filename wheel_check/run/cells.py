@@ -93,6 +93,7 @@ def python_name(python: str) -> str:
 def plan_cells(configuration: Configuration, options: Options, *, continues: bool) -> list[CellPlan]:
     """Return a plan for each selected cell. `continues` says that the command works on existing run folders."""
     replay = load_record(options.replay) if options.replay else None
+    continues = continues and not options.repeat  # what its folder holds now will be replaced
     if not options.cells and options.variant is None:
         # A run folder that has travelled, or is replayed, knows its own cell.
         earlier = _record_in(options.out) if continues else None

@@ -10,7 +10,8 @@ from wheel_check.host.git import git
 from wheel_check.host.requirements import name_of
 from wheel_check.run.findings import Finding
 from wheel_check.run.record import FAILURES, STAGES, Record, TestResult
-from wheel_check.util.text import count, join_truncated
+from wheel_check.run.rules import CELL_MISSING
+from wheel_check.util.text import count, join_truncated, scopes_of
 
 NOT_COMPARED = "not compared: "  # starts the text of a difference that says what is unknown
 _SLOWER_FACTOR, _SLOWER_SECONDS = 2.0, 1.0
@@ -44,18 +45,24 @@ def _known_to_both(topic: str, reason: str, old: object, new: object) -> Iterato
 
 def _results(old: Record, new: Record) -> Iterator[Difference]:
     def results(record: Record) -> dict[str, str]:
-        stages = {f"{stage.name} stage": stage.status for stage in record.stages}
+        stages: dict[str, str] = {f"{stage.name} stage": stage.status for stage in record.stages}
+        if part := _part_of_tests(record):
+            stages["test stage"] += f" ({part})"
         return {"cell": record.cell_name, "channel": record.channel, "verdict": record.compute_verdict(), **stages}
 
     return _values("", results(old), results(new))
 
 
 def _findings(old: Record, new: Record) -> Iterator[Difference]:
-    """Yield the errors and warnings that came or went. One has not gone just because its stage did not run."""
+    """Yield the errors and warnings that came or went. One has not gone just because its stage did not run in full.
+
+    Failed tests are left to `_tests`, if it can compare them.
+    """
 
     def by_key(record: Record) -> dict[tuple[str, ...], Finding]:
         versions = "|".join(re.escape(file.name.split("-")[1]) for file in record.wheels if "-" in file.name)
-        loud = (finding for finding in record.findings if finding.severity != "note")
+        failed = {test.id for test in record.tests if test.outcome in FAILURES and old.tests and new.tests}
+        loud = (finding for finding in record.findings if finding.severity != "note" and finding.where not in failed)
         return {(each.cell, each.severity, each.rule, re.sub(versions, "", each.where)): each for each in loud}
 
     before, after = by_key(old), by_key(new)
@@ -63,7 +70,8 @@ def _findings(old: Record, new: Record) -> Iterator[Difference]:
         if key not in before:
             yield Difference(f"new {finding.severity}s", _describe(finding))
     for key, finding in sorted(before.items()):
-        if key not in after and finding.stage in STAGES and new.stage(finding.stage).status != "not-run":
+        has_run = finding.stage in STAGES and new.stage(finding.stage).status != "not-run"
+        if key not in after and has_run and not (finding.stage == "test" and _part_of_tests(new)):
             yield Difference(f"{finding.severity}s that are gone", _describe(finding))
 
 
@@ -76,28 +84,49 @@ def _tests(old: Record, new: Record) -> Iterator[Difference]:
     yield from _known_to_both("tests", "has no test results", old.tests, new.tests)
     if not old.tests or not new.tests:
         return
-    before, after = _tests_by_name(old), _tests_by_name(new)
+    before, after = _tests_by_name(old, new), _tests_by_name(new, old)
     found = [
         Difference(f"tests that {change[0]}", name + change[1])
         for name, test in after.items()
-        if (change := _test_change(before.get(name), test, was_whole=not old.shard))
+        if (change := _test_change(before.get(name), test, was_whole=not _part_of_tests(old)))
     ]
     if gone := [name for name in before if name not in after]:
-        if new.shard:
-            what = f"{NOT_COMPARED}{count(len(gone), 'test')} may be in another shard than {new.shard}"
+        if part := _part_of_tests(new):
+            what = f"{NOT_COMPARED}the second run has no result for {count(len(gone), 'test')} ({part})"
             found.append(Difference("tests", what))
         else:
             found += (Difference("tests that vanished", name) for name in gone)
     yield from sorted(found, key=lambda difference: ("fail" not in difference.where, difference.where))
 
 
-def _tests_by_name(record: Record) -> dict[str, TestResult]:
-    """Return the tests by their ids. Where there are several cells or wheels, the cell or the Python tag follows."""
-    tests = {}
-    for test in record.tests:
-        place = " ".join(filter(None, [test.cell, *test.wheel.split("-")[-3:-2]]))
-        tests[f"{test.id} in {place}" if place else test.id] = test
+def _part_of_tests(record: Record) -> str:
+    """Return why the record has results for only some of the tests, or "" if it has all."""
+    if record.tests and record.stage("test").status == "not-run":
+        return "interrupted"
+    if any(finding.rule == CELL_MISSING.id for finding in record.findings):
+        return "a shard is missing"
+    return "; ".join(gap for gap in record.gaps() if re.search(r"\b(shards?|narrowed)\b", gap))
+
+
+def _tests_by_name(record: Record, other: Record) -> dict[str, TestResult]:
+    """Return the results by the tests' names.
+
+    A file that was skipped or could not be collected has one result. The tests that `other` has in it get that one.
+    """
+    tests = {_name_of(test, test.id): test for test in record.tests}
+    files = {name: test for name, test in tests.items() if "::" not in test.id}
+    for test in other.tests if files else []:
+        file = next((name for scope in scopes_of(test.id) if (name := _name_of(test, scope)) in files), None)
+        if file and "::" in test.id and not test.is_check and _name_of(test, test.id) not in tests:
+            tests.pop(file, None)
+            tests[_name_of(test, test.id)] = files[file]
     return tests
+
+
+def _name_of(test: TestResult, scope: str) -> str:
+    """Return the id of a test or its file. With several cells or wheels, the cell or the Python tag follows."""
+    place = " ".join(filter(None, [test.cell, *test.wheel.split("-")[-3:-2]]))
+    return f"{scope} in {place}" if place else scope
 
 
 def _test_change(old: TestResult | None, new: TestResult, *, was_whole: bool) -> tuple[str, str] | None:

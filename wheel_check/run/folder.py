@@ -58,6 +58,16 @@ class Folder:
         for file in (*old_files, *self.path.glob("logs/*.log"), *self.graft.glob("*"), self._unrecorded):
             remove(file, inside=self.path)
 
+    def reset_to_copy_of(self, other: "Folder") -> None:
+        """Start over with the record and the files of another run folder."""
+        record = load_record(other.path)
+        files = list(map(other.verified, record.files))
+        self.reset(record)
+        for file in files:
+            self.copy_in(file)
+        if other.graft.is_dir():
+            shutil.copytree(other.graft, self.graft, dirs_exist_ok=True)
+
     def new_file(self, name: str) -> Path:
         """Return the path for a new file in dist/, after removing any old file of that name."""
         self.dist.mkdir(exist_ok=True)

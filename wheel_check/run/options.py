@@ -13,6 +13,7 @@ from wheel_check.run import pytest_args
 from wheel_check.util.errors import UsageError
 
 RUN_TIME_VARIABLE = "WHEEL_CHECK_RUN_TIME"
+AGAIN = "again"  # the folder inside a run folder in which one of its stages is repeated
 _FIRST_YEAR = 1970
 
 
@@ -62,6 +63,7 @@ class Options:
     no_gpu: bool
     keep_going: bool
     replay: Path | None
+    repeat: Path | None  # the run folder that `out` starts as a copy of
     baseline: Path | None
     json: bool
     rule: str | None  # for `explain`
@@ -90,9 +92,12 @@ class Options:
             raise UsageError(f"the project {project} is not a folder")
         if given.get("channel") not in (None, *CHANNELS):
             raise UsageError(f"unknown channel '{given['channel']}'", "Choose nightly, rc or stable.")
+        repeat = path("repeat")
+        if repeat and any(map(given.get, ("out", "replay", "arguments"))):
+            raise UsageError("--repeat cannot be combined with --out, --replay or a wheel")
         started = given.get("started") or start_time()
         words = [*split_words(given.get("pytest_args") or "", "--pytest-args"), *given.get("for_pytest", ())]
-        for_pytest = pytest_args.interpret(words, given.get("out"))
+        for_pytest = pytest_args.interpret(words, given.get("repeat") or given.get("out"))
         return cls(
             project=project,
             arguments=tuple(Path(word).absolute() for word in given.get("arguments") or ()),
@@ -101,7 +106,7 @@ class Options:
             channel=given.get("channel"),
             cells=tuple(given.get("cell") or ()),
             pythons=tuple(dict.fromkeys(filter(None, given.get("python") or ()))),
-            out=path("out"),
+            out=repeat / AGAIN if repeat else path("out"),
             shard=None if given.get("shard") is None else _parse_shard(given["shard"]),
             pytest_args=for_pytest.words,
             last_failed=given.get("last_failed") or for_pytest.last_failed,
@@ -109,7 +114,8 @@ class Options:
             shell_command=tuple(given.get("shell_command", ())),
             no_gpu=given.get("no_gpu", False),
             keep_going=given.get("keep_going", False),
-            replay=path("replay"),
+            replay=repeat or path("replay"),
+            repeat=repeat,
             baseline=path("baseline"),
             json=given.get("json", False),
             rule=given.get("rule"),

@@ -9,6 +9,10 @@ from wheel_check.util.text import command_line
 
 _LAST_FAILED = ("--lf", "--last-failed")
 _NEED_TERMINAL = ("--pdb", "--trace", "--pdbcls")
+_RUN_NO_TESTS = (
+    *("-h", "--help", "-V", "--version", "--co", "--collect-only", "--collectonly", "--markers"),
+    *("--fixtures", "--fixtures-per-test", "--setup-only", "--setup-plan", "--cache-show"),
+)
 _NEED_CACHE = ("--ff", "--failed-first", "--sw", "--stepwise", "--sw-skip", "--stepwise-skip", "--lfnf")
 _ASKS_FOR_OUTPUT = re.compile(r"-[xql]*[sv].*|--verbose|--capture(=no|=tee-sys)?|--durations(=.*)?")
 
@@ -25,10 +29,10 @@ def interpret(words: Sequence[str], run_folder: str | None) -> PytestArgs:
     """Return what the arguments mean here, or raise an error that says what to use. `run_folder` is --out."""
     names = [word.partition("=")[0] for word in words]
     kept = tuple(word for word in words if word not in _LAST_FAILED)
-    if option := next((name for name in names if name in _NEED_TERMINAL), None):
+    if option := next((name for name in names if name in (*_NEED_TERMINAL, *_RUN_NO_TESTS)), None):
         shell = command_line(["wheel-check", "shell", *(["--out", run_folder] if run_folder else []), "--", "pytest"])
-        message = f"pytest's {option} needs a terminal, which the test stage does not give it"
-        raise UsageError(message, f"Use: {shell} {command_line(words)}")
+        why = "runs no tests" if option in _RUN_NO_TESTS else "needs a terminal, which the test stage does not give it"
+        raise UsageError(f"pytest's {option} {why}", f"Use: {shell} {command_line(words)}")
     if option := next((name for name in names if name in _NEED_CACHE), None):
         raise UsageError(f"pytest's {option} needs its cache, but each run starts without one", "Use --last-failed.")
     return PytestArgs(kept, len(kept) < len(words), any(map(_ASKS_FOR_OUTPUT.fullmatch, words)))

@@ -15,7 +15,7 @@ from wheel_check.run.findings import Finding, has_errors, waiver_reason
 from wheel_check.run.options import Shard
 from wheel_check.util.errors import UsageError
 from wheel_check.util.secrets import redact
-from wheel_check.util.text import printable, scopes_of
+from wheel_check.util.text import count, printable, scopes_of
 
 FORMAT = 1
 STAGES = ("build", "repair", "audit", "smoke", "test", "publish")
@@ -258,7 +258,10 @@ def safe_text(text: str) -> str:
 def count_outcomes(tests: list[TestResult]) -> str:
     """Return a summary such as "12 passed, 1 failed"."""
     counts = Counter(test.outcome for test in tests)
-    return ", ".join(f"{number} {outcome}" for outcome, number in counts.most_common())
+    return ", ".join(
+        count(number, outcome) if outcome in ("error", "timeout") else f"{number} {outcome}"
+        for outcome, number in counts.most_common()
+    )
 
 
 def load_record(folder: Path) -> Record:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wheel_check.run.findings import Finding
-from wheel_check.run.options import Options
+from wheel_check.run.options import AGAIN, Options
 from wheel_check.run.record import STAGES, Record, safe_text
 from wheel_check.util.console import short_path
 from wheel_check.util.text import command_line
@@ -70,18 +70,17 @@ def _project_options(options: Options) -> list[str]:
 
 
 def _folder_options(command: str, folder: str) -> list[str]:
-    """Return the options that make a command work on this run folder, with the versions that it has recorded."""
+    """Return the options that make a command use this run folder's files and versions, and keep its results."""
     if command in _OTHER_COMMANDS:
         return []
-    if command == "build":  # it would replace the record that it replays
-        return ["--replay", folder, "--out", f"{folder}/again"]
-    return ["--out", folder, *(["--replay", folder] if command in ("smoke", "test") else [])]
+    if command == "build":
+        return ["--replay", folder, "--out", f"{folder}/{AGAIN}"]
+    return ["--out" if command == "shell" else "--repeat", folder]
 
 
 def _without_folders(words: list[str]) -> list[str]:
-    return [
-        word for before, word in zip(["", *words], words, strict=False) if not {before, word} & {"--out", "--replay"}
-    ]
+    pairs = zip(["", *words], words, strict=False)
+    return [word for before, word in pairs if not {before, word} & {"--out", "--replay", "--repeat"}]
 
 
 def _as_argument(path: Path) -> str:

@@ -31,7 +31,7 @@ def open_run(options: Options, plan: CellPlan, stages: tuple[str, ...]) -> Itera
     if stages[0] == "build":
         project.require_buildable()
     _check_files(options.arguments, stages)
-    path = _folder_path(options, plan.folder, continues)
+    path = _folder_path(options, plan.folder, continues and not options.repeat)
     if options.baseline:
         _check_baseline(options.baseline, path)
     with ExitStack() as stack:
@@ -41,6 +41,8 @@ def open_run(options: Options, plan: CellPlan, stages: tuple[str, ...]) -> Itera
         scratch = stack.enter_context(scratch_folder())
         progress = stack.enter_context(Progress(verbose=options.verbose))
         background = stack.enter_context(pool(2))
+        if options.repeat:
+            folder.reset_to_copy_of(Folder(options.repeat))
         record = _open_record(folder, new_record(plan, options, replay), plan.settings, options, stages[0])
         yield Run(options, plan.settings.config, project, folder, record, replay, stages, progress, scratch, background)
         with cancelling():

@@ -35,6 +35,9 @@ def learn(*values: str) -> None:
         if re.fullmatch(r"[\w+/=.-]{20,}", value):  # pytest and others shorten long values to their two ends
             _ends[value[:10]] = rf"{re.escape(value[:10])}[\w+/=-]*"
             _ends[value[-10:]] = rf"[\w+/=-]{{0,500}}{re.escape(value[-10:])}"
+            for length in range(9, _SHORTEST - 1, -1):  # less than that is left if the value is part of a longer text
+                _ends[f"{value[:length]}..."] = rf"{re.escape(value[:length])}(?=\.\.\.)"
+                _ends[f"...{value[-length:]}"] = rf"(?<=\.\.\.){re.escape(value[-length:])}"
 
 
 def learn_urls(text: str) -> None:

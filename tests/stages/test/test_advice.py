@@ -82,10 +82,15 @@ def test_the_command_for_a_failed_build_fails_the_same_way():
     assert "build | c.c:1:2: error: #error it is broken" in again.text
 
 
-def test_the_command_for_another_stage_runs_it_on_the_run_folder():
+def test_the_command_for_another_stage_runs_it_on_a_copy_of_the_run_folder():
     (finding,) = check("smoke", make_wheel({"demo.py": "import absent"}), "--out", "a run").report["findings"]
-    assert (finding["repeat"], finding["log"]) == ("wheel-check smoke --out 'a run' --replay 'a run'", "logs/smoke.log")
+    assert (finding["repeat"], finding["log"]) == ("wheel-check smoke --repeat 'a run'", "logs/smoke.log")
+    evidence = Path("a run/report.json").read_bytes(), Path("a run/logs/smoke.log").read_bytes()
     assert check(*shlex.split(finding["repeat"])[1:]).errors == {finding["rule"]}
+    assert (Path("a run/report.json").read_bytes(), Path("a run/logs/smoke.log").read_bytes()) == evidence
+    assert check("audit", make_wheel(version="2.0"), "--out", "a run").status == 0
+    assert check("smoke", "--repeat", "a run").status == 0  # the copy is made anew
+    assert [file.name for file in Path("a run/again/dist").iterdir()] == ["demo-2.0-py3-none-any.whl"]
 
 
 @settings(max_examples=30)
@@ -127,9 +132,11 @@ def test_a_shortfall_that_the_failures_do_not_explain_is_still_reported():
     assert [finding.rule for finding in found] == ["test-min-passed", "test-required"]
 
 
-def test_an_argument_that_pytest_does_not_know_is_a_usage_error():
-    result = suite("def test_a(): pass", "", "--pytest-args=--frobnicate")
+@pytest.mark.parametrize("argument", ["--frobnicate", "-k absent", "test_absent.py"])
+def test_a_wrong_argument_for_pytest_is_a_usage_error(argument):
+    result = suite("def test_a(): pass", "", f"--pytest-args={argument}")
     assert (result.status, result.errors) == (2, {"run-usage"})
+    assert argument in result.says("run-usage")
 
 
 @pytest.mark.parametrize(("match", "severity"), [("other", "error"), ("_ZN3c104goneEv", "note"), ("c10::gone", "note")])

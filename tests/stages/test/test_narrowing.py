@@ -101,12 +101,20 @@ def test_nox_arguments_are_divided(name, words, own, rest):
     [
         (["--out", "a b", "--", "--pdb", "-k", "x y"], "wheel-check shell --out 'a b' -- pytest --pdb -k 'x y'"),
         (["--pytest-args=--trace"], "wheel-check shell -- pytest --trace"),
+        (["--repeat", "run", "--", "--co"], "wheel-check shell --out run -- pytest --co"),
+        (["--repeat", "run", "--out", "other"], "cannot be combined"),
+        (["-k", "x"], "after --: arguments for pytest"),
         (["--", "--sw"], "Use --last-failed"),
     ],
 )
 def test_arguments_that_cannot_work_say_what_to_use(words, advice, capsys):
     assert main(["test", *words]) == 2
     assert advice in capsys.readouterr().err
+
+
+def test_the_stop_after_the_first_failure_is_no_second_error():
+    result = suite("def test_a(): assert 0\ndef test_b(): pass", "", "--pytest-args=-x")
+    assert (result.errors, result.tests) == ({"test-failed"}, {"test_a": "failed", "test_b": "not-run"})
 
 
 def test_pdb_in_the_projects_options_does_not_end_the_session():

@@ -20,7 +20,7 @@ CRASHED = Rule(
     "test-crashed",
     "error",
     "pytest was killed by a signal or ended by os._exit: in a test, in collection or at exit.",
-    "The stack and the last output show where. The remaining tests ran in a new process.",
+    "The stack and the last output show where. For a native stack, run it under gdb in `wheel-check shell`.",
     waivable=False,
 )
 TIMEOUT = Rule(
@@ -75,7 +75,7 @@ NOT_RUN = Rule(
 STOPPED = Rule(
     "test-stopped",
     "error",
-    "The run was stopped early: by --maxfail, by the session's deadline, or by ten crashes in a row.",
+    "The run was stopped early: by the session's deadline, or by ten crashes in a row.",
     "Fix the first failure.",
     waivable=False,
 )

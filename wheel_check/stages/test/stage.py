@@ -12,7 +12,7 @@ from wheel_check.host.venv import Environment
 from wheel_check.run import suite_rules
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, with_wheel
-from wheel_check.run.record import Suite, count_outcomes
+from wheel_check.run.record import FAILURES, Suite, count_outcomes
 from wheel_check.stages.common.install import copy_project, installed
 from wheel_check.stages.common.requirements import place_of_requirements, test_requirements
 from wheel_check.stages.test import advice, rules
@@ -23,7 +23,7 @@ from wheel_check.stages.test.session import Session
 from wheel_check.stages.test.state import State
 from wheel_check.stages.test.variables import check_variables
 from wheel_check.util.errors import Interrupted, UsageError
-from wheel_check.util.text import count, join_truncated
+from wheel_check.util.text import command_line, count, join_truncated
 
 
 def execute(run: Run, runner: Runner) -> Iterator[Finding]:
@@ -64,8 +64,9 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
                 raise
             finally:
                 _record_results(run, state)
-            _check_arguments(state.findings, run.options.pytest_args)
-            findings = [*session.check_observations(requirements), *state.findings]
+            if is_prepared and runs_pytest:
+                _check_arguments(state, run.options.pytest_args)
+            findings = [*session.check_observations(requirements), *_without_expected_stop(state)]
             findings += rules.check_outcomes(state.results.all)
             if is_prepared and runs_pytest:
                 findings += _check_whole_run(state, overrides, is_narrowed=run.options.narrows_tests)
@@ -120,13 +121,25 @@ def _findings_so_far(state: State) -> list[Finding]:
     return [*state.findings, *rules.check_outcomes(finished)]
 
 
-def _check_arguments(findings: list[Finding], pytest_args: tuple[str, ...]) -> None:
-    """Raise an error if pytest does not know one of the arguments that the command line gave it."""
-    for finding in findings:
-        unknown = re.search(r"error: unrecognized arguments: (\S+)", finding.detail)
-        if finding.rule == rules.PYTEST_STATUS.id and unknown and unknown[1] in pytest_args:
-            hint = "Correct it, or add its plugin to the test requirements."
-            raise UsageError(f"pytest does not know the argument {unknown[1]}", hint)
+def _without_expected_stop(state: State) -> list[Finding]:
+    """Return the findings without the stop that --maxfail asks for, which only follows from the failed tests."""
+    is_expected = 0 < state.maxfail <= sum(test.outcome in FAILURES for test in state.results.all)
+    return [finding for finding in state.findings if not (is_expected and finding.rule == rules.STOPPED.id)]
+
+
+def _check_arguments(state: State, pytest_args: tuple[str, ...]) -> None:
+    """Raise an error if the command line's arguments for pytest are wrong, so that the wheel is not blamed."""
+    output = "\n".join(finding.detail for finding in state.findings if finding.rule == rules.PYTEST_STATUS.id)
+    unknown = re.search(r"error: unrecognized arguments: (\S+)", output)
+    if unknown and unknown[1] in pytest_args:
+        hint = "Correct it, or add its plugin to the test requirements."
+        raise UsageError(f"pytest does not know the argument {unknown[1]}", hint)
+    absent = re.search(r"ERROR: file or directory not found: (.+)", output)
+    if absent and absent[1] in pytest_args:
+        raise UsageError(f"pytest does not find {absent[1]}", "Paths start in the folder in which pytest runs.")
+    is_empty = all(test.outcome == "skipped" and "::" not in test.id for test in state.results.all if not test.is_check)
+    if pytest_args and state.results.deselected and is_empty and not state.shard:
+        raise UsageError(f"{command_line(pytest_args)} selects no test", "Correct the arguments for pytest.")
 
 
 def _check_whole_run(state: State, overrides: list[Override], *, is_narrowed: bool) -> Iterator[Finding]:
