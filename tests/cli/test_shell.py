@@ -165,3 +165,13 @@ def test_pdb_opens_at_the_failed_import_of_the_job_that_failed():
     assert check("test", make_wheel({"demo.py": "x = 6"}, version="2.0"), "--out=jobs/2").errors == {"test-failed"}
     shown = paste("echo 'p x * 7' | wheel-check shell jobs -- pytest --pdb test_b.py")
     assert re.search(r"test_b.py\(2\)<module>\(\)\s+-> import absent\s+\(Pdb\) 42", shown)
+
+
+def test_pdb_opens_at_the_line_that_calls_an_assert_method():
+    write(
+        {
+            "test_a.py": "import unittest\nclass T(unittest.TestCase):\n  def test_a(self):\n    self.assertEqual([1], [2])"
+        }
+    )
+    shown = paste(f"wheel-check shell {make_wheel()} -- pytest --pdb")
+    assert re.search(r"test_a.py\(4\)test_a\(\)\s+-> self.assertEqual", shown)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
+from types import TracebackType
 
 import pytest
 
@@ -32,11 +33,19 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_exception_interact(call: pytest.CallInfo[object]) -> None:
-    """Make --pdb open at a failed import, and not where pytest turns that into a collection error."""
-    if call.excinfo and isinstance(call.excinfo.value, pytest.Collector.CollectError):
-        cause = call.excinfo.value.__cause__
-        if cause and cause.__traceback__:
-            call.excinfo = pytest.ExceptionInfo.from_exc_info((type(cause), cause, cause.__traceback__))
+    """Make --pdb open at the failing line, and not inside pytest's collection or one of unittest's assert methods."""
+    if not call.excinfo:
+        return
+    cause = call.excinfo.value.__cause__
+    if isinstance(call.excinfo.value, pytest.Collector.CollectError) and cause and cause.__traceback__:
+        call.excinfo = pytest.ExceptionInfo.from_exc_info((type(cause), cause, cause.__traceback__))
+    elif isinstance(call.excinfo.value, AssertionError):
+        last: TracebackType = call.excinfo.tb
+        entry = last.tb_next
+        while entry:
+            last = last if "__unittest" in entry.tb_frame.f_globals else entry
+            entry = entry.tb_next
+        last.tb_next = None
 
 
 @pytest.hookimpl(tryfirst=True)
