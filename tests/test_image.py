@@ -90,6 +90,12 @@ def test_the_source_is_read_only_and_credentials_and_secrets_stay_out(tmp_path):
     assert "got ****" in BUILD_LOG.read_text()
 
 
+def test_a_checkout_in_the_cache_folder_is_read_only_there_too(tmp_path):
+    project(PURE_PROJECT, before("cd /wheel-check/cache/checkout; touch written || true"), "scratch/checkout")
+    assert check("build", "-C", "scratch/checkout", env={"WHEEL_CHECK_CACHE": str(tmp_path / "scratch")}).status == 0
+    assert not Path("scratch/checkout/written").exists()
+
+
 def test_git_ccache_links_and_local_wheels_work_inside(local_wheels, tmp_path, tmp_path_factory):
     make_wheel(name="helper", folder=local_wheels)
     shared = write({"c.c": C_PROJECT["c.c"]}, tmp_path_factory.mktemp("shared"))

@@ -7,7 +7,7 @@ _OTHER_TEXTS = (".pth", ".sh", ".cfg", ".ini", ".toml", ".json", ".yaml", ".yml"
 # NumPy, SciPy and others record how they were built in this file, only to show it.
 _BUILD_RECORD = "/__config__.py"
 
-_OWN_FOLDER = rb"wheel-check-[\w.-]+/w(?![\w.-])"  # see host/build_dir.py
+_OWN_FOLDER = rb"wheel-check-[\w.+-]+/w(?![\w.-])"  # see host/build_dir.py
 # The temporary folders of pip, build, meson-python and uv.
 _TOOL_FOLDERS = (
     rb"(?:pip-(?:build-env|req-build|install|wheel)|build-env|build-via-sdist|\.mesonpy)-[a-z0-9_]{8}(?![\w.-])"

@@ -56,39 +56,38 @@ def prepare(
     `readable` and `writable` keep their paths. `settings` is a text with all settings, in which to look for file: URLs.
     """
     variables = passed_variables()
-    mounts = [
-        *container_tools.write_tools(tools),
-        *_read_only({*readable, *local_files(variables, [settings])} - {writable}),
-        Mount(writable, writable, is_writable=True),
-        Mount(cache.root(), CACHE, is_writable=True),
-        Mount(_uv_cache(image), _UV_CACHE, is_writable=True),
-    ]
+    mounts = [*container_tools.write_tools(tools), Mount(writable, writable, is_writable=True)]
+    inputs = {*readable, *local_files(variables, [settings])} - {writable}
+    caches = {CACHE: cache.root(), _UV_CACHE: _uv_cache(image)}
     variables |= {"WHEEL_CHECK_CACHE": str(CACHE), "UV_CACHE_DIR": str(_UV_CACHE)}
     if ccache := cache.tool_caches().get("CCACHE_DIR"):
-        mounts.append(Mount(_created(Path(ccache)), _CCACHE, is_writable=True))
+        caches[_CCACHE] = _created(Path(ccache))
         variables["CCACHE_DIR"] = str(_CCACHE)
     # Two images may have the same compiler program, but other parts of it, such as its specs or plugins.
     (tools / "image").write_text(image.id)
     variables |= dict.fromkeys(("CCACHE_EXTRAFILES", "SCCACHE_EXTRAFILES"), str(TOOLS / "image"))
     (tools / "certificates.pem").write_text(certificates.bundle(read_pip().get("cert", "")), encoding="utf-8")
-    variables |= dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE"), str(TOOLS / "certificates.pem"))
+    variables |= dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), str(TOOLS / "certificates.pem"))
     to_mask = {name: value for name, value in os.environ.items() if repr(value)[1:-1] in settings}
     umask = os.umask(0o022)
     os.umask(umask)
-    return mounts, Setup(variables, to_mask, os.sched_getaffinity(0), umask)
+    return mounts + _mounts(inputs, caches), Setup(variables, to_mask, os.sched_getaffinity(0), umask)
 
 
-def _read_only(paths: set[Path]) -> list[Mount]:
-    """Return mounts that show these paths where they are, apart from files with credentials."""
-    real = {path.resolve() for path in paths}  # for links that are inside another of the paths
-    mounts = [Mount(path.resolve(), path) for path in outermost(paths | real)]
-    hidden = [
-        Mount(Path(os.devnull), mount.target / file.relative_to(mount.source))
-        for file in _credential_files(real)
-        for mount in mounts
-        if file.is_relative_to(mount.source) and file != mount.source
-    ]
-    return mounts + hidden
+def _mounts(inputs: set[Path], caches: dict[Path, Path]) -> list[Mount]:
+    """Return mounts that show the inputs read-only where they are, and the caches, but no file with credentials."""
+    real = {path.resolve() for path in inputs}  # for links that are inside another of the paths
+    read_only = [Mount(path.resolve(), path) for path in outermost(inputs | real)]
+    writable = [Mount(source, target, is_writable=True) for target, source in caches.items()]
+    # The user may have chosen a folder for a cache that has the checkout in it too.
+    in_caches = [Mount(path, target) for path in outermost(real) for target in _paths_through(writable, path)]
+    hidden = [target for file in _credential_files(real) for target in _paths_through(read_only + writable, file)]
+    return [*read_only, *writable, *in_caches, *(Mount(Path(os.devnull), target) for target in hidden)]
+
+
+def _paths_through(mounts: list[Mount], path: Path) -> list[Path]:
+    """Return where the container sees a path because one of these mounts has a folder above it."""
+    return [mount.target / path.relative_to(mount.source) for mount in mounts if mount.source in path.parents]
 
 
 def _credential_files(folders: set[Path]) -> list[Path]:

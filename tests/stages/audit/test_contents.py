@@ -79,6 +79,7 @@ def test_a_linker_script_that_is_loaded(user):
         ("a.cmake", "set(A {})", "/opt/actions-runner/_work/demo/demo", "/opt/my_work/demo"),
         ("a.py", "ROOT = '{}'", "/home/runner/work/demo/demo/build", "see /home/runner/work/demo"),
         ("a.py", "ROOT = '{}'", "/tmp/wheel-check-demo/w", "/tmp/wheel-check-demo/work"),
+        ("a.py", "ROOT = '{}'", "/tmp/wheel-check-demo+2/w", "/tmp/wheel-check-demo+2/work"),
         ("a.py", "TORCH = '{}'", "/tmp/pip-build-env-ab_d1234/overlay", "/tmp/cache"),
         ("tool", "#!{}/bin/python", "/root/.cache/uv/builds-v0/.tmpAbC123", "/usr"),
     ],
