@@ -36,6 +36,9 @@ class Devpi:
             return self.next_reads.pop(0), {}, b""
         if self.is_private and environ.get("HTTP_AUTHORIZATION") != _AUTHORIZATION:
             return "404 Not Found", {}, b""
+        is_answered = path == self.upload or "pip/" in environ.get("HTTP_USER_AGENT", "")
+        if is_answered and self.simple == f"{self.upload}+simple/" and not path.startswith(self.simple):
+            path = path.replace(self.upload, self.simple)  # pip can install from devpi's upload URL too
         if path == self.simple and self.has_root:
             return _json(projects=[])
         if path.startswith("/+f/"):

@@ -8,6 +8,7 @@ from support import PURE_PROJECT, command, commit, project, write
 from support.index import LOGIN
 from support.programs import devpi
 from support.static import install
+from support.uploads import in_process, passed_folder
 
 from wheel_check.config.loading import Configuration
 from wheel_check.stages.publish.configured import destination_of
@@ -84,3 +85,14 @@ def test_three_nights_and_a_stable_release(destination, monkeypatch):
 
     write({"demo/newer.py": ""}), commit()
     assert "has it with sha256" in release(5, "--channel=stable", "--variant=cpu").text
+
+
+@pytest.mark.parametrize("destination", ["devpi"], indirect=True)
+def test_devpi_is_verified_and_never_overwritten_through_either_of_its_urls(destination):
+    for index_url in ("", destination.replace("repository-url", "index-url")):
+        write({"wheel-check.toml": f"[publish]\n{destination}\n{index_url}"})
+        passed_folder("1.0+cu130", channel="stable")
+        assert in_process("upload").status == in_process("verify", "--no-gpu").status == 0
+        passed_folder("1.0+cu130", {"demo/__init__.py": "changed = 1"}, channel="stable")
+        assert "has it with sha256" in in_process("upload").text
+        assert in_process("verify", "--no-gpu", "--json").errors == {"verify-other-bytes"}

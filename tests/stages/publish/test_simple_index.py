@@ -55,10 +55,11 @@ def test_the_index_is_found_from_the_upload_url(kind, is_private):
     assert listed(server) == [WHEEL]
 
 
-def test_a_second_release_does_not_replace_the_first_on_devpi():
+@pytest.mark.parametrize("more", ["", 'publish.index-url = "{url}team/dev"'])
+def test_a_second_release_does_not_replace_the_first_on_devpi(more):
     server = Devpi()
     with serving(server) as url:
-        write({"wheel-check.toml": f'publish.repository-url = "{url}team/dev/"'})
+        write({"wheel-check.toml": f'publish.repository-url = "{url}team/dev/"\n{more.format(url=url)}'})
         first = passed_folder("1.0", channel="stable").read_bytes()
         assert f"Uploaded {WHEEL}" in in_process("upload").text
         again = in_process("upload")
@@ -98,6 +99,7 @@ def test_an_index_without_a_root_page_needs_a_setting_only_for_the_first_upload(
         answering('<title>Dashboard</title><a href="/help.zip">Help</a>'),
         answering('<form><input type="password"></form>'),
         answering('<form><input type="password"></form>', only="/simple/"),
+        answering(f'<a href="{WHEEL}">{WHEEL}</a>', only="/simple/"),
         answering("", "302 Found", [("Location", "/loop")]),
         answering('<h1>Links for demo</h1><a href="/get?id=1">demo-1.0.tar.gz</a>'),
         answering("", "204 No Content"),
@@ -159,3 +161,14 @@ def test_the_servers_reason_is_shown_without_secrets(answer, status):
     stored = b"".join(file.read_bytes() for file in folder.rglob("*.*"))
     assert b"correct-horse" not in stored
     assert header.encode() not in stored
+
+
+def test_variants_with_their_own_settings_for_one_index_do_not_replace_each_others_file():
+    server = Devpi()
+    with serving(server) as url:
+        variants = "[variants.a]\n[variants.b]\npublish.timeout = 99"
+        write({"wheel-check.toml": f'publish.repository-url = "{url}team/dev/"\n{variants}'})
+        for variant in "ab":
+            passed_folder("1.0.dev1", {"demo/__init__.py": variant}, cell=variant)
+        result = in_process("upload", ".wheel-check")
+    assert (result.status, "both named" in result.text, server.files) == (1, True, {})

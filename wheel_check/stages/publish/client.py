@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
+from wheel_check import __version__
 from wheel_check.stages.publish.server import Server, learn_login
 from wheel_check.util.errors import RunnerError
 
@@ -21,6 +22,8 @@ HINT = "Check the network, the credentials and `publish.index-url`."
 _NEEDS_LOGIN = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 _PAUSES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # seconds before each retry, unless the server names a longer time
 _CHUNK = 64 << 10
+# We must see what pip sees. At …/USER/INDEX/, devpi has a root page for anyone, but project pages only for installers.
+_HEADERS = {"Cache-Control": "no-cache", "User-Agent": f"wheel-check/{__version__} pip/compatible"}
 
 
 class Client:
@@ -54,7 +57,7 @@ class Client:
         while True:
             response = self._session.get(
                 url,
-                headers={"Cache-Control": "no-cache", **headers},
+                headers={**_HEADERS, **headers},
                 auth=login,
                 timeout=self._silence,
                 allow_redirects=allow_redirects,

@@ -170,11 +170,15 @@ def _shares_failed_wheel(build: _Build, failed_files: dict[str, str], left_out: 
 
 def _group_by_destination(builds: list[_Build]) -> dict[Destination, UploadSet]:
     upload_sets: dict[Destination, UploadSet] = {}
-    for jobs, destination, _ in builds:
+    hashes: dict[tuple[str, str], str] = {}  # by place and name, since one place can have two timeouts, for example
+    for jobs, destination, settings in builds:
+        place = settings.config.publish.destination.rstrip("/")
         upload_set = upload_sets.setdefault(destination, UploadSet())
         upload_set.jobs += jobs
         for file in jobs[0].record.files:
-            if upload_set.files.setdefault(file.name, file).sha256 != file.sha256:
+            in_set = upload_set.files.setdefault(file.name, file).sha256
+            in_place = hashes.setdefault((place, file.name), file.sha256)
+            if not in_set == in_place == file.sha256:
                 channel = jobs[0].record.channel
                 hint = f"Put {{variant}} and the other axes into `{channel}.name` or `{channel}.version`."
                 raise Error(f"refusing to upload: two different files are both named {file.name}", hint)

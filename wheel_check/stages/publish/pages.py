@@ -48,7 +48,9 @@ class Page(NamedTuple):
         """Return whether this can be the start of an index's root page."""
         if self.is_json:
             return '"projects"' in self.text
-        return not _Html(self.text, self.url).asks_for_password
+        html = _Html(self.text, self.url)
+        lists_only_files = bool(html.links) and all(name.lower().endswith(_DISTRIBUTIONS) for name in html.links)
+        return not html.asks_for_password and not lists_only_files
 
 
 def link_of(base: str, attributes: Mapping[str, str | None]) -> Link:
