@@ -10,7 +10,8 @@ from packaging.version import Version
 
 from wheel_check.formats.policy import parse_platform
 
-_COMMIT_OR_TIME = re.compile(r"(?:g|git|sha|d)?[0-9a-f]{7,40}|\d{5,}")
+# A date such as 2027.1.2 or a commit's hash between dots, or anywhere git's short description or a time.
+_COMMIT_OR_TIME = re.compile(r"(?<![^.])(20\d\d\.\d\d?\.\d\d?|(g|git|sha)?[0-9a-f]{7,})(?![^.])|g[0-9a-f]{7,}|\d{8,}")
 
 
 class WheelName(NamedTuple):
@@ -23,8 +24,8 @@ class WheelName(NamedTuple):
 
     @property
     def variant(self) -> str:
-        """The local label without the commit or the time, which differ in each release."""
-        return ".".join(part for part in (self.version.local or "").split(".") if not _COMMIT_OR_TIME.fullmatch(part))
+        """The part of the local label that is the same in each release."""
+        return variant_of(self.version)
 
     @property
     def systems(self) -> set[str]:
@@ -63,6 +64,11 @@ class WheelName(NamedTuple):
         pairs = ((self, other), (other, self))
         share_python = any(one.runs_on_python(python) for one, two in pairs for python in two.pythons)
         return share_python and any(one.runs_on_system(system) for one, two in pairs for system in two.systems)
+
+
+def variant_of(version: Version) -> str:
+    """Return a version's local label without the commit, the date or the time."""
+    return ".".join(filter(None, _COMMIT_OR_TIME.sub("", version.local or "").split(".")))
 
 
 def wheel_names(files: Iterable[str]) -> list[WheelName]:

@@ -65,3 +65,19 @@ def test_which_nightlies_go(published, removed):
     assert expired(channels, 1, files(published)[::2]) == set()
     assert expired(channels, 1, files("9.dev1+other")) == set()
     assert expired(channels | dict.fromkeys(files(published)[::2], "stable"), 1, newest) == set()
+
+
+@pytest.mark.parametrize(
+    ("last_night", "is_removed"),
+    [
+        ("cp312-cp312-manylinux_2_17_x86_64", True),
+        ("cp310-abi3-manylinux_2_28_x86_64", True),
+        ("cp311-cp311-manylinux_2_28_x86_64", False),
+        ("cp312-cp312-manylinux_2_28_aarch64", False),
+    ],
+)
+def test_a_python_or_platform_whose_cell_fails_keeps_its_last_wheel(last_night, is_removed):
+    first, second = (f"demo-1.dev{night}+cu130-{last_night}.whl" for night in (1, 2))
+    tonight = "demo-1.dev3+cu130-cp312-cp312-manylinux_2_28_x86_64.whl"
+    removed = expired(dict.fromkeys([first, second, tonight], "nightly"), 1, [tonight])
+    assert removed == ({first, second} if is_removed else {first})

@@ -1,15 +1,12 @@
 """Chooses the old nightlies that `publish.keep` removes. Any doubt keeps a file."""
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from packaging.version import Version
 
+from wheel_check.formats.release_files import variant_of, wheel_names
 from wheel_check.stages.publish.rules import release_of
-
-# What changes from night to night in a local label: a commit's hash, a time or a date.
-_CHANGING_PART = re.compile(r"(?<![^.])20\d\d\.\d\d?\.\d\d?(?![^.])|(?<![^.])[0-9a-f]{7,}(?![^.])|g[0-9a-f]{7,}|\d{8,}")
 
 
 def expired(channels: Mapping[str, str], keep: int, uploaded: Collection[str]) -> set[str]:
@@ -17,7 +14,7 @@ def expired(channels: Mapping[str, str], keep: int, uploaded: Collection[str]) -
 
     `channels` has one project's files in the order of publishing, each with the channel that it was published in, if
     that is known. Other labels are left alone: their variant may have failed for a while, or have another `keep`.
-    The uploaded versions stay.
+    The uploaded versions stay, and so does the last wheel for each Python and platform.
     """
     files: dict[Version, list[str]] = defaultdict(list)
     for name in channels:
@@ -25,15 +22,23 @@ def expired(channels: Mapping[str, str], keep: int, uploaded: Collection[str]) -
             files[release[1]].append(name)
     ours = {release[1] for name in uploaded if (release := release_of(name))}
     nightlies = [version for version, names in files.items() if all(_is_nightly(version, channels[n]) for n in names)]
-    old: set[Version] = set()
-    for label in set(map(_label, ours)):
+    old: set[str] = set()
+    for variant in set(map(variant_of, ours)):
         # A commit's hash has no order, so versions that differ only in their label stay in the order of publishing.
-        old.update(sorted((version for version in nightlies if _label(version) == label), key=_public)[:-keep])
-    return {name for version in old - ours for name in files[version]}
+        versions = sorted((version for version in nightlies if variant_of(version) == variant), key=_public)
+        needed = _last_for_each_machine(name for version in versions for name in files[version])
+        old.update(name for version in set(versions[:-keep]) - ours for name in files[version] if name not in needed)
+    return old
 
 
-def _label(version: Version) -> str:
-    return _CHANGING_PART.sub("", version.local or "")
+def _last_for_each_machine(files: Iterable[str]) -> set[str]:
+    """Return the wheels that no later one can stand in for, since it is for another Python or platform."""
+    last = {wheel.tags: (position, wheel) for position, wheel in enumerate(wheel_names(files))}.values()
+    return {
+        wheel.file
+        for position, wheel in last
+        if not any(later > position and wheel.competes_with(other) for later, other in last)
+    }
 
 
 def _is_nightly(version: Version, channel: str) -> bool:
