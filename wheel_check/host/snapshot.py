@@ -193,7 +193,13 @@ class _Copier:
         if path.parent == self._project and path.name in _OUTPUT_FOLDERS and not (path / "__init__.py").exists():
             return True
         is_run_folder = (path / "report.json").exists() and (path / "constraints.txt").exists()
-        return is_run_folder or any((path / marker).exists() for marker in _OUTPUT_MARKERS)
+        return is_run_folder or _is_static_index(path) or any((path / marker).exists() for marker in _OUTPUT_MARKERS)
+
+
+def _is_static_index(folder: Path) -> bool:
+    """Return whether a folder has the page of a package index, as `publish.static-index` writes it."""
+    page = folder / "index.html"
+    return page.is_file() and b'<meta name="pypi:repository-version"' in page.read_bytes()
 
 
 def _hidden_edits(top: Path, target: Path) -> list[str]:

@@ -267,3 +267,14 @@ def test_the_next_upload_removes_what_a_killed_one_left(folder):
     assert [path.name for path in Path(folder.location).rglob("*") if "draft" in path.name] == ["draft"]
     assert in_process("upload").status == 0
     assert (folder.versions(), len(list(Path(folder.location).rglob("*")))) == (["1.0.dev2"], 5)
+
+
+@needs_s3
+def test_a_file_is_not_published_until_the_page_that_installers_get_has_it(bucket, proxy):
+    place, proxy.folder_keys = Place(bucket.location), {}
+    place.publish("1.0.dev1")
+    before = dict(proxy.folder_keys)
+    place.publish("1.0.dev2")
+    assert len(place.index().files("demo")) == 2
+    proxy.folder_keys = before  # as if the job was killed between the page and its copy
+    assert list(place.index().files("demo")) == ["demo-1.0.dev1-py3-none-any.whl"]

@@ -1,5 +1,6 @@
 """The static index as a destination. Files are written first and pages last, so that no link is ever broken."""
 
+import os
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -57,12 +58,14 @@ class StaticIndex(Destination):
         return self.location
 
     def files(self, project: str, patience: Patience = PATIENT) -> Links:
-        """Return the files on the project's page. A file that is only stored has not been published yet."""
+        """Return the files on the project's page and on its copy. One that is only stored is not published yet."""
 
         def read(store: Store) -> Links:
             base = f"file://{quote(posixpath.join(store.root, project))}/"
-            links = self._project_page(store, project, store.read_page(f"{project}/")).links
-            return {name: link_of(base, links[name]) for name in links_to_found(project, links)}
+            page, copy = store.read_page(f"{project}/"), store.read_page_copy(f"{project}/")
+            links = self._project_page(store, project, page).links
+            seen = links if copy in (None, page) else self._project_page(store, project, copy).links
+            return {name: link_of(base, links[name]) for name in links_to_found(project, links) if name in seen}
 
         return self._read(read, patience)
 
@@ -89,7 +92,8 @@ class StaticIndex(Destination):
             yield InstallSource(self.public_url)
         elif self._is_s3:
             with serve_store(self._store(PATIENT)) as url:
-                yield InstallSource(url)
+                direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+                yield InstallSource(url, {"no_proxy": direct if direct == "*" else f"127.0.0.1,{direct}"})
         else:
             yield InstallSource(f"{Path(self.location).as_uri()}/")
 

@@ -112,7 +112,12 @@ class S3Store(Store):
     def read_page(self, folder: str) -> bytes | None:
         """Return a folder's page, or None."""
         page = self._get(folder + PAGE)
-        return page.data if page else self._page_at_folder_key(folder)
+        return page.data if page else self.read_page_copy(folder)
+
+    def read_page_copy(self, folder: str) -> bytes | None:
+        """Return the page under the folder's own key, or None."""
+        page = self._get(folder) if self._name(folder) else None
+        return page.data if page and page.data else None  # an empty one only marks a folder
 
     def add(self, key: str, path: Path, sha256: str) -> str:
         """Upload a file unless the key is taken. Return the hash of the file that has the key."""
@@ -139,7 +144,7 @@ class S3Store(Store):
 
     def update_page(self, folder: str, change: Change) -> None:
         """Change a folder's page, and then its copy under the folder's own key."""
-        copy = self._page_at_folder_key(folder)
+        copy = self.read_page_copy(folder)
         self._update(folder + PAGE, lambda old: change(copy if old is None else old), **_PAGE_HEADERS)
         if self._name(folder):
             self._copy_to_folder_key(folder)
@@ -158,12 +163,8 @@ class S3Store(Store):
         if not self._get(folder):
             with suppress(_LostRace):
                 self._put(folder, self.read_page(folder) or b"", IfNoneMatch="*", **_PAGE_HEADERS)
-        if self._is_aws or self._page_at_folder_key(folder):  # AWS's console makes empty objects for folders
+        if self._is_aws or self.read_page_copy(folder):  # AWS's console makes empty objects for folders
             self._update(folder, lambda _: self.read_page(folder) or b"", **_PAGE_HEADERS)
-
-    def _page_at_folder_key(self, folder: str) -> bytes | None:
-        page = self._get(folder) if self._name(folder) else None
-        return page.data if page and page.data else None  # an empty one only marks a folder
 
     def _update(self, key: str, change: Change, **headers: str) -> None:
         for _ in self._attempts(key):

@@ -42,6 +42,10 @@ class Store(ABC):
     def read_page(self, folder: str) -> bytes | None:
         """Return a folder's page, or None if it has none."""
 
+    def read_page_copy(self, folder: str) -> bytes | None:
+        """Return the copy of a page that installers get in its place, if there is one. It is written after the page."""
+        return None
+
     @abstractmethod
     def add(self, key: str, path: Path, sha256: str) -> str:
         """Store a file unless the key is taken. Return the hash of the file that has the key."""
