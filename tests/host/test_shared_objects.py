@@ -34,6 +34,7 @@ COMPILE = """
             shell=True, cwd=temp, check=True,
         )
 """
+THREE = "-gencode=arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 -gencode=arch=compute_100,code=sm_100"
 SOURCES = {
     "compile.py": COMPILE,
     "plain.cu": '#include "value.h"\nconst char* text = VALUE;',
@@ -52,7 +53,7 @@ def objects_for(python, env):
 @pytest.mark.skipif(not all(map(find_executable, PYTHONS)), reason="needs two Pythons")
 @pytest.mark.parametrize(
     "compiler",
-    ["cc -g -xc", pytest.param("$PYTORCH_NVCC -lineinfo", marks=[needs_nvcc, pytest.mark.slow])],
+    ["cc -g -xc", pytest.param(f"$PYTORCH_NVCC -lineinfo {THREE}", marks=[needs_nvcc, pytest.mark.slow])],
     ids=["cc", "nvcc"],
 )
 def test_only_a_file_without_python_h_is_shared(tmp_path, local_wheels, compiler):
@@ -122,9 +123,6 @@ def test_python_headers_that_the_build_installs_are_found(tmp_path):
     assert (tmp_path / "x.o").exists()
 
 
-THREE = "-gencode=arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 -gencode=arch=compute_100,code=sm_100"
-
-
 @pytest.mark.parametrize(
     ("options", "variables", "gets_threads"),
     [
@@ -139,10 +137,18 @@ def test_only_nvcc_without_a_choice_of_its_own_is_offered_threads(tmp_path, opti
     write({"nvcc": "#!/bin/sh\n"})
     (tmp_path / "nvcc").chmod(0o755)
     launch(tmp_path, f"./nvcc {options} -c k.cu")
-    write({"w/compilers/nvcc-threads": '#!/bin/sh\necho "$1"\n'})
+    write({"w/compilers/nvcc-threads": "#!/bin/sh\necho threads\n"})
     script = [sys.executable, nvcc_threads.__file__.replace("nvcc_threads", "compiler_launcher"), "w/compilers", ""]
     output = subprocess.check_output([*script, "./nvcc", *options.split(), "-c", "k.cu"], env=os.environ | variables)
-    assert output == (b"3\n" if gets_threads else b"")
+    assert output == (b"threads\n" if gets_threads else b"")
+
+
+@needs_ccache
+def test_ccache_can_start_nvcc_for_several_architectures(tmp_path):
+    write({"nvcc": '#!/bin/sh\n[ "$1" = --version ] || echo "started by $CCACHE_PREFIX" > started\n', "k.cu": ""})
+    (tmp_path / "nvcc").chmod(0o755)
+    launch(tmp_path, f"./nvcc {THREE} -c k.cu", shutil.which("ccache"))
+    assert "nvcc-threads" in (tmp_path / "started").read_text()
 
 
 @pytest.mark.parametrize(
@@ -167,8 +173,9 @@ def test_threads_are_bound_by_cores_memory_and_other_jobs(monkeypatch, idle, gib
     monkeypatch.setattr(nvcc_threads, "_running_jobs", lambda _: jobs)
     monkeypatch.setattr(nvcc_threads, "_TIME_FOR_OTHERS_TO_START", 0)
     monkeypatch.setattr(nvcc_threads, "execute", commands.append)
-    nvcc_threads.main("", "6", "nvcc")
-    assert commands == [["nvcc", *expected]]
+    command = ["nvcc", *(f"-gencode=arch=compute_{each},code=sm_{each}" for each in (75, 80, 86, 89, 90, 100))]
+    nvcc_threads.main("", *command)
+    assert commands == [[*command, *expected]]
 
 
 @pytest.mark.parametrize(

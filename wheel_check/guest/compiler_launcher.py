@@ -62,7 +62,7 @@ def main(folder: str, cache: str, command: list[str]) -> None:
     cache_name = os.path.basename(cache) if _is_cacheable(words) else ""
     if cache_name == "ccache":
         if prefix:
-            os.environ.setdefault("CCACHE_PREFIX", " ".join(prefix))  # ccache runs it only after a miss
+            os.environ.setdefault("CCACHE_PREFIX", prefix[0])  # ccache runs it only after a miss
         execute([cache, *_prepare_ccache(folder, command, words)])
     if cache_name and not _is_nvcc(command):  # sccache runs nvcc's steps itself, and fails on unknown releases
         execute([cache, _locate(command[0]), *command[1:]])
@@ -87,6 +87,11 @@ def include_folders(words: list[str]) -> list[str]:
             option = next(each for each in _INCLUDE_OPTIONS if word.startswith(each))
             folders.append(word[len(option) :].lstrip("="))
     return folders
+
+
+def count_architectures(words: list[str]) -> int:
+    """Return for how many GPU architectures an nvcc command compiles."""
+    return len({word.split("compute_")[1].split(",")[0] for word in words if "arch=compute_" in word})
 
 
 def _expand(words: list[str], cwd: str, depth: int) -> list[str]:
@@ -184,15 +189,14 @@ def _with_aliases(folder: str, command: list[str], words: list[str]) -> tuple[li
 
 
 def _threads_prefix(folder: str, words: list[str]) -> list[str]:
-    """Return the words to put before an nvcc command that could use several threads and sets no number itself."""
+    """Return the program to put before an nvcc command that could use several threads and sets no number itself."""
     if not _is_nvcc(words):
         return []
     os.close(os.open(os.path.join(folder, "nvcc-jobs", str(os.getpid())), os.O_CREAT))
-    architectures = {word.split("compute_")[1].split(",")[0] for word in words if "arch=compute_" in word}
     has_own_choice = any(word.split("=")[0].rstrip("0123456789") in _THREAD_OPTIONS for word in words)
-    if len(architectures) < 2 or has_own_choice or " " in folder:  # ccache splits its prefix at spaces
+    if count_architectures(words) < 2 or has_own_choice or " " in folder:  # ccache takes each word for a program
         return []
-    return [os.path.join(folder, "nvcc-threads"), str(len(architectures))]
+    return [os.path.join(folder, "nvcc-threads")]
 
 
 def _is_cacheable(words: list[str]) -> bool:

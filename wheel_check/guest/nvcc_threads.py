@@ -9,14 +9,14 @@ import os
 import time
 
 from . import capacity
-from .compiler_launcher import execute
+from .compiler_launcher import all_words, count_architectures, execute
 
 _MEMORY_OF_A_THREAD = 4 << 30  # each is a compiler process; the largest CUTLASS kernels take about this much
 _TIME_FOR_OTHERS_TO_START = 0.3
 _JOB_LIMITS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
 
-def main(folder: str, architectures: str, *command: str) -> None:
+def main(folder: str, *command: str) -> None:
     """Replace this process with the command. `folder` is the launcher's."""
     time.sleep(_TIME_FOR_OTHERS_TO_START)
     jobs = _running_jobs(folder)
@@ -24,7 +24,7 @@ def main(folder: str, architectures: str, *command: str) -> None:
     # The other jobs are either waiting here, or are running and so are not among the idle cores.
     processes = min(capacity.cores(), capacity.idle_cores() + jobs - 1, *limits)
     processes = min(processes, capacity.free_memory() // _MEMORY_OF_A_THREAD)
-    threads = min(int(architectures), processes // jobs)
+    threads = min(count_architectures(all_words(list(command), "")), processes // jobs)
     execute([*command, f"--threads={threads}"] if threads > 1 else list(command))
 
 
