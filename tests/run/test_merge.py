@@ -1,5 +1,6 @@
 """Merging records, and the reports of several cells. No process runs here."""
 
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -106,7 +107,7 @@ def test_every_report_shows_every_cell():
     ]
     for page in (html.render(merged), github.markdown(merged)):
         assert "cell-1" in page
-        assert "a in cell-2" in page
+        assert "a in cell-2" in re.sub("</?code[^>]*>", "", page)
         assert "3 passed, 1 failed" in page
     cases = ElementTree.fromstring(junit.render(merged))
     assert len(cases.findall(".//testcase")) == 5
