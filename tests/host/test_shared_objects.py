@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import time
 import zipfile
 
@@ -138,8 +137,9 @@ def test_only_nvcc_without_a_choice_of_its_own_is_offered_threads(tmp_path, opti
     (tmp_path / "nvcc").chmod(0o755)
     launch(tmp_path, f"./nvcc {options} -c k.cu")
     write({"w/compilers/nvcc-threads": "#!/bin/sh\necho threads\n"})
-    script = [sys.executable, nvcc_threads.__file__.replace("nvcc_threads", "compiler_launcher"), "w/compilers", ""]
-    output = subprocess.check_output([*script, "./nvcc", *options.split(), "-c", "k.cu"], env=os.environ | variables)
+    output = subprocess.check_output(
+        ["w/compilers/launch", "./nvcc", *options.split(), "-c", "k.cu"], env=os.environ | variables
+    )
     assert output == (b"threads\n" if gets_threads else b"")
 
 

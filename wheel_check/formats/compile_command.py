@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheel_check.guest.compiler_launcher import SOURCES, include_folders
+from wheel_check.guest.compiler_words import SOURCES, include_folders
 
 _ARCHIVER = re.compile(r"(.*-)?ar(-[\d.]+)?")
 # Without -O, nvcc still optimises the kernels. Its host code mostly just starts them.

@@ -9,7 +9,8 @@ import os
 import time
 
 from . import capacity
-from .compiler_launcher import all_words, count_architectures, execute
+from .compiler_launcher import execute
+from .compiler_words import all_words, count_architectures
 
 _MEMORY_OF_A_THREAD = 4 << 30  # each is a compiler process; the largest CUTLASS kernels take about this much
 _TIME_FOR_OTHERS_TO_START = 0.3

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from wheel_check.guest.compiler_launcher import PYTHON_HEADERS
+from wheel_check.guest.ccache_key import PYTHON_HEADERS
 from wheel_check.host import cache
 from wheel_check.host.pythons import Python
 from wheel_check.util.files import remove
@@ -25,9 +25,6 @@ _SHIMMED = re.compile(
 _BINUTILS = re.compile(r"(.*-)?(ranlib|strip|nm|objcopy|objdump|readelf|ld|scan-deps)(-[\d.]+)?")
 _CMAKE_LAUNCHERS = ("C_COMPILER", "CXX_COMPILER", "CUDA_COMPILER", "HIP_COMPILER", "C_LINKER", "CXX_LINKER")
 _CACHE_SIZE = "5G"
-_RUN_NVCC_THREADS = (
-    "import sys; sys.path.append(sys.argv[1]); from wheel_check.guest.nvcc_threads import main; main(*sys.argv[2:])"
-)
 
 
 def versions(variables: Mapping[str, str]) -> dict[str, str]:
@@ -63,8 +60,7 @@ class Launcher:
         self._real_paths: dict[bytes, bytes] = {}  # for each shim, the program that it stands for
         (folder / "commands").mkdir(parents=True)
         (folder / "nvcc-jobs").mkdir()
-        threads = [sys.executable, "-ISc", _RUN_NVCC_THREADS, str(GUEST.parent.parent), str(folder)]
-        _write_script(folder / "nvcc-threads", threads)
+        _write_script(folder / "nvcc-threads", "nvcc_threads", str(folder))
 
     def install(self, variables: Mapping[str, str], toolchain: Mapping[str, str]) -> dict[str, str]:
         """Write the shims, and return the variables to change for a build that would have had `variables`."""
@@ -160,13 +156,14 @@ class Launcher:
 
     def _write_shim(self, path: Path, *command: str) -> str:
         """Write a script that passes `command` and its own arguments to the launcher, and return its path."""
-        launcher = [sys.executable, "-IS", str(GUEST / "compiler_launcher.py"), str(self.folder), self._cache_program]
-        _write_script(path, [*launcher, *command])
+        _write_script(path, "compiler_launcher", str(self.folder), self._cache_program, *command)
         return str(path)
 
 
-def _write_script(path: Path, command: list[str]) -> None:
-    """Write a script that runs a command with the script's own arguments added."""
+def _write_script(path: Path, module: str, *arguments: str) -> None:
+    """Write a script that calls `main` of a guest module with these arguments, and then the script's own."""
+    code = f"import sys; sys.path.append(sys.argv[1]); from wheel_check.guest.{module} import main; main(*sys.argv[2:])"
+    command = [sys.executable, "-ISc", code, str(GUEST.parent.parent), *arguments]
     path.parent.mkdir(exist_ok=True)
     path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
     path.chmod(0o755)

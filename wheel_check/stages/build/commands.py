@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from wheel_check.formats.compile_command import Command, parse_command
-from wheel_check.guest.compiler_launcher import all_words
+from wheel_check.guest.compiler_words import all_words
 from wheel_check.host.compilers import Launcher
 
 # A line in which setuptools, make or `ninja -v` shows a command that may have bypassed the shims.
