@@ -22,7 +22,7 @@ from wheel_check.config.project import Project
 CPU = platform.machine()
 PROJECT = '[project]\nname = "demo"\nrequires-python = ">=3.11,<3.14"\n'
 GROUPS = '[dependency-groups]\ntest = ["pytest"]\nmore = ["scipy", { include-group = "test" }]\n'
-TORCH_INDEX = "https://download.pytorch.org/whl/cu130"
+TORCH_INDEX = "https://wheels.example.org/whl/cu130"
 
 
 def proposed(files):

@@ -26,7 +26,7 @@ _REASONS = {
     "environment-pass": 'to hand a variable to a build in an image, write build.env.NAME = "{env:NAME}"',
 }
 _ONLY_FOR_BUILDS = re.compile(r".*(FLAGS|PATH|JOBS|ARCH_LIST|_HOME|_DIR|_PREFIX)|CC|CXX|FC|(CMAKE|SKBUILD|CUDA).*")
-_TORCH_INDEX = re.compile(r"https://download\.pytorch\.org/whl/\S+")
+_TORCH_INDEX = re.compile(r"https://[^\s@]+/whl/(?:nightly/|test/)?(?:cpu|cu|rocm|xpu)\S*")
 _PIP_INSTALL = r"(?:python[\d.]* -m |uv )?pip3? install "
 _CHANGES_THE_MACHINE = re.compile(r"\b(?:sudo|yum|dnf|apt|apt-get|apk|zypper|brew|pipx|rustup|pip3? (?:un)?install)\b")
 _PYTEST = re.compile(r"((?:\w+=\S* )*)(?:python[\d.]* -m )?(?:pytest|py\.test)(?: |$)")
