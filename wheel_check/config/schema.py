@@ -153,7 +153,7 @@ class Test(Table, frozen=True):
     args: str | tuple[str, ...] = ()
     requires: tuple[str, ...] | None = None
     isolation: Literal["session", "file", "test"] = "session"
-    jobs: Annotated[int, Meta(ge=1, le=1024)] = 1
+    jobs: Annotated[int, Meta(ge=1, le=1024)] | Literal["auto"] = 1
     timeout: Seconds = 600
     session_timeout: Seconds = 6 * 3600
     min_passed: Annotated[int, Meta(ge=0)] = 0

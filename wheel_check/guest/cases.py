@@ -25,18 +25,18 @@ _NUMBERED_NAME = re.compile(r"(.*?)_?\d+(_\w*)?")
 _MOST_PARTS = 300  # of one parameter
 _DEEPEST = 6
 
-Case = tuple[str, str, str, str, bool]  # the fields of the supervisor's `Case`
+Case = tuple[str, str, str, str, bool, list[str]]  # the fields of the supervisor's `Case`
 
 
-def describe(items: list[pytest.Item], project: str) -> list[Case]:
-    """Return the id, file, function and key of each test, and whether all its parameters are scalars."""
+def describe(items: list[pytest.Item], project: str, ties: list[list[str]]) -> list[Case]:
+    """Return the id, file, function and key of each test, whether all its parameters are scalars, and its ties."""
     functions = [_function_of(item) for item in items]
     sizes = Counter(functions)
     described: dict[int, _Description] = {}  # by id(), since the cases of a product share their parameters
     stated_ids: dict[str, dict[int, str]] = {}
     seen: Counter[tuple[str, str]] = Counter()
     cases = []
-    for item, function in zip(items, functions):
+    for item, function, own_ties in zip(items, functions, ties):
         key, is_scalar = "", True
         if sizes[function] > 1:
             values = _parameters(item)
@@ -51,7 +51,7 @@ def describe(items: list[pytest.Item], project: str) -> list[Case]:
             if all(part.is_complete for part in parts):  # equal cases are interchangeable, so they are numbered
                 seen[function, key] += 1
                 key += f" #{seen[function, key]}"
-        cases.append((item.nodeid, str(item.path), function, key, is_scalar))
+        cases.append((item.nodeid, str(item.path), function, key, is_scalar, own_ties))
     return cases
 
 

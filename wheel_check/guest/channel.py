@@ -42,11 +42,13 @@ class Orders(TypedDict):
     ignored: list[str]  # files not to collect
     skipped: list[tuple[str, str]]  # for each override that skips: a regular expression for ids, and the message
     list_files: bool  # report the test files without importing them
+    find_ties: bool  # report which tests must stay together
+    asks_for_more: bool  # the first selection is only the start
     coverage: Literal["whole", "part", "total"]  # "total" adds up the parts, and runs no tests
 
 
 class Selection(TypedDict):
-    """The supervisor's answer to a collection. Both lists hold positions in that collection."""
+    """The supervisor's answer to a collection, or to a request for more. The lists hold positions in the collection."""
 
     positions: list[int]  # the tests to run
     with_retry: list[int]  # those that will run again in a new process if they fail

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from . import cases
-from .channel import Orders, Selection, channel
-from .plugin_common import HAS_RETRY, POSITION, GpuMonitor, Wrapper, captured_output, summarize
+from . import cases, ties
+from .channel import Orders, channel
+from .plugin_common import GpuMonitor, Wrapper, captured_output, summarize
+from .plugin_more import ask_for_more, select
 from .view import View
 
 
@@ -22,6 +23,7 @@ class Collection:
     def __init__(self, config: pytest.Config, orders: Orders, view: View, gpu: GpuMonitor) -> None:
         self._config, self._view, self._gpu = config, view, gpu
         self._lists_files = orders["list_files"]
+        self._finds_ties, self._asks_for_more = orders["find_ties"], orders["asks_for_more"]
         self._files = None if orders["files"] is None else set(map(Path, orders["files"]))
         self._folders = {folder for file in self._files or () for folder in file.parents}
         self._only_below = orders["only_below"]
@@ -103,21 +105,20 @@ class Collection:
         """Report the tests that the other hooks have left, and keep those that the supervisor selects."""
         channel().send("Collecting", id="", path="")
         yield
+        found_ties = ties.find(items) if self._finds_ties else [[] for _ in items]
         start = str(self._config.invocation_params.dir)
         channel().send(
             "Collected",
-            cases=cases.describe(items, self._view.layout["copy"]),
+            cases=cases.describe(items, self._view.layout["copy"], found_ties),
             files=self._listed,
             deselected=self._deselected,
             test_modules=self._test_modules,
             with_load_tests=[os.path.relpath(file, start) for file in self._files_with_load_tests()],
         )
-        selection: Selection = channel().receive()
-        for position in selection["with_retry"]:
-            items[position].stash[HAS_RETRY] = True
-        items[:] = [items[position] for position in selection["positions"]]
-        for position, item in enumerate(items):
-            item.stash[POSITION] = position
+        collected = list(items)
+        items[:] = select(collected, channel().receive(), 0)
+        if self._asks_for_more:
+            ask_for_more(self._config, collected, len(items))
 
     def _source_of_package(self, name: str) -> str:
         """Return the project's folder for a package that --pyargs names. It also has the tests that the wheel lacks."""

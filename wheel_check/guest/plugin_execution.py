@@ -75,7 +75,10 @@ class _Test:
 class Execution:
     """Reports the start and the result of each test."""
 
-    def __init__(self, listener: Listener, changes: Changes, captures: Captures, gpu: GpuMonitor) -> None:
+    def __init__(
+        self, listener: Listener, changes: Changes, captures: Captures, gpu: GpuMonitor, *, gets_more: bool
+    ) -> None:
+        self._gets_more = gets_more
         self._listener, self._changes, self._captures, self._gpu = listener, changes, captures, gpu
         self._channel = channel()
         self._test = _Test()
@@ -83,7 +86,7 @@ class Execution:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Note whether the project has a hook that could fail the session at its end, and prepare for retries."""
-        if any(HAS_RETRY in item.stash for item in session.items):
+        if self._gets_more or any(HAS_RETRY in item.stash for item in session.items):
             session.config.pluginmanager.register(_UncountedFailures(session))
         hooks = session.config.hook.pytest_sessionfinish.get_hookimpls()
         self._has_final_checks = any(_is_projects(hook.function) for hook in hooks)

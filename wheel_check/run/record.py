@@ -120,6 +120,7 @@ class Record(Struct):
     findings: list[Finding] = []
     tests: list[TestResult] = []
     earlier_failures: list[str] = []  # the ids that had failed before the test stage last started
+    durations: dict[str, float] = {}  # seconds by test id, from an earlier run; fixed when the record is made
     suites: list[Suite] = []
     shard: Shard | None = None
     hash_seed: str = ""

@@ -10,6 +10,7 @@ from wheel_check.config.project import Project
 from wheel_check.config.settings import Settings
 from wheel_check.run.cells import CellPlan
 from wheel_check.run.context import Run
+from wheel_check.run.durations import durations_for
 from wheel_check.run.folder import Folder, find_run_folders, lock_folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import STAGES, Record, load_record
@@ -138,6 +139,7 @@ def _open_record(folder: Folder, empty: Record, settings: Settings, options: Opt
         and (not given or _can_continue_with(given, folder, earlier, empty, first_stage))
     ):
         return _continue_record(folder, earlier, empty, settings)
+    empty.durations = durations_for(empty.cell_name, options, earlier)
     folder.reset(empty, keep=given)
     for artifact in map(folder.copy_in, given):
         is_wheel = artifact.name.lower().endswith(".whl")

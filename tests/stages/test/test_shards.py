@@ -1,6 +1,7 @@
 """Shards, and merging their results."""
 
 import shutil
+from random import Random
 
 import pytest
 from hypothesis import given, strategies
@@ -10,6 +11,7 @@ from support.suites import junit, suite
 from wheel_check.run.options import Shard
 from wheel_check.stages.test import shards as dealing
 from wheel_check.stages.test.events import Case
+from wheel_check.stages.test.units import Durations
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -69,10 +71,12 @@ def test_shards_agree_whatever_order_each_collects_in(sizes, total, random):
         for n, size in enumerate(sizes)
         for key in range(size)
     ]
+    durations = Durations({case.id: random.expovariate(1) for case in cases if random.random() < 0.7})
     dealt = []
     for number in range(1, total + 1):
         collected = random.sample(cases, len(cases))
-        own = dealing.cases_of_shard(collected, dealing.stable_functions(collected, cases), Shard(number, total))
+        split = dealing.stable_functions(collected, cases)
+        own = dealing.cases_of_shard(collected, split, Shard(number, total), durations)
         dealt += own
         assert all(
             other in own for case in own if not case.is_scalar for other in cases if other.function == case.function
@@ -86,3 +90,37 @@ def test_only_a_function_with_the_same_values_in_two_processes_is_split():
         return [Case(f"{name}[{key}]", "t.py", name, key) for name, keys in values.items() for key in keys]
 
     assert dealing.stable_functions(collect("7"), collect("8")) == {"fixed"}
+
+
+def slowest_over_ideal(seconds, total):
+    cases = [Case(f"t.py::f{n}", "t.py", f"t.py::f{n}") for n in range(len(seconds))]
+    times = {case.id: value for case, value in zip(cases, seconds, strict=True)}
+    parts = [dealing.cases_of_shard(cases, set(), Shard(n + 1, total), Durations(times)) for n in range(total)]
+    return max(sum(times[case.id] for case in part) for part in parts) / max(sum(seconds) / total, *seconds)
+
+
+@pytest.mark.parametrize("total", [2, 4, 8])
+def test_the_slowest_shard_is_within_a_tenth_of_the_ideal(total):
+    for seed in range(10):
+        random = Random(seed)
+        assert slowest_over_ideal([random.lognormvariate(0, 2) for _ in range(200)], total) < 1.1
+
+
+def test_a_few_slow_tests_are_exchanged_until_they_fit():
+    assert slowest_over_ideal([3, 3, 2, 2, 2], 2) == 1
+
+
+def test_shards_with_other_durations_have_another_digest():
+    cases = [Case("t.py::f", "t.py", "t.py::f")]
+    assert len({dealing.digest_of_cases(cases, set(), Durations({"t.py::f": time})) for time in (1, 2)}) == 2
+
+
+@pytest.mark.parametrize("isolation", ["session", "file"])
+def test_shards_are_balanced_by_an_earlier_run(isolation):
+    files = {f"test_{name}.py": f"def test_{name}(): time.sleep({0.3 if name == 'b' else 0})" for name in "abcd"}
+    config = f'isolation = "{isolation}"'
+    suite(files, config, "--out", "earlier")
+    env = {"WHEEL_CHECK_DURATIONS": "earlier"}
+    shards = [suite(files, config, "--shard", f"{n}/2", "--out", f"run{n}", env=env) for n in (1, 2)]
+    assert [len(shard.tests) for shard in shards] == [1, 3]
+    assert check("report", "run1", "run2").status == 0

@@ -10,7 +10,8 @@ from wheel_check.run.record import FAILURES, Outcome
 from wheel_check.stages.test import events, rules
 from wheel_check.stages.test.batch import Batch
 from wheel_check.stages.test.results import Entry
-from wheel_check.stages.test.selection import choose
+from wheel_check.stages.test.selection import choose, take_more
+from wheel_check.stages.test.shared_tests import Taker
 from wheel_check.stages.test.state import State
 from wheel_check.stages.test.worker import Worker
 from wheel_check.util.text import describe_exit, join_truncated
@@ -27,6 +28,7 @@ class Attempt:
         self._later: list[Batch] = []
         self._selected: list[Entry] | None = None
         self._unfinished: dict[int, Entry] = {}  # by position in the selection
+        self._taker: Taker | None = None
         self._running: int | None = None
         self._unchecked: list[Entry] = []  # tests that passed, but which the end of the session may still fail
         self._collecting = ""
@@ -46,6 +48,8 @@ class Attempt:
                 self._on_started(event.position)
             case events.Result():
                 self._on_result(event)
+            case events.WantsMore():
+                return self._select(take_more(state, self._taker) if self._taker else [])
             case events.Configured():
                 state.maxfail, state.root = event.maxfail, Path(event.root)
             case events.MeasuresCoverage():
@@ -98,6 +102,8 @@ class Attempt:
             can_resume = self._record_death()
         if can_resume:
             self._resume()
+        if self._batch.shared and not any(batch.shared for batch in self._later):
+            self._later += self._batch.after_leaving(has_taken_tests=bool(self._selected))
         return self._later
 
     def interrupt(self) -> None:
@@ -140,11 +146,16 @@ class Attempt:
                     state.results.add_file(name, "not-run")
         choice = choose(state, batch, event)
         self._later += choice.later
-        self._selected = [test for _, test in choice.tests]
-        self._unfinished = dict(enumerate(self._selected))
+        self._taker = choice.taker
+        return self._select(choice.tests)
+
+    def _select(self, tests: list[tuple[int, Entry]]) -> Selection:
+        self._selected = self._selected or []
+        self._unfinished.update(enumerate((test for _, test in tests), len(self._selected)))
+        self._selected += (test for _, test in tests)
         return {
-            "positions": [position for position, _ in choice.tests],
-            "with_retry": [position for position, test in choice.tests if test.retries_left > 1],
+            "positions": [position for position, _ in tests],
+            "with_retry": [position for position, test in tests if test.retries_left > 1],
         }
 
     def _on_started(self, position: int) -> None:

@@ -1,10 +1,11 @@
 """The work that one pytest process gets."""
 
-import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from wheel_check.stages.test.results import Entry
+from wheel_check.stages.test.shared_tests import SharedTests
+from wheel_check.stages.test.units import Durations
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Batch:
     ignored: tuple[str, ...] = ()  # files whose collection killed an earlier process
     variables: dict[str, str] = field(default_factory=dict)
     no_fork: bool = False
+    shared: SharedTests | None = None  # set if other processes take from the same tests
 
     @classmethod
     def of(cls, tests: list[Entry], *, no_fork: bool = False) -> "Batch":
@@ -31,7 +33,18 @@ class Batch:
     @property
     def is_needed(self) -> bool:
         """Whether there is still work in it. Another process may have taken over its tests."""
+        if self.shared:
+            return bool(self.shared.waiting)
         return not self.tests or not all(test.is_taken for test in self.tests)
+
+    def after_leaving(self, *, has_taken_tests: bool) -> list["Batch"]:
+        """Return what must follow the end of a process, if shared tests are still waiting."""
+        if not self.shared or not (waiting := self.shared.waiting):
+            return []
+        if has_taken_tests:
+            return [self]
+        self.shared.jobs -= 1
+        return [] if self.shared.jobs else [Batch.of(waiting)]  # that one records why they cannot run
 
 
 def split_by_variables(tests: list[Entry]) -> tuple[list[Entry], list[Batch]]:
@@ -43,10 +56,9 @@ def split_by_variables(tests: list[Entry]) -> tuple[list[Entry], list[Batch]]:
     return plain, [Batch.of(group) for group in groups.values()]
 
 
-def split_between_jobs(tests: list[Entry], jobs: int) -> list[Batch]:
-    """Return a batch for each job. A file stays whole, because its tests may share fixtures."""
-    parts: list[list[Entry]] = [[] for _ in range(jobs)]
-    by_file = sorted(tests, key=lambda test: test.case.file)
-    for _, same_file in itertools.groupby(by_file, key=lambda test: test.case.file):
-        min(parts, key=len).extend(same_file)
-    return [Batch.of(part) for part in parts if part]
+def share_between_jobs(tests: list[Entry], jobs: int, durations: Durations) -> list[Batch]:
+    """Return a batch for each job that can get some of these tests."""
+    if not tests:
+        return []
+    shared = SharedTests(tests, jobs, durations)
+    return [replace(Batch.of(tests), shared=shared)] * shared.jobs

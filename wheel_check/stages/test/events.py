@@ -19,6 +19,7 @@ class Case(msgspec.Struct, array_like=True, frozen=True):
     function: str
     key: str = ""
     is_scalar: bool = True  # its parameters are numbers, strings and the like, so its id shows their values
+    ties: tuple[str, ...] = ()  # tests with a tie in common stay in one process; see guest/ties.py
 
 
 class _Event(msgspec.Struct, tag_field="event", tag=True):
@@ -61,6 +62,10 @@ class Collected(_Event):
     deselected: list[str] = []
     test_modules: list[str] = []  # paths
     with_load_tests: list[str] = []  # ids of the modules that define unittest's `load_tests`
+
+
+class WantsMore(_Event):
+    """The last selected test is about to end, and the worker waits for another `Selection`."""
 
 
 class Started(_Event):
@@ -116,6 +121,7 @@ Event = (
     | Collecting
     | NotCollected
     | Collected
+    | WantsMore
     | Started
     | Result
     | GpuContext

@@ -34,7 +34,7 @@ class Scheduler:
         if self._uses_forks:
             self._first = Batch("list")
         else:
-            self._first = Batch("run" if settings.jobs == 1 else "collect")
+            self._first = Batch("run" if state.jobs == 1 else "collect")
         overrides_need_processes = any(override.env or override.retries for override in settings.override)
         self._is_split = self._first.task != "run" or bool(state.shard or state.last_failed) or overrides_need_processes
         self._queue = deque([self._first])
@@ -101,7 +101,7 @@ class Scheduler:
             return f"test.session-timeout is {state.settings.session_timeout:g} s"
         if state.deaths >= MOST_DEATHS:
             return f"{state.deaths} processes in a row crashed or hung"
-        if 0 < state.maxfail <= state.failures:
+        if state.has_reached_maxfail:
             return f"--maxfail is {state.maxfail}"
         return ""
 
@@ -118,9 +118,11 @@ class Scheduler:
             "ignored": list(batch.ignored),
             "skipped": state.results.skip_patterns(),
             "list_files": batch.task == "list",
+            "find_ties": batch.files is None and (batch.task == "collect" or bool(state.shard)),
+            "asks_for_more": bool(batch.shared),
             "coverage": coverage,
         }
-        worker = Worker(state.settings.timeout, self._deadline)
+        worker = Worker(state.settings.timeout, self._deadline, asks_for_more=bool(batch.shared))
         attempt = Attempt(state, batch, worker, log_path)
 
         def handle(event: Event) -> Selection | None:

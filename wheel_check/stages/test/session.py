@@ -15,6 +15,7 @@ from wheel_check.run.options import split_words
 from wheel_check.stages.test.commands import Commands
 from wheel_check.stages.test.installed_changes import InstalledFiles, check_copied_files
 from wheel_check.stages.test.isolation import install_guards
+from wheel_check.stages.test.jobs import number_of_jobs, thread_variables
 from wheel_check.stages.test.launcher import Launcher
 from wheel_check.stages.test.native_files import check_opened, files_named_in_binaries
 from wheel_check.stages.test.observations import DependencyImport, WheelUsed, read_observations
@@ -27,6 +28,7 @@ from wheel_check.stages.test.status import describe_progress
 from wheel_check.stages.test.system_libraries import check_system_libraries
 from wheel_check.stages.test.tree import prepare_tree
 from wheel_check.stages.test.undeclared import check_undeclared, requested_names
+from wheel_check.stages.test.units import Durations
 from wheel_check.stages.test.usage import check_unused, files_to_watch
 from wheel_check.stages.test.variables import variables_for_tests
 from wheel_check.util.errors import UsageError
@@ -121,13 +123,16 @@ class Session:
             hook = environment.site_packages / "wheel-check-gpu-usage.pth"
             hook.write_text(f"import {GUEST_PACKAGE}.gpu_usage_hook\n")
             chooses_gpus = any(name.endswith("_VISIBLE_DEVICES") for name in settings.env)
-            if settings.jobs > 1 and not chooses_gpus:
+            if settings.jobs != 1 and not chooses_gpus:
                 gpu_variables = split_between_workers(vendor, len(run.record.gpus), run.config.min_gpus)
+        jobs = self._state.jobs = number_of_jobs(settings, run.record.gpus if vendor else [], len(gpu_variables) or 1)
+        self._state.durations = Durations(run.record.durations)
+        variables |= thread_variables(settings, jobs, variables, self.tree.project)
         launchers, logs = [], []
-        for job in range(settings.jobs):
-            own_gpus = gpu_variables[job % len(gpu_variables)] if gpu_variables else {}
+        for job in range(jobs):
+            own_gpus = gpu_variables[job % len(gpu_variables)] if gpu_variables and jobs > 1 else {}
             launchers.append(Launcher(environment, self.tree.start, arguments, variables | own_gpus))
-            logs.append(run.folder.log(f"test-{job + 1}" if settings.jobs > 1 else "test"))
+            logs.append(run.folder.log(f"test-{job + 1}" if jobs > 1 else "test"))
         run.progress.doing("running pytest")
         with counting(run.progress, lambda: describe_progress(self._state)):
             Scheduler(self._state, logs, self._scratch, uses_gpu=bool(vendor)).run(launchers)

@@ -13,6 +13,7 @@ from wheel_check.stages.test import rules
 from wheel_check.stages.test.events import Case
 from wheel_check.stages.test.last_failed import LastFailed
 from wheel_check.stages.test.results import Results
+from wheel_check.stages.test.units import Durations
 from wheel_check.util.progress import Progress
 
 _MOST_ANNOUNCED = 50
@@ -28,6 +29,8 @@ class State:
     suite: Suite
     progress: Progress
     last_failed: LastFailed | None  # set under --last-failed
+    jobs: int = 1
+    durations: Durations = field(default_factory=lambda: Durations({}))
     findings: list[Finding] = field(default_factory=list)
     test_modules: set[str] = field(default_factory=set)  # the files that pytest collected as test modules
     first_collection: list[Case] | None = None  # a shard compares two collections before it splits a function
@@ -43,6 +46,11 @@ class State:
     deaths: int = 0  # processes that died in a row, with no finished test between them
     measures_coverage: bool = False
     lock: threading.Condition = field(default_factory=threading.Condition)
+
+    @property
+    def has_reached_maxfail(self) -> bool:
+        """Whether all processes together have had as many failures as pytest's --maxfail allows."""
+        return 0 < self.maxfail <= self.failures
 
     def note_log(self, where: str, log: Path) -> None:
         """Remember which log has a failure."""

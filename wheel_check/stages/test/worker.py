@@ -24,6 +24,7 @@ class Worker:
 
     timeout: float
     session_deadline: float
+    asks_for_more: bool = False
     phase: Phase = "start"
     subject: str = ""
     since: float = field(default_factory=time.monotonic)
@@ -104,7 +105,7 @@ class Worker:
                     open_channels = []
                 *lines, pending = (pending + data).split(b"\n")
                 yield from (events.decode(line) for line in lines if line)
-                if self.phase == "test":
+                if self.phase == "test" and not self.asks_for_more:
                     time.sleep(0.002)  # the events of quick tests then arrive in groups, which costs them less
             elif has_ended:
                 return
