@@ -57,14 +57,15 @@ def ours(label, *arguments):
 def xdist(wheel, paths, limit):
     """Return the seconds, the outcomes, and whether it finished. It runs beside the tests, without the source."""
     seconds([sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", "site", wheel])
-    shutil.copytree(source, "stock", ignore=lambda folder, _: os.listdir("site") if Path(folder) == source else [])
+    installed = [path.name for path in Path("site").iterdir()]
+    shutil.copytree(source, "stock", ignore=lambda folder, _: installed if Path(folder) == source else [])
     variables = with_empty_caches() | {
-        "PYTHONPATH": os.pathsep.join(filter(None, (os.path.abspath("site"), os.environ.get("PYTHONPATH")))),
+        "PYTHONPATH": os.pathsep.join(filter(None, (f"{scratch}/site", os.environ.get("PYTHONPATH")))),
         "PYTHONUNBUFFERED": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # an image's many plugins would slow only this side
     }
     command = [sys.executable, "-m", "pytest", "-p", "xdist.plugin", "-p", "pytest_cov.plugin", "-v", f"-n{JOBS}"]
-    with open("xdist.log", "w") as log:
+    with Path("xdist.log").open("w") as log:
         started = time.perf_counter()
         pytest = subprocess.Popen(
             [*command, *paths], cwd="stock", env=variables, stdout=log, stderr=log, start_new_session=True
