@@ -85,6 +85,9 @@ def xdist(wheel, paths, limit):
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
     shutil.copytree(source, "project")
+    pyproject = Path("project/pyproject.toml")  # with a fixed version, the build needs no setuptools-scm
+    text = pyproject.read_text().replace(', "setuptools_scm >= 8", "wheel"', "")
+    pyproject.write_text(text.replace('dynamic = ["version", ', 'version = "0.7.0"\ndynamic = ['))
     paths = [str(path.relative_to(source)) for pattern in PATTERNS for path in sorted(source.glob(pattern))]
     Path("project/wheel-check.toml").write_text(CONFIG.format(jobs=JOBS, paths=json.dumps(paths)))
     out = Path("run").absolute()

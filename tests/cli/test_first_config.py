@@ -75,6 +75,7 @@ def test_pythons(settings, pythons):
         ("test-groups = ['more']\nbefore-test = 'uv pip install a'", "test.requires", ["scipy", "pytest", "a"]),
         ("test-groups = ['test']\ntest-command = 'pytest {project}/tests'", "test", {"paths": ["tests"]}),
         ("test-command = 'python -m pytest --strict tests -n 2'", "test", {"paths": ["tests"], "args": ["--strict"], "jobs": 2}),
+        ("test-command = 'pytest -n auto'", "test", {"jobs": "auto"}),
         ("test-command = 'pytest --ignore tests/slow'", "test", {"args": ["--ignore", "tests/slow"]}),
         ("test-command = 'cd {project}/tests && A=1 pytest slow'", "test", {"directory": "tests", "env": {"A": "1"}, "paths": ["slow"]}),
         ("test-command = ['make data', 'pytest']", "test", {"before": ["make data"]}),

@@ -94,6 +94,11 @@ jobs:
           path: ~/.cache/wheel-check/ccache
           key: ccache-${{ matrix.name }}-${{ github.run_id }}
           restore-keys: ccache-${{ matrix.name }}-
+      - uses: actions/cache/restore@v4 # the last good nightly's report, whose durations balance the shards
+        with:
+          path: .git/last-nightly # git does not list it there as a change to the source
+          key: durations-${{ github.run_id }}
+          restore-keys: durations-
       - name: Install
         run: |
           python -m pip install "$WHEEL_CHECK"
@@ -101,6 +106,8 @@ jobs:
       - name: Build, repair and audit
         run: |
           read -ra cells <<< "$CELLS"
+          WHEEL_CHECK_DURATIONS=$(git rev-parse --absolute-git-dir)/last-nightly
+          export WHEEL_CHECK_DURATIONS
           timeout "$TIME_LIMIT" nox -s wheel_build wheel_repair wheel_audit -- "${cells[@]}" --channel "$CHANNEL"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
@@ -176,6 +183,13 @@ jobs:
           name: report
           path: ${{ runner.temp }}/merged
           overwrite: true
+      - name: Keep the durations
+        run: install -D "$RUNNER_TEMP/merged/report.json" "$(git rev-parse --absolute-git-dir)/last-nightly/report.json"
+      - uses: actions/cache/save@v4
+        if: github.event_name == 'schedule'
+        with:
+          path: .git/last-nightly
+          key: durations-${{ github.run_id }}
 
   upload:
     needs: [plan, build, test, merge]

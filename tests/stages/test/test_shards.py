@@ -71,7 +71,7 @@ def test_shards_agree_whatever_order_each_collects_in(sizes, total, random):
         for n, size in enumerate(sizes)
         for key in range(size)
     ]
-    durations = Durations({case.id: random.expovariate(1) for case in cases if random.random() < 0.7})
+    durations = Durations({case.id: random.randint(0, 99) for case in cases if random.random() < 0.7})
     dealt = []
     for number in range(1, total + 1):
         collected = random.sample(cases, len(cases))
