@@ -11,8 +11,8 @@ import os
 import sys
 from _thread import get_ident
 from os import fsdecode
-from os.path import relpath
-from posix import scandir, stat, utime
+from os.path import dirname, relpath
+from posix import access, scandir, stat, utime
 from stat import S_ISDIR
 from sys import _getframe
 
@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 
     from .import_guard import ImportGuard
 
-_READ_EVENTS = ("open", "ctypes.dlopen", "sqlite3.connect")
-_WATCHED_EVENTS = frozenset((*_READ_EVENTS, "subprocess.Popen", "os.chdir", "exec"))
+_WATCHED_EVENTS = frozenset(("open", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.chdir", "exec"))
 _CREATES_FILE = os.O_CREAT
+_WRITES_FILE = os.O_WRONLY | os.O_RDWR
 
 
 class FileGuard:
@@ -79,15 +79,38 @@ class FileGuard:
             _, command, folder, _ = arguments
             if folder is not None:
                 self._require_enterable(folder)
-            elif isinstance(command, list) and self._wheel_frame():
+            stays_here = folder is None or absolute(fsdecode(folder)) == absolute(".")
+            if stays_here and isinstance(command, list) and self._wheel_frame():
                 self._check_command(command)
         elif event == "os.chdir":
             self._require_enterable(arguments[0])
         elif event == "open":
             if not arguments[2] & _CREATES_FILE:
                 self._require_visible(arguments[0])
-        elif event != "ctypes.dlopen" or "/" in str(arguments[0]):  # a bare library name is not a path
+            self._note_opened(arguments[0], is_written=bool(arguments[2] & _WRITES_FILE))
+        elif event == "sqlite3.connect":
             self._require_visible(arguments[0])
+            self._note_opened(arguments[0], is_written=True)
+        elif "/" in str(arguments[0]):  # a bare library name is not a path
+            self._require_visible(arguments[0])
+
+    def _note_opened(self, path: Any, *, is_written: bool) -> None:
+        """Note a file that the wheel's code opens: one of its own, or one of the project that it was given."""
+        if not isinstance(path, (str, os.PathLike)) or get_ident() in self._deciding:
+            return
+        file = absolute(fsdecode(path))
+        is_data = not is_written and not file.endswith((".py", ".pyc"))
+        if not (is_data or is_written) or not file.startswith((self._layout["site"], self._layout["copy"])):
+            return
+        if not self._wheel_frame():
+            return
+        installed = self._view.installed_path(file)
+        if installed and is_written:
+            self._view.report("WrittenByWheel", file=installed)
+        elif installed:
+            self._provenance.shipped_data.add(file)
+        elif is_data and self._view.in_project(file):
+            self._provenance.given_data.add(file)
 
     def _check_command(self, command: list[Any]) -> None:
         """Check what the wheel names in a command. The new process cannot know that it runs for the wheel."""
@@ -96,7 +119,8 @@ class FileGuard:
         if "/" in str(program):  # a bare name is looked up in PATH
             self._require_visible(program)
         for argument in arguments:
-            self._require_visible(argument)
+            is_option = isinstance(argument, str) and argument.startswith("-")
+            self._require_visible(argument.rpartition("=")[2] if is_option else argument)
         text = " ".join(map(str, command))
         if "python" in text:
             for module in modules_in(text):
@@ -150,15 +174,30 @@ class FileGuard:
         status = stat(path)
         if not can_hide(is_relative, S_ISDIR(status.st_mode)) or status.st_ctime_ns > self._view.prepared_at:
             return False  # what was written during the tests is not the project's
-        name, parts = relpath(path, self._layout["project"]), relpath(path, start).split("/")
-        if not self._provenance.wheel_chose_file(path, parts, frame, is_relative=is_relative):
+        if not self._wheel_chose(path, start, frame, is_relative=is_relative):
             return False
         if path in sys.path:  # as when importlib.metadata searches: the tests' settings put it there
             return False
+        name = relpath(path, self._layout["project"])
         is_waived = name in self._layout["waived_files"]
         reader = self._view.installed_path(frame.f_code.co_filename)
         self._view.report("HiddenFile", file=name, reader=reader, is_waived=is_waived)
         return not is_waived
+
+    def _wheel_chose(self, path: str, start: str, frame: FrameType, *, is_relative: bool) -> bool:
+        """Return whether the wheel's code got to a path on its own, from one of the folders that it can know."""
+        routes = [(relpath(path, start), is_relative)]
+        if in_package := self._view.path_in_package(path):
+            script = absolute(frame.f_code.co_filename)
+            is_script = self._view.in_project(script)  # run by the path of its source, so __file__ is in the project
+            if not access(f"{self._layout['site']}/{in_package}", os.F_OK):
+                routes.append((relpath(path, dirname(script)), True) if is_script else (in_package, is_relative))
+            elif is_script and path.startswith(dirname(script)):
+                return False
+        return any(
+            self._provenance.wheel_chose_file(path, route.split("/"), frame, is_relative=has_known_start)
+            for route, has_known_start in routes
+        )
 
     def _wheel_frame(self) -> FrameType | None:
         """Return the wheel's frame that the current operation is done for, if there is one."""

@@ -13,7 +13,7 @@ import pytest
 from . import coverage_paths
 from .capture import Captures
 from .channel import Orders, channel
-from .isolation_hook import provenance, view
+from .isolation_hook import view
 from .plugin_collection import Collection
 from .plugin_common import GpuMonitor, Wrapper, switch_xdist_off
 from .plugin_execution import Execution
@@ -25,7 +25,6 @@ _listener = Listener(os.dup(2), _orders["supervisor"])
 _listener.start()
 _changes = Changes()
 _captures = Captures()
-provenance.uses_command_line = False
 atexit.register(channel().send, "Exited")  # registered before the tests' own handlers, so it runs after them
 
 

@@ -18,6 +18,7 @@ from .variables import Changes
 
 _FAILURES = ("failed", "error")
 _MOST_SECTIONS = 12
+_UNITTEST_RUNNERS = ("__call__", "run", "_callTestMethod")  # a subclass that can run coroutines replaces one
 
 
 @dataclass
@@ -114,6 +115,8 @@ class Execution:
         gpu_error = self._gpu.check(in_test=True) if self._gpu.is_expected or has_failed else ""
         if gpu_error and not has_failed:
             test.outcome, test.message = "failed", f"it left the GPU unusable: {gpu_error}"
+        if test.outcome == "passed" and _is_never_started(item):
+            test.outcome, test.message = "skipped", "unittest.TestCase does not run an async or a generator method"
         variables = self._changes.during_test()
         if test.outcome == "passed" and not variables and not self._has_final_checks:
             self._channel.send_passed(position, test.seconds)
@@ -180,6 +183,17 @@ class _UncountedFailures:
         yield
         if self._has_retry:
             self._session.testsfailed = counted
+
+
+def _is_never_started(item: pytest.Item) -> bool:
+    """Return whether unittest only made a coroutine or a generator of this test, which it reports as a pass."""
+    unittest, cls = sys.modules.get("unittest"), getattr(item, "cls", None)
+    if not (unittest and cls and issubclass(cls, unittest.TestCase)):
+        return False
+    if any(getattr(cls, name) is not getattr(unittest.TestCase, name) for name in _UNITTEST_RUNNERS):
+        return False
+    method = getattr(cls, item.name, None)
+    return inspect.iscoroutinefunction(method) or inspect.isgeneratorfunction(method)
 
 
 def _is_projects(function: object) -> bool:

@@ -1,18 +1,19 @@
 """Decides whether the wheel's code chose a path or a module name itself, or got it from the tests.
 
 `load("tests/data/a.csv")` in a test is fine, and `open("data/table.csv")` in the wheel is not, although both end in the
-same call. So the wheel is blamed only if its own source spells the name out, and the tests did not pass it.
+same call. So the wheel is blamed only if it spells the name out, and the tests did not pass it. The name may be in its
+source, or in a shipped file that it has read, such as a configuration or a pickle. The tests can pass one in a file.
 """
 
 from __future__ import annotations
 
 import sys
-from _io import FileIO
 from itertools import islice
 from os import PathLike, environ, fspath
 from types import FrameType, GeneratorType, ModuleType
 
 from .code_kinds import is_test_code
+from .opened_data import OpenedData, read_bytes
 from .view import LIBRARY, PYTEST, TESTS, WHEEL, View, absolute, namespace_of
 
 TYPE_CHECKING = False
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _NOT_FROM_TESTS = ("PWD", "OLDPWD", "PYTHONPATH", "PYTEST_", "COV_CORE_", "COVERAGE_")
+_PYTEST_PROGRAMS = ("/pytest", "/pytest/__main__.py")
 _MOST_ITEMS = 1000  # of one container
 _MOST_VALUES = 5000  # of one search
 _VARIABLE_ARGUMENTS = (0x04, 0x08)  # the code flags for *args and **kwargs
@@ -31,7 +33,7 @@ class Provenance:
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self.uses_command_line = True  # pytest's own arguments name tests, and are not meant for the wheel
+        self.shipped_data, self.given_data = OpenedData(), OpenedData()  # the wheel's own files, and the project's
         self._strings: dict[str, set[str]] = {}  # by file
         self._module_count = 0
         self._files: dict[str, set[str]] = {WHEEL: set(), TESTS: set()}
@@ -40,14 +42,17 @@ class Provenance:
     def wheel_chose_module(self, name: str, parts: list[str], frame: FrameType) -> bool:
         """Return whether the wheel itself named a module. `parts` is the end of the name, which the wheel lacks."""
         call = _Call(self._view, frame)
-        if parts[0] not in self._words_of(WHEEL, ".", call):
-            return False
         prefix = name.removesuffix(".".join(parts)) + parts[0]
+        if self.given_data.names_module(prefix):
+            return False
+        is_in_data = self.shipped_data.names_module(prefix)
+        if not is_in_data and parts[0] not in self._words_of(WHEEL, ".", call):
+            return False
         passed = [*call.test_values, *call.constants, *self._outside_values()]
         passed += [module for value in passed if " " in value for module in modules_in(value)]
         if any(f"{value.replace(':', '.')}.".startswith(f"{prefix}.") for value in passed):
             return False
-        named = self._count(WHEEL, ".", parts, call)
+        named = len(parts) if is_in_data else self._count(WHEEL, ".", parts, call)
         if named == len(parts) and not any(parts[0] in value for value in call.arguments):
             return True
         if is_test_code(name.replace(".", "/") + ".py"):  # the word "tests" alone proves nothing
@@ -55,12 +60,15 @@ class Provenance:
         return named > self._count(TESTS, ".", parts, call)
 
     def wheel_chose_file(self, path: str, parts: list[str], frame: FrameType, *, is_relative: bool) -> bool:
-        """Return whether the wheel itself named a file or a folder. `parts` lead to it from the working folder."""
+        """Return whether the wheel itself named a file or a folder. `parts` lead to it from a folder it knows."""
         call = _Call(self._view, frame)
-        named = self._count(WHEEL, "/", parts, call)
+        is_in_data = self.shipped_data.names_path("/".join(parts))
+        named = len(parts) if is_in_data else self._count(WHEEL, "/", parts, call)
         if not named or path in self._files[TESTS] or self._related(path, self._outside_values()):
             return False
         is_spelled_out = named == len(parts)
+        if not is_spelled_out and self.given_data.names_path(parts[-1], as_end=True):
+            return False
         arguments = self._related(path, call.arguments)
         if is_relative and not arguments and (is_spelled_out or self._starts_with_constant(path, call)):
             return True
@@ -72,6 +80,8 @@ class Provenance:
             return False
         if self._related(path, call.test_values):
             return False
+        if arguments and not is_spelled_out and not self._files[TESTS]:
+            return False  # a worker process, which cannot see the tests that its argument came from
         # The calling test does not hold the argument, so it is the function's default or comes from an earlier call.
         spelled_by_caller = {word for text in call.constants for word in text.split("/")}
         is_default = call.has_test_frame and self._related(path, call.plain_arguments)
@@ -99,8 +109,9 @@ class Provenance:
     def _outside_values(self) -> list[str]:
         """Return what the tests may have passed through the environment or the command line."""
         values = [value for name, value in environ.items() if not name.startswith(_NOT_FROM_TESTS)]
-        if self.uses_command_line:
-            values += [argument.rpartition("=")[2] for argument in sys.argv[1:]]
+        # pytest's own arguments name tests, and are not meant for the wheel. multiprocessing hands them on.
+        if sys.argv and not str(sys.argv[0]).endswith(_PYTEST_PROGRAMS):
+            values += [_as_text(argument).rpartition("=")[2] for argument in sys.argv[1:]]
         return [value for value in values if value]
 
     def _count(self, owner: str, separator: str, parts: list[str], call: _Call) -> int:
@@ -108,7 +119,7 @@ class Provenance:
         words = self._words_of(owner, separator, call)
         if owner == TESTS:  # doctests and `python -c` have no file
             words = words | {word for text in call.constants for word in text.split(separator)}
-        return next((index for index, part in enumerate(parts) if part not in words), len(parts))
+        return next((index for index, part in enumerate(parts) if not _is_spelled(part, words)), len(parts))
 
     def _words_of(self, owner: str, separator: str, call: _Call) -> set[str]:
         if len(sys.modules) != self._module_count or not call.wheel_files <= self._files[WHEEL]:
@@ -131,14 +142,12 @@ class Provenance:
     def _strings_in(self, file: str) -> set[str]:
         """Return the texts between quotes in a source file, and "cwd()" if it asks for the working folder."""
         if file not in self._strings:
-            try:
-                with FileIO(file) as stream:
-                    source = stream.readall().decode(errors="replace")
-            except OSError:
-                source = ""
+            source = read_bytes(file).decode(errors="replace")
             pieces = source.replace("'", '"').split('"')
             lines = {piece for piece in pieces if "\n" not in piece}
             self._strings[file] = lines | {module for line in lines if " " in line for module in modules_in(line)}
+            templates = (line for line in lines if "}." in line or "%s." in line)
+            self._strings[file] |= {"." + line.rpartition(".")[2] for line in templates}  # ".txt" of f"{name}.txt"
             if "cwd()" in source:
                 self._strings[file].add("cwd()")
         return self._strings[file]
@@ -191,6 +200,12 @@ def modules_in(command: str) -> list[str]:
         if before[index + 2] in ("-m", "from", "import") and not is_imported_from_module:
             modules.append(word.rstrip(","))
     return modules
+
+
+def _is_spelled(part: str, words: set[str]) -> bool:
+    """Return whether a name is among the words, whole or as its stem and its suffix."""
+    stem, dot, suffix = part.rpartition(".")
+    return part in words or (stem in words and dot + suffix in words and bool(stem))
 
 
 def _arguments_of(frame: FrameType) -> list[object]:

@@ -12,10 +12,8 @@ from types import TracebackType
 
 import pytest
 
-from .isolation_hook import provenance
 from .plugin_common import Wrapper, switch_xdist_off
 
-provenance.uses_command_line = False
 if os.getcwd() not in sys.path:  # as under `python -m pytest`
     sys.path.insert(0, os.getcwd())
 # A pytest that a test starts gets only what `test.env` has set.

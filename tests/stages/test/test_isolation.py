@@ -211,10 +211,59 @@ def test_the_wheel_cannot_open_the_projects_files(mode):
     assert "demo/__init__.py looked for data/table.txt" in result.says("test-file-hidden")
 
 
+INDIRECT = {
+    "src/demo/__init__.py": """
+        import importlib, json, multiprocessing, os, pathlib, pickle, subprocess, sys
+        HERE = pathlib.Path(__file__).parent
+        def read(path="data/table.txt"): open(path).close()
+        def in_worker(*arguments):
+            with multiprocessing.get_context("spawn").Pool(1) as pool: pool.apply(read, arguments)
+        def formatted(name="vocab"): read(f"{name}.txt")
+        def configured_file(): read(json.loads((HERE / "settings.json").read_text())["file"])
+        def configured_module(): importlib.import_module(json.loads((HERE / "settings.json").read_text())["module"])
+        def pickled(): pickle.loads((HERE / "model.pkl").read_bytes())
+        def on_sys_path(): assert any(os.path.exists(os.path.join(entry, "demo", "extra.txt")) for entry in sys.path)
+        def child_in_folder(): subprocess.run([sys.executable, "-m", "generator"], cwd=os.getcwd(), check=True)
+        def as_option(): subprocess.run(["sort", "--files0-from=data/table.txt"], check=True)
+    """,
+    "src/demo/settings.json": '{"file": "tables/big.bin", "module": "backends.fast"}',
+    "src/demo/model.pkl": b"\x80\x02ctraining.net\nNet\n.",
+    "src/demo/script.py": "import os\nopen(os.path.join(os.path.dirname(__file__), 'extra.txt'))",
+    "src/demo/t_test.py": "import os\ndef run(): open(os.path.join(os.path.dirname(__file__), 'extra.txt'))",
+}
+
+
+@pytest.mark.parametrize("is_complete", [False, True])
+def test_indirect_ways_into_the_project(is_complete):
+    modules = {
+        "backends/fast.py": "",
+        "training/net.py": "class Net: pass",
+        "generator.py": "",
+        "src/demo/extra.txt": "",
+    }
+    files = dict.fromkeys(["data/table.txt", "data/given.txt", "vocab.txt", "tables/big.bin"], "")
+    names = ["configured_module", "pickled", "on_sys_path", "child_in_folder"]
+    if not is_complete:  # no wheel can supply these files
+        names += ["in_worker", "formatted", "configured_file", "as_option"]
+    tests = HEAD + "".join(f"def test_{name}(): demo.{name}()\n" for name in names)
+    tests += "def test_script(): subprocess.run(['python', 'src/demo/script.py'], check=True)\n"
+    tests += "def test_named_like_a_test(): import demo.t_test; demo.t_test.run()\n"
+    tests += "def test_given_to_worker(): demo.in_worker('data/given.txt')\n"
+    source = INDIRECT | modules | files | {"tests/test_a.py": tests, "pytest.ini": "[pytest]\npythonpath = src"}
+    result = run_in_checkout(source, [*INDIRECT, *modules] if is_complete else INDIRECT, 'paths = ["."]')
+    outcomes = result.tests
+    assert outcomes.pop("test_given_to_worker") == "passed"
+    if is_complete:
+        assert (result.status, result.report["findings"]) == (0, [])
+    else:
+        assert "cannot import generator" in result.says("test-source-imported")
+        assert [name for name, outcome in outcomes.items() if outcome != "failed"] == ["test_child_in_folder"]
+
+
 def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
     package = """
         import concurrent.futures, importlib, inspect, os, pathlib, pickle, sys, warnings
-        WORDS = ("data", "tests", "demo", "plugins", "pluggy", os.getcwd())
+        WORDS = ("data", "tests", "demo", "plugins", "models", "pluggy", os.getcwd())
         def read(path="data/table.txt"): return open(path).read()
         def read_config(folder): return open(os.path.join(folder, "setup.cfg")).read()
         def read_in_thread(path): return concurrent.futures.ThreadPoolExecutor().submit(read, path).result()
@@ -227,6 +276,8 @@ def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
             if not os.path.exists("out"): os.mkdir("out")
             assert os.path.isdir("out")
         def read_all(paths): return {"data": [read(path) for path in paths]}["data"]
+        def read_listed(path): return [read(line) for line in read(path).split()]
+        def load_configured(path): return load(read(path).split('"')[1])
         def waived(): return read("user.cfg")
         def load(name): return importlib.import_module(name)
         def copy(thing): return pickle.loads(pickle.dumps(thing))
@@ -255,6 +306,7 @@ def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
         def test_checkout(): assert demo.shipped_first() == "user"; demo.own_folder()
         def test_lazy_listing(): assert len(demo.read_all(pathlib.Path("data").iterdir())) == 3
         def test_written(): assert demo.cache() == "x"
+        def test_listed(): assert demo.read_listed("tests/list.txt") == ["x"] and demo.load_configured("tests/run.json")
         def test_waived(): assert demo.waived() == "x"
         def test_child(): subprocess.run(["python", "-c", "import demo, sys; demo.read(sys.argv[1])", "data/table.txt"], check=True)
         def test_module(): assert demo.load("plugins.mine").X and demo.load("helpers") is helpers
@@ -272,11 +324,12 @@ def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
         shipped
         | files
         | {"setup.cfg": "", "plugins/mine.py": "X = 1", "tests/helpers.py": "", "tests/stubs/backend.py": ""}
+        | {"tests/list.txt": "models/a.bin", "models/a.bin": "x", "tests/run.json": '"models.net"', "models/net.py": ""}
     )
     waiver = '[[allow]]\nrule = "test-file-hidden"\nwhere = "user.cfg"\nreason = "users have one"'
     result = suite({"tests/test_a.py": tests}, waiver, package=shipped)
     assert result.status == 0
-    assert list(result.tests.values()) == ["passed"] * 20
+    assert list(result.tests.values()) == ["passed"] * 21
     assert {finding["where"]: finding["severity"] for finding in result.report["findings"]} == {
         "local.cfg": "note",  # the wheel did without these
         "plugins": "note",
@@ -358,10 +411,18 @@ def test_a_folder_that_the_wheel_ships_without_its_init_file_is_a_namespace():
 
 def test_the_tests_cannot_complete_the_installed_wheel():
     package = {"demo/__init__.py": "import os\nHERE = os.path.dirname(__file__)\nopen(HERE + '/cache', 'w').write('1')"}
+    package |= dict.fromkeys(["demo/stale.py", "demo/current.py"], "old")
+    package |= {"demo/settings": "", "demo/save.py": "import demo\nopen(demo.HERE + '/settings', 'w').write('1')"}
     write(package | {"demo/table.txt": "x", "demo/cache": "0"})
-    result = suite("def test_a(): import shutil; shutil.copy('demo/table.txt', demo.HERE)", package=package)
+    tests = """
+        import demo.save, shutil
+        def test_copy(): shutil.copy("demo/table.txt", demo.HERE)
+        def test_generate(): os.system("printf new > demo/stale.py; printf old > demo/current.py")
+    """
+    result = suite(tests, package=package)
     assert [(each["rule"], each["where"]) for each in result.report["findings"]] == [
-        ("test-wheel-changed", "demo/table.txt")
+        ("test-wheel-changed", "demo/stale.py"),
+        ("test-wheel-changed", "demo/table.txt"),
     ]
 
 

@@ -149,6 +149,18 @@ def test_a_test_whose_subtests_all_skip_was_not_executed():
     assert "all its subtests were skipped: no GPU" in result.says("test-required")
 
 
+def test_a_method_that_unittest_never_starts_has_not_passed():
+    tests = """
+        import unittest
+        class TestPlain(unittest.TestCase):
+            async def test_coroutine(self): assert False
+            def test_generator(self): yield; assert False
+        class TestAsync(unittest.IsolatedAsyncioTestCase):
+            async def test_awaited(self): pass
+    """
+    assert suite(tests).tests == {"test_coroutine": "skipped", "test_generator": "skipped", "test_awaited": "passed"}
+
+
 def test_an_ignored_load_tests_is_reported():
     hook = "def load_tests(loader, tests, pattern): return tests\n"
     files = {"tests/__init__.py": hook, "tests/test_only_hook.py": hook, "tests/test_plain.py": "def test_a(): pass"}

@@ -77,6 +77,7 @@ def test_a_pytest_plugin_may_import_pytest(offline):
         ("try: import y\nexcept ImportError:\n    import x  # 1", False),
         ("with suppress(ModuleNotFoundError):\n    import x  # 1", True),
         ("if find_spec('x'):\n    import x  # 1", True),
+        ("if torch.cuda.is_available():\n    import x  # 1", False),
         ("if sys.version_info < (3, 99):\n    import x  # 1", False),
         ("def f():\n    if not HAS_X: return\n    import x  # 1", True),
         ("def f(kind):\n    match kind:\n        case 'x':\n            import x  # 1", False),

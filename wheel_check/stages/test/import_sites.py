@@ -11,6 +11,8 @@ from wheel_check.stages.test.observations import Stack
 _IMPORT_ERRORS = re.compile(r"\b(ImportError|ModuleNotFoundError)\b")
 _ANY_ERROR = re.compile(r"\b(Base)?Exception\b")
 _AVAILABILITY_CHECK = re.compile(r"find_spec|sys\.modules|available|installed|(\b|_)ha(s|ve)_", re.IGNORECASE)
+# This asks for a device, and says nothing about a package.
+_DEVICE_CHECK = re.compile(r"\b(cuda|cudnn|mps|xpu|accelerator)\.is_available")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -84,4 +86,4 @@ def _checks_availability(parent: ast.AST, child: ast.AST) -> bool:
         for statement in parent.body[: parent.body.index(child)]:
             if isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Return | ast.Raise):
                 conditions.append(statement.test)
-    return any(_AVAILABILITY_CHECK.search(ast.unparse(condition)) for condition in conditions)
+    return any(_AVAILABILITY_CHECK.search(_DEVICE_CHECK.sub("", ast.unparse(condition))) for condition in conditions)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from zipfile import ZipFile
 
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.host.installed_files import installed_packages
@@ -50,6 +51,19 @@ class InstalledFiles:
             with suppress(OSError):
                 entries.update(folder / name for name in os.listdir(self._site / folder) if name != "__pycache__")  # noqa: PTH208
         return entries
+
+
+def check_rewritten_files(wheel: Wheel, site: Path, since_ns: int, written_by_wheel: set[str]) -> Iterator[Finding]:
+    """Report shipped files that the tests gave other contents, as a conftest does that generates sources."""
+    for member in wheel.names:
+        name = installed_path(member)
+        file = site / name
+        is_script = name.startswith("../")  # the installer has changed its first line
+        if is_script or name in written_by_wheel or not file.is_file() or file.stat().st_ctime_ns < since_ns:
+            continue
+        with ZipFile(wheel.path) as archive:
+            if archive.read(member) != file.read_bytes():
+                yield rules.WHEEL_CHANGED.at(name, f"the tests changed {name}, so they did not use the shipped one")
 
 
 def check_copied_files(tree: Tree, site: Path, since_ns: int) -> Iterator[Finding]:

@@ -48,6 +48,12 @@ class HiddenFile(_Observation, frozen=True):
     is_waived: bool
 
 
+class WrittenByWheel(_Observation, frozen=True):
+    """The wheel's code opened one of its own files for writing."""
+
+    file: str
+
+
 class DependencyImport(_Observation, frozen=True):
     """The wheel's code imported a module of another installed package."""
 
@@ -62,7 +68,16 @@ class LoadedLibraries(_Observation, frozen=True):
     paths: tuple[str, ...]
 
 
-Observation = LoadedLibraries | WheelUsed | OtherCopy | LeftOutModule | HiddenModule | HiddenFile | DependencyImport
+Observation = (
+    LoadedLibraries
+    | WheelUsed
+    | OtherCopy
+    | LeftOutModule
+    | HiddenModule
+    | HiddenFile
+    | WrittenByWheel
+    | DependencyImport
+)
 
 
 def read_observations(file: Path, offset: int = 0) -> list[Observation]:

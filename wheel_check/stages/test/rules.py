@@ -48,8 +48,8 @@ BEFORE_FAILED = Rule(
 WHEEL_CHANGED = Rule(
     "test-wheel-changed",
     "error",
-    "`test.before` changed, removed or added files of the installed wheel, or the tests copied files of the project "
-    "into it. Writing to a source file that the wheel ships also changes the installed file.",
+    "`test.before` changed, removed or added files of the installed wheel, or the tests changed its files or copied "
+    "the project's into it. Writing to a source file that the wheel ships also changes the installed file.",
     "Make these files in the build and ship them, or write them outside the package.",
 )
 INTERRUPTED = Rule(

@@ -13,12 +13,12 @@ from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
 from wheel_check.run.options import split_words
 from wheel_check.stages.test.commands import Commands
-from wheel_check.stages.test.installed_changes import InstalledFiles, check_copied_files
+from wheel_check.stages.test.installed_changes import InstalledFiles, check_copied_files, check_rewritten_files
 from wheel_check.stages.test.isolation import install_guards
 from wheel_check.stages.test.jobs import number_of_jobs, thread_variables
 from wheel_check.stages.test.launcher import Launcher
 from wheel_check.stages.test.native_files import check_opened, files_named_in_binaries
-from wheel_check.stages.test.observations import DependencyImport, WheelUsed, read_observations
+from wheel_check.stages.test.observations import DependencyImport, WheelUsed, WrittenByWheel, read_observations
 from wheel_check.stages.test.open_watch import OpenWatch
 from wheel_check.stages.test.project_use import check_project_use
 from wheel_check.stages.test.scheduler import Scheduler
@@ -83,10 +83,13 @@ class Session:
         with OpenWatch([*project_files, *wheel_files]) as watch:
             self._supervise()
             opened = watch.opened()
+        observations = read_observations(self._observations, earlier)
+        written_by_wheel = {each.file for each in observations if isinstance(each, WrittenByWheel)}
+        state.findings += check_rewritten_files(wheel, site, started, written_by_wheel)
         state.findings += check_copied_files(self.tree, site, started)
         opened_in_project = {file: binary for file, binary in project_files.items() if file in opened}
         state.findings += check_opened(opened_in_project, self.tree.project, state.test_modules)
-        is_used = WheelUsed() in read_observations(self._observations, earlier) or not opened.isdisjoint(wheel_files)
+        is_used = WheelUsed() in observations or not opened.isdisjoint(wheel_files)
         if not is_used and not self._run.options.narrows_tests:
             state.findings += check_unused(wheel, state.results.all, is_certain=watch.is_complete)
 

@@ -1,6 +1,7 @@
 """Prepares the copy of the project that the tests run in. Nothing is ever added to the installed wheel."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from wheel_check.guest.code_kinds import is_test_code
 from wheel_check.host.source_layout import source_copies, top_level_sources
 from wheel_check.util.errors import UsageError
 from wheel_check.util.files import make_parents, remove
+
+_SIGN_OF_TESTS = re.compile(rb"\bdef test|\bclass \w*Test|TestCase|pytest|unittest")
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,7 @@ def _make_private(folder: Path, copy: Path) -> None:
 def _shipped_tests(paths: list[str], roots: list[str], site: Path) -> set[str]:
     """Return the wheel's test files. A module that the wheel's other code imports is not a test, whatever its name."""
     candidates = {path for path in paths if is_test_code(path) and is_test_code(_below_root(path, roots))}
+    candidates -= {path for path in candidates if _has_no_tests(path, site)}
     if not candidates:
         return set()
     imported: set[bytes] = set()
@@ -95,6 +99,14 @@ def _shipped_tests(paths: list[str], roots: list[str], site: Path) -> set[str]:
         if path.endswith(".py") and path not in candidates and b"test" in (source := (site / path).read_bytes()):
             imported |= imported_words(source)
     return {path for path in candidates if not _is_imported(path, imported)}
+
+
+def _has_no_tests(path: str, site: Path) -> bool:
+    """Return whether only its file name makes a module a test, as with `stats/t_test.py`."""
+    folder, _, name = path.rpartition("/")
+    if is_test_code(f"{folder}/") or name == "conftest.py":
+        return False
+    return not _SIGN_OF_TESTS.search((site / path).read_bytes())
 
 
 def _below_root(path: str, roots: list[str]) -> str:
