@@ -11,7 +11,7 @@ import os
 import sys
 from _thread import get_ident
 from os import fsdecode
-from os.path import dirname, relpath
+from os.path import dirname, join, relpath
 from posix import access, scandir, stat, utime
 from stat import S_ISDIR
 from sys import _getframe
@@ -187,17 +187,23 @@ class FileGuard:
     def _wheel_chose(self, path: str, start: str, frame: FrameType, *, is_relative: bool) -> bool:
         """Return whether the wheel's code got to a path on its own, from one of the folders that it can know."""
         routes = [(relpath(path, start), is_relative)]
-        if in_package := self._view.path_in_package(path):
-            script = absolute(frame.f_code.co_filename)
-            is_script = self._view.in_project(script)  # run by the path of its source, so __file__ is in the project
-            if not access(f"{self._layout['site']}/{in_package}", os.F_OK):
-                routes.append((relpath(path, dirname(script)), True) if is_script else (in_package, is_relative))
-            elif is_script and path.startswith(dirname(script)):
+        module = absolute(frame.f_code.co_filename)
+        if path.startswith(f"{dirname(module)}/") and self._view.in_project(module):
+            # The module was run by the path of its source, so its __file__ is in the project.
+            beside = relpath(path, dirname(module))
+            if not self._is_shipped(join(dirname(self._view.installed_path(module)), beside)):
+                routes.append((beside, True))
+            elif not is_relative:
                 return False
+        elif (in_package := self._view.path_in_package(path)) and not self._is_shipped(in_package):
+            routes.append((in_package, is_relative))  # from an entry of sys.path
         return any(
             self._provenance.wheel_chose_file(path, route.split("/"), frame, is_relative=has_known_start)
             for route, has_known_start in routes
         )
+
+    def _is_shipped(self, installed: str) -> bool:
+        return access(join(self._layout["site"], installed), os.F_OK)
 
     def _wheel_frame(self) -> FrameType | None:
         """Return the wheel's frame that the current operation is done for, if there is one."""

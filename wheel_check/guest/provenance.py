@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _NOT_FROM_TESTS = ("PWD", "OLDPWD", "PYTHONPATH", "PYTEST_", "COV_CORE_", "COVERAGE_")
-_PYTEST_PROGRAMS = ("/pytest", "/pytest/__main__.py")
+_SIGNS_OF_PYTEST = ("/bin/pytest", "/pytest/__main__.py", f"{__package__}.plugin")  # on a command line
 _MOST_ITEMS = 1000  # of one container
 _MOST_VALUES = 5000  # of one search
 _VARIABLE_ARGUMENTS = (0x04, 0x08)  # the code flags for *args and **kwargs
@@ -110,8 +110,9 @@ class Provenance:
         """Return what the tests may have passed through the environment or the command line."""
         values = [value for name, value in environ.items() if not name.startswith(_NOT_FROM_TESTS)]
         # pytest's own arguments name tests, and are not meant for the wheel. multiprocessing hands them on.
-        if sys.argv and not str(sys.argv[0]).endswith(_PYTEST_PROGRAMS):
-            values += [_as_text(argument).rpartition("=")[2] for argument in sys.argv[1:]]
+        words = list(map(_as_text, sys.argv))
+        if not any(word.endswith(_SIGNS_OF_PYTEST) for word in words):
+            values += [word.rpartition("=")[2] for word in words[1:]]
         return [value for value in values if value]
 
     def _count(self, owner: str, separator: str, parts: list[str], call: _Call) -> int:

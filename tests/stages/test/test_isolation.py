@@ -213,7 +213,7 @@ def test_the_wheel_cannot_open_the_projects_files(mode):
 
 INDIRECT = {
     "src/demo/__init__.py": """
-        import importlib, json, multiprocessing, os, pathlib, pickle, subprocess, sys
+        import importlib.resources, json, multiprocessing, os, pathlib, pickle, subprocess, sys
         HERE = pathlib.Path(__file__).parent
         def read(path="data/table.txt"): open(path).close()
         def in_worker(*arguments):
@@ -222,10 +222,13 @@ INDIRECT = {
         def configured_file(): read(json.loads((HERE / "settings.json").read_text())["file"])
         def configured_module(): importlib.import_module(json.loads((HERE / "settings.json").read_text())["module"])
         def pickled(): pickle.loads((HERE / "model.pkl").read_bytes())
+        def sample(): importlib.resources.files("demo.tests").joinpath("sample.txt").read_text()
         def on_sys_path(): assert any(os.path.exists(os.path.join(entry, "demo", "extra.txt")) for entry in sys.path)
         def child_in_folder(): subprocess.run([sys.executable, "-m", "generator"], cwd=os.getcwd(), check=True)
         def as_option(): subprocess.run(["sort", "--files0-from=data/table.txt"], check=True)
     """,
+    "src/demo/tests/__init__.py": "",
+    "src/single.py": "import os\nopen(os.path.join(os.path.dirname(__file__), 'single.txt'))",
     "src/demo/settings.json": '{"file": "tables/big.bin", "module": "backends.fast"}',
     "src/demo/model.pkl": b"\x80\x02ctraining.net\nNet\n.",
     "src/demo/script.py": "import os\nopen(os.path.join(os.path.dirname(__file__), 'extra.txt'))",
@@ -241,12 +244,14 @@ def test_indirect_ways_into_the_project(is_complete):
         "generator.py": "",
         "src/demo/extra.txt": "",
     }
+    modules |= {"src/demo/tests/sample.txt": "", "src/single.txt": ""}
     files = dict.fromkeys(["data/table.txt", "data/given.txt", "vocab.txt", "tables/big.bin"], "")
-    names = ["configured_module", "pickled", "on_sys_path", "child_in_folder"]
+    names = ["configured_module", "pickled", "sample", "on_sys_path", "child_in_folder"]
     if not is_complete:  # no wheel can supply these files
         names += ["in_worker", "formatted", "configured_file", "as_option"]
     tests = HEAD + "".join(f"def test_{name}(): demo.{name}()\n" for name in names)
     tests += "def test_script(): subprocess.run(['python', 'src/demo/script.py'], check=True)\n"
+    tests += "def test_single_module(): import runpy; runpy.run_path('src/single.py')\n"
     tests += "def test_named_like_a_test(): import demo.t_test; demo.t_test.run()\n"
     tests += "def test_given_to_worker(): demo.in_worker('data/given.txt')\n"
     source = INDIRECT | modules | files | {"tests/test_a.py": tests, "pytest.ini": "[pytest]\npythonpath = src"}

@@ -13,6 +13,7 @@ from wheel_check.host.source_layout import source_copies, top_level_sources
 from wheel_check.util.errors import UsageError
 from wheel_check.util.files import make_parents, remove
 
+_RESOURCE_PACKAGE = re.compile(rb"""\b(?:files|get_data|(?:read|open|resource)_\w+)\(\s*["']([\w.]+)["']""")
 _SIGN_OF_TESTS = re.compile(rb"\bdef test|\bclass \w*Test|TestCase|pytest|unittest")
 
 
@@ -98,6 +99,7 @@ def _shipped_tests(paths: list[str], roots: list[str], site: Path) -> set[str]:
     for path in paths:
         if path.endswith(".py") and path not in candidates and b"test" in (source := (site / path).read_bytes()):
             imported |= imported_words(source)
+            imported.update(word for name in _RESOURCE_PACKAGE.findall(source) for word in name.split(b"."))
     return {path for path in candidates if not _is_imported(path, imported)}
 
 
