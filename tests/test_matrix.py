@@ -43,6 +43,7 @@ def two_parts(index, before):
     project(PURE_PROJECT | FRONT_ENDS, config)
 
 
+@pytest.mark.slow
 def test_nox_releases_a_whole_matrix(matrix_project, index):
     result = nox("-s", "release_nightly", env=LOGIN, cwd=matrix_project)
     assert result.status == 0
@@ -51,6 +52,7 @@ def test_nox_releases_a_whole_matrix(matrix_project, index):
     assert built_cells(matrix_project) == [cell for cell in CELLS if PYTHONS[0] in cell]
 
 
+@pytest.mark.slow
 def test_invoke_and_the_api_select_cells(matrix_project):
     result = invoke(
         "test-wheel-nightly", "--cell=cpu*", "--cell=cu130*2.13", "--python=3.12", "--json", cwd=matrix_project

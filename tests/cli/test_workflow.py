@@ -49,6 +49,7 @@ def test_actionlint_accepts_the_workflow_that_init_writes():
 
 
 @needs_jq
+@pytest.mark.slow
 def test_a_nightly_of_a_whole_matrix(matrix_project, index, tmp_path):
     played = play(WORKFLOW, matrix_project, tmp_path)
     assert played.results == dict.fromkeys(["plan", "build", "test", "merge", "upload", "verify"], "success")
@@ -63,6 +64,7 @@ def test_a_nightly_of_a_whole_matrix(matrix_project, index, tmp_path):
 
 @needs_jq
 @pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.slow
 def test_a_project_with_no_matrix(index, tmp_path, shards):
     """With one shard there is one artifact, which GitHub unpacks without a folder of its own."""
     config = f'nightly.version = "{{base}}.dev1"\npublish.repository-url = "{index.url}"\nci.shards = {shards}'
@@ -74,6 +76,7 @@ def test_a_project_with_no_matrix(index, tmp_path, shards):
 
 
 @needs_jq
+@pytest.mark.slow
 def test_one_failed_build_stops_the_upload_but_not_the_other_tests(index, tmp_path):
     config = f"""
         nightly = {{ name = "demo-{{part}}", version = "{{base}}.dev{{run_time}}" }}

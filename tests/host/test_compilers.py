@@ -33,6 +33,7 @@ def cache_hits(env):
 
 
 @needs_ccache
+@pytest.mark.slow
 def test_the_compiler_cache_never_changes_a_byte(tmp_path):
     source = extension_source(extra='#include "value.h"\nint value = VALUE + FLAG;')
     project(C_PROJECT | {"c.c": source, "value.h": "#define VALUE 1"}, folder="p")
@@ -75,6 +76,7 @@ def test_a_compiler_that_is_named_by_its_path_is_cached_too(tmp_path):
 
 @needs_ccache
 @needs_nvcc
+@pytest.mark.slow
 def test_the_compiler_cache_sees_host_code_in_cuda_files(tmp_path):
     before = "$PYTORCH_NVCC -c -Xcompiler=-fPIC k.cu -o k.o; nvcc -shared k.o -o demo/libk.so"
     source = CUDA["k.cu"] + '#ifndef __CUDA_ARCH__\n#include "host.h"\nint on_host = %d + HOST;\n#endif\n'

@@ -63,12 +63,18 @@ def find_python(request: str | None) -> Python:
 def find_executable(version: str) -> str:
     """Return the path of a Python with this version, or "" if the machine has none."""
     command = [tool("uv"), "python", "find", "--no-project", "--no-python-downloads", "--", version]
-    return query(command, variables=clean_env() | uv_variables()).strip() or _from_pyenv(version)
+    return query(command, variables=clean_env() | uv_variables()).strip() or _from_pyenv(version) or _own(version)
 
 
 def any_executable(version: str) -> str:
     """Like `find_executable`, where any such Python will do. uv takes half a second to try pyenv's shims."""
     return _from_pyenv(version) or find_executable(version)
+
+
+def _own(version: str) -> str:
+    """Return the Python that runs wheel-check, if it has this version. It need not be on PATH."""
+    own = f"{sys.version_info.major}.{sys.version_info.minor}{sys.abiflags}"
+    return sys.executable if version.removeprefix("python") == own else ""
 
 
 def _from_pyenv(version: str) -> str:
