@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
     from .import_guard import ImportGuard
 
-_WATCHED_EVENTS = frozenset(("open", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.chdir", "exec"))
+_WATCHED_EVENTS = frozenset(
+    ("open", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system", "os.chdir", "exec")
+)
+_SHELL_LOGIC = ("||", "&&", ";", ">", "\n", "test ", "[ ")  # such a command may do without a file that it names
 _CREATES_FILE = os.O_CREAT
 _WRITES_FILE = os.O_WRONLY | os.O_RDWR
 
@@ -82,6 +85,9 @@ class FileGuard:
             stays_here = folder is None or absolute(fsdecode(folder)) == absolute(".")
             if stays_here and isinstance(command, list) and self._wheel_frame():
                 self._check_command(command)
+        elif event == "os.system":
+            if self._wheel_frame():
+                self._check_command(["/bin/sh", "-c", fsdecode(arguments[0])])
         elif event == "os.chdir":
             self._require_enterable(arguments[0])
         elif event == "open":
@@ -115,7 +121,7 @@ class FileGuard:
     def _check_command(self, command: list[Any]) -> None:
         """Check what the wheel names in a command. The new process cannot know that it runs for the wheel."""
         __tracebackhide__ = True
-        program, *arguments = command
+        program, *arguments = _unwrap_shell(command)
         if "/" in str(program):  # a bare name is looked up in PATH
             self._require_visible(program)
         for argument in arguments:
@@ -236,6 +242,16 @@ class _Guarded:
 
     def __reduce__(self) -> str:
         return self.__name__
+
+
+def _unwrap_shell(command: list[Any]) -> list[Any]:
+    """Return the words of a simple command that a shell is told to run. Return any other command as it is."""
+    if len(command) != 3 or command[1] != "-c" or not str(command[0]).endswith("sh"):
+        return command
+    text = str(command[2])
+    if any(sign in text for sign in _SHELL_LOGIC):
+        return command
+    return [word.strip("'\"<") for word in text.split()] or command
 
 
 def _raise_not_found(path: Any) -> None:

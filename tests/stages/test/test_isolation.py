@@ -226,6 +226,9 @@ INDIRECT = {
         def on_sys_path(): assert any(os.path.exists(os.path.join(entry, "demo", "extra.txt")) for entry in sys.path)
         def child_in_folder(): subprocess.run([sys.executable, "-m", "generator"], cwd=os.getcwd(), check=True)
         def as_option(): subprocess.run(["sort", "--files0-from=data/table.txt"], check=True)
+        def in_shell(): subprocess.run("cat 'data/table.txt' | sort", shell=True, check=True)
+        def by_system(): assert os.system("sort < data/table.txt") == 0
+        def optional_in_shell(): subprocess.run("cat data/table.txt || true", shell=True, check=True)
     """,
     "src/demo/tests/__init__.py": "",
     "src/single.py": "import os\nopen(os.path.join(os.path.dirname(__file__), 'single.txt'))",
@@ -248,16 +251,18 @@ def test_indirect_ways_into_the_project(is_complete):
     files = dict.fromkeys(["data/table.txt", "data/given.txt", "vocab.txt", "tables/big.bin"], "")
     names = ["configured_module", "pickled", "sample", "on_sys_path", "child_in_folder"]
     if not is_complete:  # no wheel can supply these files
-        names += ["in_worker", "formatted", "configured_file", "as_option"]
+        names += ["in_worker", "formatted", "configured_file", "as_option", "in_shell", "by_system"]
     tests = HEAD + "".join(f"def test_{name}(): demo.{name}()\n" for name in names)
     tests += "def test_script(): subprocess.run(['python', 'src/demo/script.py'], check=True)\n"
     tests += "def test_single_module(): import runpy; runpy.run_path('src/single.py')\n"
     tests += "def test_named_like_a_test(): import demo.t_test; demo.t_test.run()\n"
+    tests += "def test_optional_in_shell(): demo.optional_in_shell()\n"
     tests += "def test_given_to_worker(): demo.in_worker('data/given.txt')\n"
     source = INDIRECT | modules | files | {"tests/test_a.py": tests, "pytest.ini": "[pytest]\npythonpath = src"}
     result = run_in_checkout(source, [*INDIRECT, *modules] if is_complete else INDIRECT, 'paths = ["."]')
     outcomes = result.tests
     assert outcomes.pop("test_given_to_worker") == "passed"
+    assert outcomes.pop("test_optional_in_shell") == "passed"
     if is_complete:
         assert (result.status, result.report["findings"]) == (0, [])
     else:
