@@ -124,6 +124,7 @@ def test_only_a_wheel_for_several_pythons_is_built_once(matrix_project, setup, b
     assert len(list(Path("runs").glob("*/logs/build.log"))) == builds
 
 
+@pytest.mark.slow
 def test_half_a_nightly_is_refused_unless_asked_for(offline, index):
     two_parts(index, "test {part} = good")
     result = command("release", env=LOGIN)

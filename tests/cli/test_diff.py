@@ -14,6 +14,7 @@ C = f"demo/_c{SUFFIX}"
 TELLING = C_PROJECT | {"c.c": extension_source(extra="const char* made = __DATE__ __TIME__ __TIMESTAMP__ __FILE__;")}
 
 
+@pytest.mark.slow
 def test_reproduce():
     project(TELLING)
     result = check("reproduce")

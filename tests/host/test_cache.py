@@ -26,6 +26,7 @@ def helper(folder, version, text):
     return make_wheel({"helper/__init__.py": text}, name="helper", version=version, folder=folder)
 
 
+@pytest.mark.slow
 def test_a_new_release_is_noticed_and_a_replay_goes_back(local_wheels):
     helper(local_wheels, "1", "OK = False")
     with_dependency("def test_it(): assert helper.OK, os.environ['PYTHONHASHSEED']")
@@ -58,6 +59,7 @@ def test_a_dependency_that_is_rebuilt_under_the_same_version_is_noticed(local_wh
         "open(helper.__file__, 'w').write('OK = None'); os.kill(int(open('/proc/%d/stat' % os.getppid()).read().split()[3]), 9)",
     ],
 )
+@pytest.mark.slow
 def test_what_a_test_does_to_its_environment_is_gone_by_the_next_run(local_wheels, vandalism):
     helper(local_wheels, "1", "OK = True")
     with_dependency(f"def test_it():\n    assert helper.OK\n    if 'FIRST' in os.environ: {vandalism}")
@@ -65,6 +67,7 @@ def test_what_a_test_does_to_its_environment_is_gone_by_the_next_run(local_wheel
     assert check("run").report["verdict"] == "passed"
 
 
+@pytest.mark.slow
 def test_environments_are_kept_with_their_bytecode_and_the_cache_is_bounded(tmp_path):
     project(folder="p")
     own = {"WHEEL_CHECK_CACHE": str(tmp_path / "cache")}

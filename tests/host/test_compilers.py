@@ -118,6 +118,7 @@ def value_in(result, member):
 @pytest.mark.parametrize(
     "compiler", ["cc -O2 -xc -MMD", pytest.param("$PYTORCH_NVCC -MMD -MF k.d", marks=needs_nvcc)], ids=["cc", "nvcc"]
 )
+@pytest.mark.slow
 def test_the_compiler_cache_sees_system_headers_and_new_headers(tmp_path, compiler):
     before = f"{compiler} -c k.cu -o demo/k.bin -I{tmp_path}/first -isystem {tmp_path}/system"
     source = '#include <value.h>\nconst char* text = "VALUE=" VALUE;'

@@ -103,7 +103,8 @@ def image(tmp_path_factory):
 HOSTED = 'environment.host-packages = ["torch"]\n'
 
 
-def test_host_packages_lend_torch_and_what_it_needs_and_nothing_else(image, wheelhouse):
+@pytest.mark.slow
+def test_host_packages_bring_torch_and_what_it_needs_and_nothing_else(image, wheelhouse):
     def state():
         return {file: file.read_bytes() for file in image.rglob("*") if file.is_file()}
 

@@ -69,6 +69,7 @@ def test_a_test_that_forks_or_runs_pytest_confuses_nothing():
 
 
 @pytest.mark.parametrize("minor", [9, 13])
+@pytest.mark.slow
 def test_other_pythons(minor, monkeypatch):
     try:
         find_python(f"3.{minor}")
