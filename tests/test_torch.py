@@ -29,7 +29,9 @@ def test_the_main_job_on_the_example():
     assert ".libs/" not in str(result.report["wheels"])
     wheel = shutil.copy(result.wheel("run"), ".")
     absent = check("smoke", wheel, config=TORCH + 'smoke.ops = ["scaled_add::absent", "scaled_add.scaled_add"]')
-    assert [finding["where"] for finding in absent.report["findings"]] == ["scaled_add::absent"]
+    errors = [finding["where"] for finding in absent.report["findings"] if finding["severity"] == "error"]
+    assert errors == ["scaled_add::absent"]
+    assert absent.rules("warning") <= {"smoke-glibc-above-torch"}  # on a machine with a newer glibc
     on_gpu = check("smoke", wheel, "--no-gpu", config=TORCH + 'gpu = "cuda"\nsmoke.ops = ["scaled_add::scaled_add"]')
     assert "no CUDA kernel" in on_gpu.says("smoke-operator")
 
