@@ -87,8 +87,10 @@ class Batch:
             try:
                 self._load(module)
             except BaseException as error:
+                lost = [folder for folder in search_path if folder not in sys.path]
+                sys.path.extend(lost)  # describing the error may import something
                 facts = describe_error(error)
-                is_not_installed = facts["missing_module"] and all(folder in sys.path for folder in search_path)
+                is_not_installed = facts["missing_module"] and not lost
                 if module != modules[0] and not is_not_installed and not facts["is_exit"]:
                     # An earlier module may be the cause, so a new worker begins with this one.
                     self._report.write(try_alone=module, **self._monitor.conclude(module))

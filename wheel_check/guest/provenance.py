@@ -8,6 +8,7 @@ source, or in a shipped file that it has read, such as a configuration or a pick
 from __future__ import annotations
 
 import sys
+from gc import get_referents
 from itertools import islice
 from os import PathLike, environ, fspath
 from types import FrameType, GeneratorType, ModuleType
@@ -233,9 +234,7 @@ def _texts(values: Iterable[object], *, with_attributes: bool = False) -> Iterat
 
 
 def _as_text(value: object) -> str:
-    if not issubclass(
-        type(value), (str, PathLike)
-    ):  # unlike isinstance(), this does not make a lazy object load itself
+    if not issubclass(type(value), (str, PathLike)):  # isinstance() would make a lazy object load itself
         return ""
     try:
         text = fspath(value)  # type: ignore[call-overload]
@@ -253,6 +252,8 @@ def _contents(value: Any, with_attributes: bool) -> Iterable[object]:
         return list(islice(dict.values(value), _MOST_ITEMS))
     if kind is GeneratorType:  # such as `folder.iterdir()`, which looks at the folder only when the wheel iterates
         return list(value.gi_frame.f_locals.values()) if value.gi_frame else ()
+    if kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__"):  # from Python 3.13, that is a `map`
+        return get_referents(value)
     if not with_attributes or not kind.__dictoffset__ or issubclass(kind, (type, ModuleType)):
         return ()
     try:

@@ -314,6 +314,7 @@ def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
         def test_other_folder(monkeypatch): monkeypatch.chdir("data"); assert demo.optional() == "x"
         def test_optional(): assert demo.optional() == "default"
         def test_checkout(): assert demo.shipped_first() == "user"; demo.own_folder()
+        def test_mapped(): assert len(demo.read_all(map(str, list(pathlib.Path("data").iterdir())))) == 3
         def test_lazy_listing(): assert len(demo.read_all(pathlib.Path("data").iterdir())) == 3
         def test_written(): assert demo.cache() == "x"
         def test_listed(): assert demo.read_listed("tests/list.txt") == ["x"] and demo.load_configured("tests/run.json")
@@ -339,7 +340,7 @@ def test_the_tests_can_pass_the_projects_files_and_modules_to_the_wheel():
     waiver = '[[allow]]\nrule = "test-file-hidden"\nwhere = "user.cfg"\nreason = "users have one"'
     result = suite({"tests/test_a.py": tests}, waiver, package=shipped)
     assert result.status == 0
-    assert list(result.tests.values()) == ["passed"] * 21
+    assert list(result.tests.values()) == ["passed"] * 22
     assert {finding["where"]: finding["severity"] for finding in result.report["findings"]} == {
         "local.cfg": "note",  # the wheel did without these
         "plugins": "note",
