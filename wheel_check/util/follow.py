@@ -1,12 +1,12 @@
 """Shows log files while they are written, for -v."""
 
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wheel_check.util import console
+from wheel_check.util.threads import repeating
 
 _INTERVAL = 0.05
 _LONGEST_LINE = 20_000  # the log has the rest
@@ -23,7 +23,6 @@ def following(folder: Path, patterns: Sequence[str]) -> Iterator[None]:
         return sorted(log for pattern in patterns for log in folder.glob(pattern))
 
     positions = {log: log.stat().st_size for log in logs()}
-    ended = threading.Event()
 
     def show_new_lines(*, is_last: bool) -> None:
         for log in logs():
@@ -37,18 +36,8 @@ def following(folder: Path, patterns: Sequence[str]) -> Iterator[None]:
                     positions[log] += len(line)
                     console.write((("", f"{log.stem} | {_shortened(part)}") for part in line.splitlines()), sys.stderr)
 
-    def follow() -> None:
-        while not ended.wait(_INTERVAL):
-            show_new_lines(is_last=False)
-        show_new_lines(is_last=True)
-
-    thread = threading.Thread(target=follow, daemon=True)
-    thread.start()
-    try:
+    with repeating(lambda: show_new_lines(is_last=False), _INTERVAL, at_end=lambda: show_new_lines(is_last=True)):
         yield
-    finally:
-        ended.set()
-        thread.join()
 
 
 def _shortened(line: bytes) -> str:

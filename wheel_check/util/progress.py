@@ -14,6 +14,7 @@ from wheel_check.util.follow import following
 from wheel_check.util.log import read_tail
 from wheel_check.util.secrets import redact
 from wheel_check.util.text import printable
+from wheel_check.util.threads import repeating
 
 HEARTBEAT = 30.0
 NEWS_INTERVAL = 10.0  # a log gets a line this often while the counts change
@@ -132,21 +133,13 @@ class Progress:
 @contextmanager
 def counting(progress: Progress, describe: Callable[[], str]) -> Iterator[None]:
     """Keep the counts current during the block. `describe` returns them, and is called on another thread."""
-    ended = threading.Event()
 
     def update() -> None:
-        while not ended.wait(_NOTICEABLE):
-            with suppress(OSError):  # a file that it reads may be gone
-                progress.set_counts(describe())
-        progress.set_counts("")
+        with suppress(OSError):  # a file that it reads may be gone
+            progress.set_counts(describe())
 
-    thread = threading.Thread(target=update, daemon=True)
-    thread.start()
-    try:
+    with repeating(update, _NOTICEABLE, at_end=lambda: progress.set_counts("")):
         yield
-    finally:
-        ended.set()
-        thread.join()
 
 
 @contextmanager

@@ -1,7 +1,8 @@
-"""Thread pools that stop when the run is interrupted."""
+"""Background threads, and thread pools that stop when the run is interrupted."""
 
+import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -32,3 +33,22 @@ def pool(workers: int = min(CORES, 8)) -> Iterator[ThreadPoolExecutor]:
         with cancelling():
             executor.shutdown(cancel_futures=True)
         raise
+
+
+@contextmanager
+def repeating(work: Callable[[], object], interval: float, *, at_end: Callable[[], object]) -> Iterator[None]:
+    """Call `work` on another thread every `interval` seconds during the block, and then `at_end` once."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(interval):
+            work()
+        at_end()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
