@@ -124,3 +124,8 @@ def test_an_interrupted_run_names_the_check_that_was_running():
     assert process.returncode == 128 + signal.SIGTERM
     places = {(each["rule"], each["where"]) for each in findings}
     assert places >= {("test-check-failed", "check::first"), ("test-interrupted", "check::second")}
+
+
+def test_tee_hides_no_failure():
+    result = suite("def test_a(): pass", checks(bad="false | tee log", good="seq 99999 | tee log | grep -q 1"))
+    assert [test["id"] for test in result.report["tests"] if test["outcome"] == "failed"] == ["check::bad"]

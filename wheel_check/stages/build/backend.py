@@ -23,6 +23,7 @@ from wheel_check.util import process
 from wheel_check.util.console import short_path
 from wheel_check.util.errors import Error, UsageError
 from wheel_check.util.files import remove, replace
+from wheel_check.util.shell import shell_command
 
 # These backends build in a random folder unless their `build-dir` setting names one.
 _BACKENDS_WITH_BUILD_DIR = ("mesonpy", "scikit_build_core.build")
@@ -98,7 +99,7 @@ class Builder:
         before = self._settings.before
         commands = [before] if isinstance(before, str) else before
         for command in filter(None, commands):
-            self._call(["sh", "-ec", command], step="build.before")
+            self._call(shell_command(command), step="build.before")
 
     def backend_requirements(self) -> list[str]:
         """Return the further requirements that the backend asks for once it is installed."""
@@ -134,7 +135,7 @@ class Builder:
         used_sdist = None
         if self._settings.command:
             command = self._settings.command.replace("{out}", shlex.quote(str(out)))
-            self._call(["sh", "-ec", command], step="build.command")
+            self._call(shell_command(command), step="build.command")
         else:
             with _backend_errors():
                 if self._settings.sdist:  # the wheel is then built from it, which proves that it is complete

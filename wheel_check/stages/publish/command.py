@@ -22,6 +22,7 @@ from wheel_check.stages.publish.pages import Link, Links
 from wheel_check.util import process
 from wheel_check.util.errors import RunnerError, UsageError
 from wheel_check.util.secrets import redact
+from wheel_check.util.shell import shell_command
 from wheel_check.util.text import describe_exit
 
 
@@ -61,7 +62,7 @@ class Command(Destination):
         if not (new := [upload for upload in uploads if not upload.is_listed]):
             return
         line = self.command.replace("{files}", shlex.join(str(upload.path) for upload in new))
-        result = process.run(["sh", "-ec", line], log, variables=os.environ, cwd=self.folder, timeout=self.timeout)
+        result = process.run(shell_command(line), log, variables=os.environ, cwd=self.folder, timeout=self.timeout)
         if result.stalled:
             raise RunnerError(f"{self.name} printed nothing for {self.timeout:g} s, and was stopped", RETRY_HINT)
         if result.status:

@@ -15,6 +15,7 @@ from wheel_check.stages.test.state import State
 from wheel_check.util import process
 from wheel_check.util.errors import Interrupted
 from wheel_check.util.log import Log
+from wheel_check.util.shell import shell_command
 from wheel_check.util.text import describe_exit, join_truncated, last_lines
 
 _WHEEL_PLACEHOLDER = re.compile(r"(?<!\$)\{wheel\}")  # ${wheel} is a variable of the shell
@@ -63,7 +64,7 @@ class Commands:
         started = time.monotonic()
         with Log(log_path) as log:
             try:
-                with process.start(["sh", "-ec", command], log, variables=variables, cwd=folder) as shell:
+                with process.start(shell_command(command), log, variables=variables, cwd=folder) as shell:
                     while shell.status is None and time.monotonic() < started + timeout:
                         shell.poll()
                     status, orphans = shell.status, list(shell.orphans)

@@ -25,6 +25,7 @@ from wheel_check.util import process
 from wheel_check.util.attached import run_attached
 from wheel_check.util.errors import UsageError
 from wheel_check.util.progress import if_slow
+from wheel_check.util.shell import shell_command
 from wheel_check.util.text import covers, join_truncated, suggestion
 
 # A start-up file may put another Python in front of the environment's.
@@ -49,7 +50,7 @@ def open_shell(run: Run, runner: Runner) -> int:
         command, folder = list(run.options.shell_command), session.tree.start
         variables = session.variables | _shell_variables(run, session)
         if command and command[0].startswith(CHECK_PREFIX):
-            command, folder = ["sh", "-ec", _command_of_check(run, command[0], wheel.path)], session.tree.project
+            command, folder = shell_command(_command_of_check(run, command[0], wheel.path)), session.tree.project
         else:
             variables |= _pytest_variables(run, session)
         if not command:
