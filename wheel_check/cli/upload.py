@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheel_check import reports
@@ -32,6 +32,7 @@ class _Outcome:
 
 def release(options: Options, configuration: Configuration) -> int:
     """Run all stages for the selected cells, then upload. Refuse at the start whatever can be known then."""
+    options = replace(options, ends_in_upload=True)
     plans = run_cells.prepare(options, configuration, STAGES)
     for destination in {destination_of(plan.settings.config.publish, options.project) for plan in plans}:
         destination.check_ready()

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from wheel_check.util.text import join_truncated
+
 NO_COMMIT_TIME = 946684800  # 2000-01-01, used for sources outside git
 RUNS_FOLDER = ".wheel-check"  # holds the run folders, in the project
 
@@ -12,6 +14,13 @@ class Source(Struct):
     commit: str = ""
     time: int = 0
     dirty: list[str] = []
+
+    @property
+    def obstacle_to_upload(self) -> str:
+        """Why a wheel from this source cannot be uploaded, or ""."""
+        if not self.commit:
+            return "it is not built from a git commit"
+        return f"it is built with uncommitted changes in {join_truncated(self.dirty)}" if self.dirty else ""
 
 
 class Image(Struct, frozen=True):

@@ -74,6 +74,7 @@ class Options:
     session: NoxSession | None
     forced_pythons: tuple[str, ...]
     python: str | None = None  # the one for the cell that is running
+    ends_in_upload: bool = False  # set by `release`
 
     @property
     def narrows_tests(self) -> bool:

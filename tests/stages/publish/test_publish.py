@@ -173,7 +173,13 @@ def test_a_release_that_cannot_end_in_an_upload_is_refused_at_once(index):
     assert in_process("release").status == 2
     releasable(index.url)
     assert [in_process("release", str(flag)).status for flag in ("--no-gpu", "--shard=1/2", make_wheel())] == [2, 2, 2]
-    assert not Path(".wheel-check/default/dist", WHEEL).exists()
+    write({"demo/new.py": ""})
+    uncommitted = in_process("release")
+    assert uncommitted.status == 1
+    assert "demo/new.py" in uncommitted.text
+    shutil.rmtree(".git")
+    assert "not built from a git commit" in in_process("release").text
+    assert not list(Path(".wheel-check").rglob("*.whl"))
 
 
 def test_a_failing_test_stops_a_release_even_with_keep_going(index):

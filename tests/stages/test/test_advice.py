@@ -116,6 +116,23 @@ def test_a_missing_package_says_where_to_add_it():
     assert hints["test_typo"] == rules.FAILED.remedy
 
 
+def test_a_data_file_that_the_wheel_lacks_is_named():
+    package = {
+        "demo/__init__.py": "import os\ndef read(name): open(f'{os.path.dirname(__file__)}/{name}').read().index('x')",
+        "demo/data/shipped.txt": "",
+    }
+    write(package | {"demo/data/left out.txt": "x"})
+    tests = """
+        def test_left_out(): demo.read("data/../data/left out.txt")
+        def test_nowhere(): demo.read("data/absent.txt")
+        def test_shipped(): demo.read("data")
+    """
+    result = suite(tests, package=package)
+    hints = {each["where"].partition("::")[2]: each["hint"] for each in result.report["findings"]}
+    assert hints["test_left_out"].startswith("The wheel lacks demo/data/left out.txt. ")
+    assert hints["test_nowhere"] == hints["test_shipped"] == rules.FAILED.remedy
+
+
 @pytest.mark.parametrize(("file", "rule"), [("test_b.py", "test-failed"), ("conftest.py", "test-pytest-status")])
 def test_an_import_error_is_the_only_finding(file, rule, stand_in_cuda):
     write({"test_a.py": "def test_a(): pass", file: "print('last', 'words'); import expecttest"})

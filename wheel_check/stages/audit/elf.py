@@ -137,4 +137,5 @@ def _debug_info(native: dict[str, Elf]) -> Iterator[Finding]:
     amounts = {name: elf.debug_bytes for name, elf in native.items() if elf.debug_bytes}
     if largest_first := sorted(amounts, key=lambda name: -amounts[name]):
         listed = join_truncated(f"{name} ({size(amounts[name])})" for name in largest_first)
-        yield DEBUG_INFO.at(largest_first[0], f"{size(sum(amounts.values()))} of debug information: {listed}")
+        total = f"{size(sum(amounts.values()))} of debug information"
+        yield DEBUG_INFO.at(largest_first[0], f"{total}: {listed}" if len(amounts) > 1 else total)

@@ -26,7 +26,7 @@ DIRTY = Rule(
     "build-dirty",
     "warning",
     "The source differs from its commit, or a link in it leaves the repository. The run cannot be uploaded.",
-    "Commit or ignore these files before a release. Replace such a link with the files, or with a submodule.",
+    "Commit or ignore these files before a release. If one is a link out of the repository, replace it with the files.",
 )
 OTHER_FOLDER = Rule(
     "build-other-folder",

@@ -40,6 +40,7 @@ from wheel_check.stages.common.epoch import source_date_epoch
 from wheel_check.stages.common.install import check_gpu, request_for
 from wheel_check.stages.common.requirements import test_requirements
 from wheel_check.util.console import short_path
+from wheel_check.util.errors import Error
 from wheel_check.util.progress import counting, if_slow
 from wheel_check.util.text import count, join_truncated
 
@@ -76,6 +77,9 @@ def locked_source(run: Run, root: Path) -> Iterator[BuildSource]:
         with if_slow(run.progress, "copying the source tree"):
             copy = snapshot.take(run.project.path, folder / TREE, include=run.config.build.include, avoid=avoid)
         run.record.source = copy.source
+        if run.options.ends_in_upload and (obstacle := copy.source.obstacle_to_upload):
+            hint = "Commit your work. To check it without an upload, use `wheel-check run`."
+            raise Error(f"the wheel could not be uploaded, because {obstacle}", hint)
         run.record.tags = _tags(run)
         yield BuildSource(folder, copy)
 

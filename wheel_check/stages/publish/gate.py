@@ -149,10 +149,8 @@ def _reason_to_refuse(record: Record, settings: Settings | None, options: Option
         return f"it passed under another configuration than this one, which has no cell {record.cell_name}"
     if options.channel not in (None, record.channel) or options.variant not in (None, record.variant):
         return f"it is the {record.channel} build of {record.cell_name}, which the options do not select"
-    if not record.source.commit:
-        return "it was not built from a git commit"
-    if record.source.dirty:
-        return f"it was built from a dirty tree, with uncommitted changes in {join_truncated(record.source.dirty)}"
+    if obstacle := record.source.obstacle_to_upload:
+        return obstacle
     findings = [*rules.check_identity(record), *rules.check_tags(record, options.project)]
     unwaived = (finding for finding in findings if not waiver_reason(finding, settings.config.allow))
     return next((finding.message for finding in unwaived if finding.severity == "error"), "")

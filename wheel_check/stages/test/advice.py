@@ -1,11 +1,11 @@
-"""Adds to the findings of failed tests what helps to fix them: a command, the log, and a missing package's place."""
+"""Adds to the findings of failed tests what helps to fix them: a command, the log, and what is missing."""
 
 import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wheel_check.formats.wheel import Wheel
+from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.run.findings import Finding
 from wheel_check.run.repeat import in_shell
 from wheel_check.stages.test import rules
@@ -26,6 +26,8 @@ _MISSING_PLUGIN = re.compile(
     r"fixture '[^'\n]+' not found|unrecognized arguments: \S+|Missing required plugins: .*"
     r"|async def functions are not natively supported"
 )
+_INSTALLED_PATH = re.compile(r"""/site-packages/([^'"\n]+?(?=['"])|[^\s'":,]+)""")
+_FAILURES = (rules.FAILED.id, rules.PYTEST_STATUS.id, rules.BEFORE_FAILED.id, rules.CHECK_FAILED.id)
 _FRAME = re.compile(r"(?m)^(\S[^\n]*?\.py):\d+: ")
 
 
@@ -52,7 +54,7 @@ def explain_missing_packages(findings: Iterable[Finding], wheel: Wheel, tree: Tr
     """Say where to add a package that a failure lacks. `place` is where the test requirements come from."""
     own_names = {root.partition("/")[0] for root in package_roots(wheel)}
     for finding in findings:
-        if finding.rule not in (rules.FAILED.id, rules.PYTEST_STATUS.id, rules.BEFORE_FAILED.id, rules.CHECK_FAILED.id):
+        if finding.rule not in _FAILURES:
             continue
         text = f"{finding.message}\n{finding.detail}"
         if found := _MISSING_MODULE.search(text):
@@ -66,6 +68,19 @@ def explain_missing_packages(findings: Iterable[Finding], wheel: Wheel, tree: Tr
         elif found := _MISSING_PLUGIN.search(text):
             finding.message = finding.message if found[0] in finding.message else found[0]
             finding.hint = f"If a pytest plugin provides this, add the plugin to {place}."
+
+
+def explain_left_out_files(findings: Iterable[Finding], wheel: Wheel, tree: Tree) -> None:
+    """Say so if a failure names a file of the installed package that only the project has."""
+    for finding in findings:
+        if finding.rule not in _FAILURES:
+            continue
+        for path in map(os.path.normpath, _INSTALLED_PATH.findall(finding.message)):
+            source = tree.source_of(path)
+            is_shipped = any(f"{installed_path(name)}/".startswith(f"{path}/") for name in wheel.names)
+            if source and os.path.exists(source) and not is_shipped:  # noqa: PTH110  # the name may be too long
+                name = os.path.relpath(source, tree.project)
+                finding.hint = f"The wheel lacks {name}. Add it to the package data in your build backend's settings."
 
 
 def _selection(name: str, file: Path, tree: Tree) -> list[str]:

@@ -73,6 +73,7 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
             advice.add_commands(findings, state, session.tree, run.options.pytest_args)
             place = place_of_requirements(settings, run.project, wheel.metadata)
             advice.explain_missing_packages(findings, wheel, session.tree, place)
+            advice.explain_left_out_files(findings, wheel, session.tree)
             yield from with_wheel(artifact.name, findings)
     if not run.options.pytest_args and not record.has_errors_in("test"):
         record.earlier_failures = []  # any that did not run no longer exist

@@ -27,6 +27,10 @@ class Tree:
     sources: dict[str, Path]  # an installed package or module -> what it was made from
     shipped_tests: set[str]  # installed test files that the wheel's other code does not import
 
+    def source_of(self, installed: str) -> Path | None:
+        """Return the place in the project that a path below site-packages would be made from."""
+        return _source_of(installed, self.sources)
+
 
 def prepare_tree(copy: Path, project: Path, directory: str, wheel: Wheel, site: Path) -> Tree:
     """Replace each source file that the wheel ships with a link to the installed file.
