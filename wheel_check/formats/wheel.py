@@ -10,10 +10,11 @@ import posixpath
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, TypeVar
 
 from wheel_check.formats import file_kinds
 from wheel_check.formats.archs import Vendor
@@ -36,6 +37,9 @@ _FILE_NAME = re.compile(r"([^-]+)-([^-]+)(?:-\d[^-]*)?-([^-]+)-([^-]+)-([^-]+)\.
 _EXTENSION = re.compile(r"(?:.*/)?(\w+)(?:\.([\w-]+))?\.so")
 _LIBRARY_WORD = re.compile(rb"(lib[\w+-]+)(\.so[.\d]*)?")
 
+Finish = Callable[[Callable[["Wheel"], object]], "Wheel"]  # see `start_reading`
+_Fact = TypeVar("_Fact")
+
 
 @dataclass
 class Wheel:
@@ -55,6 +59,7 @@ class Wheel:
     lfs_pointers: list[str] = field(default_factory=list)
     build_paths: dict[str, str] = field(default_factory=dict)  # a text file -> a path of the build machine in it
     has_other_systems: bool = False  # it holds Windows or macOS binaries
+    unpacked: dict[str, Path] = field(default_factory=dict)  # a large binary -> its file in `keep_in`
 
     @cached_property
     def name_parts(self) -> tuple[str, ...]:
@@ -160,30 +165,69 @@ def read_wheel(
     *,
     every_export: bool = False,
     hashed: bool = True,
+    known: Wheel | None = None,
+    keep_in: Path | None = None,
     meanwhile: Callable[[Wheel], object] = lambda _: None,
 ) -> Wheel:
     """Return the facts about a wheel.
 
-    Without `hashed`, no member is read further than is needed to tell what it is. `meanwhile` is called once the
-    metadata is there, while other threads inflate the large members.
+    Without `hashed`, no member is read further than is needed to tell what it is. The members that `known` has a hash
+    for are not read: their facts are taken from there. Large binaries stay unpacked in the folder `keep_in`.
+    `meanwhile` is called once the metadata is there, while other threads inflate the large members.
     """
+    with start_reading(path, every_export=every_export, hashed=hashed, known=known, keep_in=keep_in) as finish:
+        return finish(meanwhile)
+
+
+@contextmanager
+def start_reading(
+    path: Path,
+    *,
+    every_export: bool = False,
+    hashed: bool = True,
+    known: Wheel | None = None,
+    keep_in: Path | None = None,
+) -> Iterator[Finish]:
+    """Start threads on a wheel's large members, and return the function that does the rest of `read_wheel`."""
     with Archive(path) as archive, pool() as threads:
         dist_info = dist_info_of([member.name for member in archive.members], path.name)
         wheel = Wheel(path, archive.size, archive.members, archive.irregular, dist_info)
         _read_metadata_files(archive, wheel)
-        scanner = _Scanner(archive, wheel, every_export=every_export, hashed=hashed)
-        readable = [member for member in archive.members if member.name not in wheel.unreadable]
-        largest_first = sorted(readable, key=lambda member: -member.size)
+        if known:
+            _copy_facts(known, wheel)
+        scanner = _Scanner(archive, wheel, every_export=every_export, hashed=hashed, keep_in=keep_in)
+        unread = [m for m in archive.members if m.name not in wheel.unreadable and m.name not in wheel.hashes]
+        largest_first = sorted(unread, key=lambda member: -member.size)
         tasks = [threads.submit(scanner.scan, member) for member in largest_first if member.size >= _OWN_TASK]
-        meanwhile(wheel)
-        for member in largest_first[len(tasks) :]:
-            scanner.scan(member)
-        for task in tasks:
-            task.result()
-    # Threads fill these in any order.
-    wheel.binaries, wheel.not_elf = dict(sorted(wheel.binaries.items())), dict(sorted(wheel.not_elf.items()))
-    wheel.lfs_pointers, wheel.build_paths = sorted(wheel.lfs_pointers), dict(sorted(wheel.build_paths.items()))
-    return wheel
+
+        def finish(meanwhile: Callable[[Wheel], object]) -> Wheel:
+            meanwhile(wheel)
+            for member in largest_first[len(tasks) :]:
+                scanner.scan(member)
+            for task in tasks:
+                task.result()
+            # Threads fill these in any order.
+            wheel.binaries, wheel.not_elf = dict(sorted(wheel.binaries.items())), dict(sorted(wheel.not_elf.items()))
+            wheel.lfs_pointers, wheel.build_paths = sorted(wheel.lfs_pointers), dict(sorted(wheel.build_paths.items()))
+            return wheel
+
+        yield finish
+
+
+def _copy_facts(known: Wheel, wheel: Wheel) -> None:
+    """Give `wheel` the facts about those of its members that `known` has a hash for."""
+    names = known.hashes.keys() & {member.name for member in wheel.members}
+
+    def of_these(facts: dict[str, _Fact]) -> dict[str, _Fact]:
+        return {name: fact for name, fact in facts.items() if name in names}
+
+    wheel.hashes = of_these(known.hashes)
+    wheel.binaries = of_these(known.binaries)
+    wheel.not_elf = of_these(known.not_elf)
+    wheel.linker_scripts = of_these(known.linker_scripts)
+    wheel.build_paths = of_these(known.build_paths)
+    wheel.lfs_pointers = [name for name in known.lfs_pointers if name in names]
+    wheel.has_other_systems = known.has_other_systems
 
 
 def _read_metadata_files(archive: Archive, wheel: Wheel) -> None:
@@ -199,9 +243,11 @@ def _read_metadata_files(archive: Archive, wheel: Wheel) -> None:
 class _Scanner:
     """Reads the members of one wheel, and stores what it learns in the `Wheel`."""
 
-    def __init__(self, archive: Archive, wheel: Wheel, *, every_export: bool, hashed: bool) -> None:
+    def __init__(
+        self, archive: Archive, wheel: Wheel, *, every_export: bool, hashed: bool, keep_in: Path | None
+    ) -> None:
         self.archive, self.wheel = archive, wheel
-        self.every_export, self.hashed = every_export, hashed
+        self.every_export, self.hashed, self.keep_in = every_export, hashed, keep_in
         self.algorithms = {row[0]: row[1].partition("=")[0] for row in wheel.record or () if len(row) > 1}
         # One member can be most of a wheel, and would keep just one core busy. It is inflated on a second thread.
         self.read_ahead_from = max(_IN_MEMORY, sum(member.size for member in archive.members) // 3)
@@ -251,8 +297,13 @@ class _Scanner:
     def _read_elf(self, member: Member, chunks: Iterator[bytes]) -> Elf:
         if member.size <= _IN_MEMORY:
             return read_elf(b"".join(chunks), every_export=self.every_export)
-        with tempfile.TemporaryFile() as file:
+        with self._file_for_binary() as file:
             file.writelines(chunks)
             file.flush()
+            if self.keep_in:
+                self.wheel.unpacked[member.name] = Path(file.name)
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 return read_elf(data, every_export=self.every_export)
+
+    def _file_for_binary(self) -> IO[bytes]:
+        return tempfile.NamedTemporaryFile(dir=self.keep_in, delete=False) if self.keep_in else tempfile.TemporaryFile()
