@@ -1,8 +1,7 @@
 """The families of shared libraries that a wheel must leave to torch, a GPU runtime or the driver."""
 
 import re
-from fnmatch import translate
-from functools import cache
+from fnmatch import fnmatchcase
 
 _FAMILIES = {
     "driver": "libcuda libnvidia-* libnvcuvid libnvoptix libcudadebugger libdrm libdrm_amdgpu libze_loader",
@@ -18,6 +17,8 @@ _FAMILIES = {
     "openmp": "libgomp libiomp5 libomp",
     "python": "libpython[0-9]*",
 }
+_BY_NAME = {name: family for family, names in _FAMILIES.items() for name in names.split()}
+_BY_PATTERN = [(name, family) for name, family in _BY_NAME.items() if name.endswith("*")]
 _HASH = re.compile(r"([.-][0-9a-f]{8})+$")
 
 
@@ -33,7 +34,8 @@ def is_renamed(library: str) -> bool:
 
 def family_of(library: str) -> str:
     """Return the family that a library belongs to, such as "torch" or "cuda", or ""."""
-    return next((family for family in _FAMILIES if _expression(family).match(stem(library))), "")
+    name = stem(library)
+    return _BY_NAME.get(name) or next((family for pattern, family in _BY_PATTERN if _matches(name, pattern)), "")
 
 
 def patterns(family: str) -> list[str]:
@@ -41,6 +43,6 @@ def patterns(family: str) -> list[str]:
     return [f"{name}.so*" for name in _FAMILIES[family].split()]
 
 
-@cache
-def _expression(family: str) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, _FAMILIES[family].split())))
+def _matches(name: str, pattern: str) -> bool:
+    """Return whether a name matches. The fixed start is compared first, because compiling all patterns is slow."""
+    return name.startswith(pattern.rstrip("[0-9]*")) and fnmatchcase(name, pattern)

@@ -1,6 +1,5 @@
 """Makes C++ symbols readable."""
 
-import ctypes
 import re
 
 _MANGLED = re.compile(r"(?<![\w./-])_Z\w{1,1000}\b")
@@ -13,6 +12,8 @@ def demangle(symbol: str) -> str:
     """
     if not symbol.startswith("_Z"):
         return symbol
+    import ctypes
+
     try:
         function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     except OSError:

@@ -1,6 +1,5 @@
 """Helpers for the text of messages, and for the patterns that users write."""
 
-import difflib
 import re
 import shlex
 import signal
@@ -57,6 +56,8 @@ def last_lines(text: str, most: int = 20) -> str:
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     """Return " (did you mean ...?)" with the nearest known word, or "" if none is near."""
+    import difflib
+
     nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
     return f" (did you mean '{nearest[0]}'?)" if nearest else ""
 

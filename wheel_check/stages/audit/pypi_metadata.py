@@ -55,9 +55,9 @@ RESERVED_NAME = Rule(
 )
 
 # Addresses that are surely valid. They skip the import of email_validator, which makes the audit of a wheel such as
-# torchvision's a tenth slower.
+# torchvision's a tenth slower. The reserved top-level domains, such as "test", all have more than three letters.
 _PLAIN_ADDRESS = re.compile(
-    r"\w{1,20}([.+-]\w{1,20}){0,2}@([a-z0-9]{1,20}[.-]){0,2}[a-z0-9]{1,20}\.(com|org|net|edu|io|ai)", re.ASCII
+    r"\w{1,20}([.+-]\w{1,20}){0,2}@([a-z0-9]{1,20}[.-]){0,2}[a-z0-9]{1,20}\.[a-z]{2,3}", re.ASCII
 )
 _VERSIONS = ("1.0", "1.1", "1.2", "2.1", "2.2", "2.3", "2.4", "2.5")
 
