@@ -167,6 +167,48 @@ def test_an_undeclared_torch(files, for_build, for_users):
     assert found.get("environment", {}).get("user-supplied") == (["torch"] if for_users else None)
 
 
+@pytest.mark.parametrize(
+    ("declared", "added"),
+    [("[]", ["numpy", "pybind11", "setuptools"]), ('["setuptools", "NumPy", "pybind11>=3"]', None)],
+)
+def test_what_setup_py_imports_is_required_for_the_build(declared, added):
+    pyproject = f'{PROJECT}[build-system]\nrequires = {declared}\nbuild-backend = "setuptools.build_meta"'
+    found, _ = proposed({"pyproject.toml": pyproject, "setup.py": "import pybind11, os\nfrom numpy import get_include"})
+    assert found.get("build", {}).get("requires") == added
+
+
+@pytest.mark.parametrize(
+    ("script", "text", "variables"),
+    [
+        ("setup.py", "", {"FORCE_CUDA": "1"}),
+        ("setup.py", 'os.environ.get("DEMO_FORCE_CUDA", "0"); getenv("DEMO_NO_CUDA")', {"DEMO_FORCE_CUDA": "1"}),
+        ("CMakeLists.txt", "project(demo)", {"FORCE_CUDA": "1", "CUDAARCHS": "80-real;90"}),
+        (
+            "CMakeLists.txt",
+            "$ENV{USE_CUDA} $ENV{X_CUDA_ARCHITECTURES}",
+            {"USE_CUDA": "1", "X_CUDA_ARCHITECTURES": "80-real;90"},
+        ),
+    ],
+)
+def test_the_cuda_variant_sets_the_variables_that_the_build_reads(script, text, variables):
+    found, _ = proposed({"pyproject.toml": PROJECT + 'dependencies = ["torch"]', script: text, "k.cu": ""})
+    assert found["variants"]["cuda"]["build"]["env"] == {"TORCH_CUDA_ARCH_LIST": "8.0;9.0+PTX", **variables}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_cpu_only"), [("X_NO_CUDA", "1", True), ("USE_CUDA", "0", True), ("USE_CUDA", "1", False)]
+)
+def test_cibuildwheels_cpu_build_becomes_a_variant_that_keeps_its_name(name, value, is_cpu_only):
+    settings = f'dependencies = ["torch"]\n[tool.cibuildwheel]\nenvironment = "{name}={value}"'
+    found, _ = proposed({"pyproject.toml": PROJECT + settings, "k.cu": ""})
+    assert ("variants" in found) == is_cpu_only
+    assert (name in found.get("build", {}).get("env", {})) != is_cpu_only
+    if is_cpu_only:
+        assert found["variants"]["cpu"]["build"]["env"] == {name: value}
+        assert "stable" not in found["variants"]["cpu"]
+        assert found["variants"]["cuda"]["stable"]["name"] == "{name}-cuda"
+
+
 @pytest.mark.parametrize("source", ["a.py", "a.cpp"])
 def test_an_image_is_suggested_for_compiled_code(source):
     _, comments = proposed({"pyproject.toml": PROJECT, source: ""})

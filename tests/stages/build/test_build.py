@@ -82,6 +82,12 @@ def test_a_nightly_identity_agrees_everywhere_and_is_given_to_the_build(is_stati
     assert check("build", "--channel", "stable").wheel().name == "demo-1.2rc1-py3-none-any.whl"
 
 
+@pytest.mark.parametrize(("gpu", "visible"), [("none", b"-1"), ("cuda", b"0")])
+def test_the_build_of_a_cpu_variant_sees_no_gpu(gpu, visible):
+    project(config=f'gpu = "{gpu}"\nbuild.before = "printf %s $CUDA_VISIBLE_DEVICES > demo/visible.txt"')
+    assert contents(check("build", env={"CUDA_VISIBLE_DEVICES": "0"}).wheel())["demo/visible.txt"] == visible
+
+
 def test_invalid_identities():
     project(config=NIGHTLY, committed=False)
     assert (result := check("build")).status == 2

@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from wheel_check.cli.first_config.cibuildwheel import Cibuildwheel, Values, identifier, selects
+from wheel_check.cli.first_config.cuda import add_cuda_variants
 from wheel_check.cli.first_config.draft import Draft, Key
 from wheel_check.cli.first_config.translation import IMAGE_OPTION, Translation, image_name
 from wheel_check.config import checking
 from wheel_check.config.declarations import Declarations, read_declarations
 from wheel_check.config.placeholders import Placeholders
 from wheel_check.config.project import Project
-from wheel_check.config.schema import CHANNELS
 from wheel_check.host import host_packages
 from wheel_check.host.pythons import find_python
 from wheel_check.host.requirements import name_of
 
 _USUAL_IMAGE = "manylinux_2_28"  # cibuildwheel's default, and what torch itself needs
-_CUDA_IMAGE = "docker.io/pytorch/manylinux2_28-builder:cuda13.0"
-_GPU_ARCHS = "8.0;9.0+PTX"
 _COMPILED = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".rs", ".f90"}
-_BUILDS_WITH_TORCH = re.compile(rb"(?m)^\s*(?:(?:import|from)\s+torch\b|(?i:find_package)\s*\(\s*Torch\b)")
-_IMPORTS_TORCH = re.compile(rb"(?m)^(?:import|from)\s+torch\b")
+_BUILD_SCRIPTS = ("setup.py", "CMakeLists.txt")
+# What projects that build with --no-build-isolation leave out of [build-system], by the name that is imported.
+_BUILD_PACKAGES = {"torch": "torch", "numpy": "numpy", "pybind11": "pybind11", "Cython": "cython"}
+_IMPORTS_TORCH = re.compile(r"(?m)^(?:import|from)\s+torch\b")
 
 
 def propose(project: Project, top: Path) -> Draft:
@@ -37,8 +37,10 @@ def propose(project: Project, top: Path) -> Draft:
         draft.not_carried.append(f"all of it, because {error}")
     draft.not_carried += _variables_in_workflows(top)
     suffixes = _source_suffixes(project.path)
-    if _add_torch(draft, project, declared) and ".cu" in suffixes and ("matrix", "python") not in draft.settings:
-        _add_cuda_variants(draft)
+    scripts = {name: text for name in _BUILD_SCRIPTS if (text := _text(project.path / name))}
+    _add_build_requirements(draft, project, scripts)
+    if _add_torch(draft, project, declared, scripts) and ".cu" in suffixes:
+        add_cuda_variants(draft, scripts, from_cibuildwheel=("matrix", "python") in draft.settings)
     if suffixes & _COMPILED and not any(key[-2:] == ("build", "image") for key in draft.settings):
         comment = "Build and repair in this image, with podman or Docker, so that the wheel runs on older systems:"
         draft.suggest("build.image", image_name(_USUAL_IMAGE), comment)
@@ -106,53 +108,57 @@ def _variables_in_workflows(top: Path) -> list[str]:
     """Name the CIBW_ variables. Which jobs they apply to, and with which values, is known only when those run."""
     lines = []
     for path in sorted(top.glob(".github/workflows/*.y*ml")):
-        if names := dict.fromkeys(re.findall(r"(?m)^[^#\n]*?\b(CIBW_\w+)", _text(path).decode("ascii", "replace"))):
+        if names := dict.fromkeys(re.findall(r"(?m)^[^#\n]*?\b(CIBW_\w+)", _text(path))):
             lines.append(f"{', '.join(names)} in {path.name}: variables of CI jobs are not read")
     return lines
 
 
-def _add_torch(draft: Draft, project: Project, declared: Declarations) -> bool:
+def _script_that_uses(module: str, scripts: dict[str, str]) -> str:
+    """Return the name of a build script that imports the module, or has CMake find torch, or else ""."""
+    pattern = rf"(?m)^\s*(?:import|from)\s+{module}\b"
+    if module == "torch":
+        pattern += r"|^\s*(?i:find_package)\s*\(\s*Torch\b"
+    return next((name for name, text in scripts.items() if re.search(pattern, text)), "")
+
+
+def _add_build_requirements(draft: Draft, project: Project, scripts: dict[str, str]) -> None:
+    """Add to `build.requires` what the build scripts import and [build-system] lacks."""
+    declared = project.setting("build-system", "requires")
+    needed = {package: _script_that_uses(module, scripts) for module, package in _BUILD_PACKAGES.items()}
+    if declared is not None and "setup.py" in scripts and not project.setting("build-system", "backend-path"):
+        is_setuptools = str(project.setting("build-system", "build-backend") or "setuptools").startswith("setuptools")
+        needed["setuptools"] = "setup.py" if is_setuptools else ""
+    for package, script in needed.items():
+        if not script or _has(declared, package):
+            continue
+        for key in [key for key in draft.settings if key[-2:] == ("build", "requires")] + [("build", "requires")]:
+            if not _has(draft.settings.setdefault(key, []), package):
+                draft.settings[key] = [*draft.settings[key], package]
+        draft.notes.append(f"{script} needs {package}, which [build-system] lacks, so `build.requires` has it.")
+
+
+def _add_torch(draft: Draft, project: Project, declared: Declarations, scripts: dict[str, str]) -> bool:
     """Add the settings for a project that uses torch, declared or not. Return whether it does."""
-    for_build = _has_torch(project.setting("build-system", "requires"))
-    scripts = [project.path / name for name in ("setup.py", "CMakeLists.txt")]
-    script = next((path for path in scripts if _BUILDS_WITH_TORCH.search(_text(path))), None)
+    for_build = _has(project.setting("build-system", "requires"), "torch") or _script_that_uses("torch", scripts)
     packages = (path for pattern in ("[!.]*", "src/*") for path in project.path.glob(f"{pattern}/__init__.py"))
     is_imported = any(_IMPORTS_TORCH.search(_text(path)) for path in packages if "test" not in path.parent.name)
-    if not (for_build or script or is_imported or _has_torch(declared.dependencies)):
+    if not (for_build or is_imported or _has(declared.dependencies, "torch")):
         return False
     torch = host_packages.installed(find_python(None), "torch")
     pin = f"torch=={torch.version.partition('+')[0] if torch else '2.13.0'}"
     comment = 'Pin one torch for build and tests, or use a GPU image\'s own with host-packages = ["torch"].'
     draft.suggest("environment.constraints", [pin], comment)
-    if script and not for_build:
-        for key in [key for key in draft.settings if key[-2:] == ("build", "requires")] + [("build", "requires")]:
-            if not _has_torch(draft.settings.setdefault(key, [])):
-                draft.settings[key] = [*draft.settings[key], "torch"]
-        draft.notes.append(f"{script.name} needs torch, which [build-system] lacks, so `build.requires` has it.")
     if declared.dependencies is None:
         draft.suggest("environment.user-supplied", ["torch"], "If the wheel leaves torch out of its requirements:")
-    elif not _has_torch(declared.dependencies):
+    elif not _has(declared.dependencies, "torch"):
         advice = "Add it to the dependencies and remove `user-supplied`, unless users are meant to bring their own."
         draft.set("environment.user-supplied", ["torch"], f"The wheel does not require torch. {advice}")
         draft.notes.append(f"The project uses torch and does not declare it. {advice}")
     return True
 
 
-def _has_torch(requirements: Any) -> bool:
-    return isinstance(requirements, list) and any(name_of(str(line).strip()) == "torch" for line in requirements)
-
-
-def _add_cuda_variants(draft: Draft) -> None:
-    draft.set("variants.cpu.gpu", "none")
-    for channel in CHANNELS:
-        comment = "Two files cannot have one name." if channel == "nightly" else ""
-        draft.set(f"variants.cpu.{channel}.name", "{name}-cpu", comment)
-    draft.set("variants.cuda.gpu", "cuda")
-    draft.set("variants.cuda.audit.gpu-archs", _GPU_ARCHS)
-    draft.set("variants.cuda.build.env.TORCH_CUDA_ARCH_LIST", _GPU_ARCHS)
-    draft.set("variants.cuda.build.env.FORCE_CUDA", "1")
-    draft.suggest("variants.cuda.build.image", _CUDA_IMAGE, "An image for this variant must have nvcc:")
-    draft.suggest("variants.cuda.ci.runner", "gpu", "The label of your GPU runners:")
+def _has(requirements: Any, package: str) -> bool:
+    return isinstance(requirements, list) and any(name_of(str(line).strip()) == package for line in requirements)
 
 
 def _source_suffixes(project: Path) -> set[str]:
@@ -163,5 +169,5 @@ def _source_suffixes(project: Path) -> set[str]:
     return suffixes
 
 
-def _text(path: Path) -> bytes:
-    return path.read_bytes().removeprefix(b"\xef\xbb\xbf") if path.is_file() else b""
+def _text(path: Path) -> str:
+    return path.read_text("utf-8-sig", "replace") if path.is_file() else ""

@@ -18,6 +18,7 @@ from wheel_check.host import outside_links, snapshot
 from wheel_check.host.build_dir import is_substitute, lock_build_dir, project_label
 from wheel_check.host.build_source import TREE, BuildSource
 from wheel_check.host.environments import Request
+from wheel_check.host.gpus import NO_GPUS
 from wheel_check.host.pythons import Python, find_python, request_for_build
 from wheel_check.host.requirements import name_of
 from wheel_check.host.runner import Runner
@@ -135,6 +136,8 @@ class _BuildStage:
             "WHEEL_CHECK_VARIANT": record.variant,
             "WHEEL_CHECK_CHANNEL": record.channel,
         }
+        if run.config.gpu == "none":  # many build scripts compile kernels whenever they see a GPU
+            variables |= NO_GPUS
         self._log = run.folder.log("build")
         executable = self._environment.executable
         self._builder = Builder(
