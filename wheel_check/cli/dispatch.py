@@ -10,13 +10,11 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from wheel_check.cli.handlers import HANDLERS
 from wheel_check.host.cache_location import make_private_folder
-from wheel_check.run.options import Options
 from wheel_check.util import console, secrets
 from wheel_check.util.errors import Error, Interrupted, as_runner_error
 from wheel_check.util.streams import tolerant_streams
@@ -31,8 +29,11 @@ def dispatch(name: str, given: dict[str, Any]) -> int:
 
 def _run_handler(name: str, given: dict[str, Any]) -> int:
     try:
-        with command_context():
-            status = HANDLERS[name](Options.parse(given))
+        with command_context(), early_read_for(name, given) as early_read:
+            from wheel_check.cli.handlers import HANDLERS
+            from wheel_check.run.options import Options
+
+            status = HANDLERS[name](Options.parse(given | {"early_read": early_read}))
             sys.stdout.flush()  # now, so that a full disk gets its message
             return status
     except Interrupted as stop:
@@ -42,6 +43,15 @@ def _run_handler(name: str, given: dict[str, Any]) -> int:
         error = as_runner_error(problem) if isinstance(problem, OSError) else problem
         console.print_error(str(error), error.hint)
         return error.status
+
+
+def early_read_for(name: str | None, given: dict[str, Any]) -> AbstractContextManager[object]:
+    """Return a block that starts to read the given wheel, if the command is `audit`. Import the rest inside it."""
+    if name != "audit":
+        return nullcontext()
+    from wheel_check.formats.early_read import reading_early
+
+    return reading_early(given["arguments"])
 
 
 @contextmanager

@@ -6,11 +6,14 @@ import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from wheel_check.config.schema import CHANNELS
 from wheel_check.run import pytest_args
 from wheel_check.util.errors import UsageError
+
+if TYPE_CHECKING:
+    from wheel_check.formats.early_read import EarlyRead
 
 RUN_TIME_VARIABLE = "WHEEL_CHECK_RUN_TIME"
 AGAIN = "again"  # the folder inside a run folder in which one of its stages is repeated
@@ -73,6 +76,7 @@ class Options:
     run_time: str  # the value of {run_time}, which all jobs of a run share
     session: NoxSession | None
     forced_pythons: tuple[str, ...]
+    early_read: "EarlyRead | None"  # of the first wheel that `audit` is given
     python: str | None = None  # the one for the cell that is running
     ends_in_upload: bool = False  # set by `release`
 
@@ -126,6 +130,7 @@ class Options:
             run_time=_parse_run_time(os.environ.get(RUN_TIME_VARIABLE) or started),
             session=given.get("session"),
             forced_pythons=tuple(given.get("force_python") or ()),
+            early_read=given.get("early_read"),
         )
 
 

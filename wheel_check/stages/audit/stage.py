@@ -37,7 +37,7 @@ def execute(run: Run) -> Iterator[Finding]:
         run.progress.doing(file.name)
         try:
             if file in run.record.wheels:
-                wheels.append(run.wheel(file, meanwhile=lambda wheel: _check_metadata_early(wheel, follows_pypi)))
+                wheels.append(_read(run, file))
                 yield from with_wheel(file.name, _audit_wheel(run, wheels[-1], follows_pypi))
                 _describe(file, wheels[-1], run.config)
             else:
@@ -64,10 +64,20 @@ def _summary(wheels: list[Wheel], follows_pypi: bool) -> str:
     return "; ".join(parts)
 
 
-def _check_metadata_early(wheel: Wheel, follows_pypi: bool) -> None:
-    """Fill the cache of the metadata check. Rendering a description takes as long as inflating a mid-sized wheel."""
-    if follows_pypi:
-        pypi_metadata.check(wheel.metadata, f"{wheel.dist_info}/METADATA")
+def _read(run: Run, file: Artifact) -> Wheel:
+    """Return the facts about a wheel."""
+
+    def check_metadata(wheel: Wheel) -> None:
+        """Fill the check's cache. Rendering a description takes as long as inflating a mid-sized wheel."""
+        if run.config.publish.follows_pypi:
+            pypi_metadata.check(wheel.metadata, f"{wheel.dist_info}/METADATA")
+
+    if early := run.options.early_read:
+        if run.config.audit.require_symbols or run.config.audit.forbid_symbols:
+            early.stop()  # it does not list every export
+        elif wheel := early.facts_about(run.path(file), meanwhile=check_metadata):
+            return wheel
+    return run.wheel(file, meanwhile=check_metadata)
 
 
 def _audit_wheel(run: Run, wheel: Wheel, follows_pypi: bool) -> Iterator[Finding]:

@@ -1,0 +1,67 @@
+"""Starts to read the wheel that `audit` is given, before the rest of the program is imported.
+
+Inflating and hashing do not need the GIL. So they go on while the command imports its modules, loads the configuration
+and copies the wheel into the run folder, which together take about as long.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from wheel_check.formats.wheel import Wheel, start_reading
+from wheel_check.util.errors import FormatError
+from wheel_check.util.process import cancelling
+
+
+class EarlyRead:
+    """A wheel that other threads are reading."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._stamp = path, _stamp(path)
+        self._stack = ExitStack()
+        self._finish = self._stack.enter_context(start_reading(path))
+        self._wheel: Wheel | None = None
+        self._is_stopped = False
+
+    def facts_about(self, file: Path, meanwhile: Callable[[Wheel], object]) -> Wheel | None:
+        """Return the facts about the run folder's copy of the wheel, or None if `file` must be read itself.
+
+        That is so for another wheel, after `stop`, and if the original has changed since the start.
+        """
+        if self._is_stopped or file.name != self._path.name:
+            return None
+        self._wheel = self._wheel or self._finish(meanwhile)
+        if _stamp(self._path) != self._stamp:
+            return None
+        wheel = copy.copy(self._wheel)
+        wheel.path = file
+        return wheel
+
+    def stop(self) -> None:
+        """End the threads, and close the file."""
+        self._is_stopped = True
+        with cancelling():
+            self._stack.close()
+
+
+@contextmanager
+def reading_early(files: Iterable[str]) -> Iterator[EarlyRead | None]:
+    """Read the first wheel among these files during the block. If it cannot be opened, the audit will report that."""
+    early = None
+    with suppress(FormatError, OSError):
+        if wheels := [Path(file) for file in files if file.endswith(".whl") and Path(file).is_file()]:
+            early = EarlyRead(wheels[0])
+    try:
+        yield early
+    finally:
+        if early:
+            early.stop()
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """Return numbers that change when the file is written to, replaced or removed."""
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return ()
