@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import venv
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -98,8 +99,10 @@ def import_helper(environment):
 
 @pytest.mark.parametrize(("damage", "while_in_use"), [*((name, False) for name in DAMAGE), ("cut", True)])
 def test_damaged_bytecode_is_dropped_and_sound_bytecode_is_kept(tmp_path, damage, while_in_use):
+    @contextmanager
     def use():
-        return environment_cache.environment([str(tmp_path)], make_environment)
+        with environment_cache.environment([str(tmp_path)], make_environment) as slot:
+            yield slot.path
 
     def do_damage():
         file.write_bytes(DAMAGE[damage](file.read_bytes()))

@@ -5,7 +5,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import msgspec
@@ -58,41 +58,70 @@ def size_limit() -> int:
         raise UsageError(f"WHEEL_CHECK_CACHE_SIZE: {error}") from None
 
 
-@contextmanager
-def environment(
-    identity: Iterable[str], create: Callable[[Path], object], *, keeps_nothing: bool = False
-) -> Iterator[Path]:
-    """Return the cached environment with this identity, or call `create` to make it.
+class Slot:
+    """The locked folder of one cached environment."""
 
-    It is exactly as `create` left it, plus sound bytecode. Only the caller uses it until the end of the block.
-    """
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.path = folder, folder / "env"
+        self.manifest: Manifest = {}
+        self._bytecode = bytecode.Checksums(self.path, folder / "bytecode")
+
+    def prepare(self, create: Callable[[Path], object]) -> None:
+        """Make the environment exactly as `create` left it, plus sound bytecode. Call `create` if that takes it."""
+        self._bytecode = bytecode.Checksums(self.path, self.folder / "bytecode")
+        if (manifest := _restore(self.path, self.folder / "manifest", self._bytecode)) is None:
+            remove_contents(self.folder, keep=_LOCK)
+            self._bytecode = bytecode.Checksums(self.path, self.folder / "bytecode")
+            create(self.path)
+            manifest = dict(_listing(self.path))
+            (self.folder / "size").write_text(str(_own_size(self.path, manifest)))
+            (self.folder / "manifest").write_bytes(msgspec.msgpack.encode(manifest))
+        self.manifest = manifest
+
+    def is_intact(self) -> bool:
+        """Return whether the files that `prepare` found or made are still the same."""
+        return self.manifest.items() <= set(_listing(self.path))
+
+    def keep_new_bytecode(self) -> None:
+        """Record the bytecode that has been written since `prepare`, so that the next user gets it."""
+        self._bytecode.add_new(self.manifest)
+
+
+@contextmanager
+def lock_slot(identity: Iterable[str]) -> Iterator[Slot]:
+    """Lock the folder for this identity. If another run is using it, this run keeps a copy of its own."""
     key = hashlib.sha256("\0".join(identity).encode(errors="replace")).hexdigest()[:24]
-    with _free_slot(key) as slot:
-        path = slot / "env"
-        known_bytecode = bytecode.Checksums(path, slot / "bytecode")
-        if (manifest := _restore(path, slot / "manifest", known_bytecode)) is None:
-            remove_contents(slot, keep=_LOCK)
-            known_bytecode = bytecode.Checksums(path, slot / "bytecode")
-            create(path)
-            manifest = dict(_listing(path))
-            (slot / "size").write_text(str(sum(size for _, size, _ in manifest.values())))
-            (slot / "manifest").write_bytes(msgspec.msgpack.encode(manifest))
-        (slot / "size").touch()
-        with _discarding_changes(slot, manifest) if keeps_nothing else nullcontext():
-            yield path
-        known_bytecode.add_new(manifest)
-    _evict()
-
-
-@contextmanager
-def _free_slot(key: str) -> Iterator[Path]:
-    """Lock the folder of this environment. If another run is using it, this run keeps a copy of its own."""
     for number in itertools.count():
         slot = folder("environments") / f"{key}-{number}"
         with try_lock(slot, _LOCK, only_own=True) as is_locked:
             if is_locked:
-                yield slot
-                return
+                try:
+                    yield Slot(slot)
+                finally:
+                    with suppress(OSError):
+                        os.utime(slot / "size")
+                break
+    _evict()
+
+
+@contextmanager
+def environment(
+    identity: Iterable[str], create: Callable[[Path], object], *, keeps_nothing: bool = False
+) -> Iterator[Slot]:
+    """Return the cached environment with this identity, or call `create` to make it.
+
+    Only the caller uses it until the end of the block.
+    """
+    with lock_slot(identity) as slot:
+        slot.prepare(create)
+        with _discarding_changes(slot.folder, slot.manifest) if keeps_nothing else nullcontext():
+            yield slot
+        slot.keep_new_bytecode()
+
+
+def _own_size(path: Path, manifest: Manifest) -> int:
+    """Return the size of an environment's files, without those that are links to another one's."""
+    return sum(size for name, (_, size, _) in manifest.items() if size and os.lstat(f"{path}/{name}").st_nlink == 1)
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """Makes the virtual environments for build, smoke and test."""
 
+import re
 import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from wheel_check.config import schema
 from wheel_check.formats.loader import folder_of, is_relative
 from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.wheel import Wheel
-from wheel_check.host import cache, host_packages
+from wheel_check.host import cache, host_packages, shared_torch
 from wheel_check.host.installed_files import share_package
 from wheel_check.host.pythons import Python
 from wheel_check.host.requirement_files import replace_with_stub, split_list
@@ -23,6 +25,7 @@ from wheel_check.host.uv import Query, Resolution, Uv
 from wheel_check.host.venv import GUEST_PACKAGE, Environment
 from wheel_check.util.errors import RunnerError
 from wheel_check.util.process import GUEST
+from wheel_check.util.threads import pool
 
 
 @dataclass(frozen=True)
@@ -61,25 +64,28 @@ class Environments:
         self._resolved: dict[str, Resolution] = {}
         self._host_packages: dict[str, dict[str, Distribution]] = {}
         self._locks: dict[str, threading.RLock] = defaultdict(threading.RLock)
+        self._shared = shared_torch.SharedCopies()
 
     @contextmanager
     def open(self, request: Request) -> Iterator[Environment]:
         """Return an environment that only the caller uses until the end of the block."""
-        python = request.python
-        with self._locks[request.purpose]:  # if the same one is being prefetched, wait and do not make a second
+        with self._locks[request.purpose], ExitStack() as stack:  # wait for a prefetch, and do not make a second
+            python, resolution = request.python, self._resolve(request)
+            identity = self._identity(python, resolution)
+            torch, _ = shared_torch.split(resolution)
+            copy = stack.enter_context(self._shared.lock(self._identity(python, torch))) if torch.pins else None
+            if copy:
+                identity.append(copy.folder.name)
+            create = partial(self._create_with_links, copy) if copy else self._create
+            slot = stack.enter_context(
+                cache.environment(identity, partial(create, python, resolution), keeps_nothing=request.keeps_nothing)
+            )
             from_host = self._host_packages_of(python)
-            resolution = self._resolve(request)
-            identity = [python.executable, python.build, *self._uv.identify(resolution, self._project)]
-            if resolution.from_torch_index:
-                identity.append(self._settings.torch_index)
-            with cache.environment(
-                identity, lambda path: self._create(python, path, resolution), keeps_nothing=request.keeps_nothing
-            ) as path:
-                host_pins = [f"{name}=={package.version}" for name, package in from_host.items()]
-                environment = Environment(path, python, resolution.pins + host_pins)
-                if from_host:
-                    _add_host_packages(environment, from_host.values())
-                yield environment
+            host_pins = [f"{name}=={package.version}" for name, package in from_host.items()]
+            environment = Environment(slot.path, python, resolution.pins + host_pins)
+            if from_host:
+                _add_host_packages(environment, from_host.values())
+            yield environment
 
     def resolve(self, request: Request) -> list[str]:
         """Return the pins that the request's environment would have, apart from host packages."""
@@ -111,15 +117,28 @@ class Environments:
             self._host_packages[python.executable] = found
         return self._host_packages[python.executable]
 
-    def _create(self, python: Python, path: Path, resolution: Resolution) -> None:
+    def _identity(self, python: Python, resolution: Resolution) -> list[str]:
+        identity = [python.executable, python.build, *self._uv.identify(resolution, self._project)]
+        return [*identity, self._settings.torch_index] if resolution.from_torch_index else identity
+
+    def _create(self, python: Python, resolution: Resolution, path: Path) -> Path:
         self._uv.create(python, path)
         (self._torch_index or self._uv).install(path, resolution)
+        return path
+
+    def _create_with_links(self, copy: cache.Slot, python: Python, resolution: Resolution, path: Path) -> None:
+        torch, rest = shared_torch.split(resolution)
+        with pool(2) as threads:
+            # The links come last, because uv would write through one where two packages have the same file.
+            with_rest = threads.submit(self._create, python, rest, path)
+            linked = threads.submit(self._shared.link, copy, partial(self._create, python, torch), with_rest.result)
+        linked.result()
 
     def _resolve(self, request: Request) -> Resolution:
         query = self._query(request)
         self._check_host_packages(request.python, [*query.requirements, *query.constraints])
         extras = request.metadata.raw.get("requires_dist") if request.metadata and query.requirement_files else None
-        key = repr((query, request.lowest, extras))
+        key = repr((_without_settled_ranges(query), request.lowest, extras))
         if key not in self._resolved:
             if request.lowest:
                 query = replace(query, constraints=[*query.constraints, *self._lowest_pins(query, request.lowest)])
@@ -167,6 +186,20 @@ class Environments:
                 if applies(requirement, python) and not accepts(requirement, package.version):
                     hint = "Build and test on the same image, with a host package that the project accepts."
                     raise RunnerError(f"this run needs {requirement}, but the host has {package.version}", hint)
+
+
+def _without_settled_ranges(query: Query) -> Query:
+    """Return an equivalent query, without the ranges that accept the one version that a constraint allows.
+
+    The repair stage narrows the wheel's range for torch, and that is no reason to resolve again.
+    """
+    settled = dict(line.split("===", 1) for line in query.constraints if re.fullmatch(r"[\w.-]+===[\w.+!]+", line))
+    lines = set()
+    for line in query.requirements:
+        is_plain_range = name_of(line) in settled and not set(line) & set("[;@")
+        is_settled = is_plain_range and accepts(parse_requirement(line), settled[name_of(line)])
+        lines.add(name_of(line) if is_settled else line)
+    return replace(query, requirements=sorted(lines))
 
 
 def _add_host_packages(environment: Environment, packages: Iterable[Distribution]) -> None:

@@ -17,8 +17,8 @@ from wheel_check.host.requirements import exactly, name_of
 from wheel_check.host.uv import Query, Resolution, Uv
 from wheel_check.util.errors import Error, RunnerError
 
-_TORCH_FAMILY = re.compile(r"torch(vision|audio)?|(pytorch-)?triton(-.*)?|nvidia-.*|cuda-.*|rocm(-.*)?|amd-.*")
-_BUILT_FOR_ONE_TORCH = {"torchvision", "torchaudio"}
+TORCH_FAMILY = re.compile(r"torch(vision|audio)?|(pytorch-)?triton(-.*)?|nvidia-.*|cuda-.*|rocm(-.*)?|amd-.*")
+BUILT_FOR_ONE_TORCH = {"torchvision", "torchaudio"}
 
 
 class TorchIndex:
@@ -46,7 +46,7 @@ class TorchIndex:
                 return self._resolve_together(query, flags)
             raise conflict
         from_elsewhere = set(map(name_of, resolution.pins)) - set(map(name_of, own_pins))
-        return self._resolve_together(query, flags) if from_elsewhere & _BUILT_FOR_ONE_TORCH else resolution
+        return self._resolve_together(query, flags) if from_elsewhere & BUILT_FOR_ONE_TORCH else resolution
 
     def install(self, environment: Path, resolution: Resolution) -> None:
         """Install the pins, each from the index that it was resolved on."""
@@ -71,7 +71,7 @@ class TorchIndex:
         cause = ""
         for more in ([], ["--prerelease=allow"]):  # uv takes a nightly only if asked, or if there is no release
             try:
-                pins = self._uv.resolve_preferring(self._url, _TORCH_FAMILY, query, [*flags, *more], strategy)
+                pins = self._uv.resolve_preferring(self._url, TORCH_FAMILY, query, [*flags, *more], strategy)
             except RunnerError:
                 raise
             except Error as error:
@@ -100,6 +100,6 @@ class TorchIndex:
 
 def _only_family(query: Query) -> Query:
     """Return the query without general packages, since the index's old copies might not meet their limits."""
-    wanted = sorted({"torch", *(line for line in query.requirements if _TORCH_FAMILY.fullmatch(name_of(line)))})
-    limits = [line for line in query.constraints if _TORCH_FAMILY.fullmatch(name_of(line))]
+    wanted = sorted({"torch", *(line for line in query.requirements if TORCH_FAMILY.fullmatch(name_of(line)))})
+    limits = [line for line in query.constraints if TORCH_FAMILY.fullmatch(name_of(line))]
     return replace(query, requirements=wanted, constraints=limits, requirement_files=())
