@@ -85,17 +85,113 @@ def launch(tmp_path, command, cache="", include=None, **variables):
     return subprocess.check_output([launcher.folder / "launch", *command.split()], env=env, text=True)
 
 
+def compiled(tmp_path, command, cache="ccache", **options):
+    """Return the object that a command writes, which must be the one that it writes without a cache."""
+    objects = []
+    for program in (shutil.which(cache), ""):
+        launch(tmp_path, f"{command} -o x.o", program, **options)
+        objects.append((tmp_path / "x.o").read_bytes())
+    assert objects[0] == objects[1]
+    return objects[0]
+
+
+def hits(tmp_path):
+    counters = subprocess.check_output(["ccache", "-d", tmp_path / "ccache", "--print-stats"], text=True)
+    return sum(map(int, re.findall(r"(?m)^(?:direct|preprocessed)_cache_hit\s+(\d+)", counters)))
+
+
 @needs_ccache
-def test_a_link_to_other_system_headers_is_noticed(tmp_path):
-    link = tmp_path / "w/a-link-with-a-longer-name"
-    write({"a/value.h": '#define VALUE "first"', "b/value.h": '#define VALUE "second"'})
-    write({"w/x.c": "#include <value.h>\nconst char* text = VALUE;"})
+@pytest.mark.parametrize(("targets", "header"), [("", ""), ("w/", ""), ("", "value.h")])
+def test_a_link_to_other_system_headers_is_noticed(tmp_path, targets, header):
+    folder = tmp_path / "w/a-folder-with-a-longer-name"
+    write({f"{targets}{name}/value.h": f'#define VALUE "in {name}"' for name in "ab"})
+    write({"w/src/x.c": "#include <value.h>\nconst char* text = VALUE;"})
+    (folder / header).parent.mkdir(exist_ok=True)
     time.sleep(1)  # ccache does not trust a file of this second
-    for folder, value in (("a", b"first"), ("b", b"second")):
-        link.unlink(missing_ok=True)
-        link.symlink_to(tmp_path / folder)
-        launch(tmp_path, f"gcc -isystem {link} -c w/x.c -o x.o", shutil.which("ccache"))
-        assert value in (tmp_path / "x.o").read_bytes()
+    for name in "ab":
+        (folder / header).unlink(missing_ok=True)
+        (folder / header).symlink_to(tmp_path / targets / name / header)
+        assert f"in {name}".encode() in compiled(tmp_path, f"gcc -isystem {folder} -c w/src/x.c")
+
+
+@pytest.mark.parametrize("cache", ["ccache", "sccache"])
+def test_an_edit_that_only_moves_columns_is_noticed(tmp_path, cache):
+    """The preprocessor's output is the same, but the debug information is not."""
+    if not shutil.which(cache):
+        pytest.skip(f"needs {cache}")
+    variables = {"SCCACHE_DIR": str(tmp_path / "kept"), "SCCACHE_SERVER_UDS": str(tmp_path / "s")}
+    objects = set()
+    for source, header in (("int x;", "int y;"), ("int  x;", "int y;"), ("int  x;", "int /* a */ y;")):
+        write({"w/x.c": f'#include "y.h"\n{source}', "w/y.h": header})
+        objects.add(compiled(tmp_path, "gcc -g -c w/x.c", cache, SCCACHE_IDLE_TIMEOUT="3", **variables))
+    assert len(objects) == 3
+
+
+@needs_ccache
+def test_a_new_header_that_is_not_used_leaves_the_hit(tmp_path):
+    write({"w/src/x.c": "int x;"})
+    for name in "ab":
+        write({f"w/src/{name}.h": ""})
+        compiled(tmp_path, "gcc -g -c w/src/x.c")
+    assert hits(tmp_path) == 1
+
+
+@needs_ccache
+@pytest.mark.parametrize(
+    ("header", "new_file"),
+    [
+        ("#include <Core>", "first/Core"),
+        ('#if __has_include("local.txt")\nint found;\n#endif', "w/src/local.txt"),
+        ("#if __has_include( <cpython/new.h> )\nint found;\n#endif", "python/cpython/new.h"),
+    ],
+)
+def test_a_new_file_that_the_compiler_would_find_is_noticed(tmp_path, header, new_file):
+    write({"w/src/x.c": '#include "x.h"', "w/src/x.h": header, "second/Core": "", "first/other.h": ""})
+    write({"python/Python.h": "", "python/cpython/old.h": ""})
+    command = f"gcc -Ifirst -Isecond -I{tmp_path}/python -c w/src/x.c"
+    time.sleep(1)  # ccache does not trust a file of this second
+    assert b"found" not in compiled(tmp_path, command, include=tmp_path / "python")
+    write({new_file: "int found;"})
+    shutil.rmtree(tmp_path / "w/python-include")
+    assert b"found" in compiled(tmp_path, command, include=tmp_path / "python")
+
+
+@pytest.mark.parametrize(
+    ("command", "source", "is_cached"),
+    [
+        ("clang++ -g", "", True),
+        ("gcc -grecord-gcc-switches", "", True),
+        ("clang++ -grecord-gcc-switches", "", False),
+        ("clang++ -frecord-command-line", "", False),
+        ("clang++ -fmodule-file=a=a.pcm", "", False),
+        ("clang++ -fprebuilt-module-path=.", "", False),
+        ("gcc", '#  embed "data"', False),
+        ("nvcc", 'asm(".incbin \\"data\\"");', False),
+    ],
+)
+def test_a_command_with_inputs_that_the_cache_cannot_see_is_not_cached(tmp_path, command, source, is_cached):
+    programs = ["ccache", command.split()[0]]
+    write({"x.cpp": source} | {name: f"#!/bin/sh\necho {name}\n" for name in programs})
+    for name in programs:
+        (tmp_path / name).chmod(0o755)
+    assert (launch(tmp_path, f"./{command} -c x.cpp", str(tmp_path / "ccache")) == "ccache\n") == is_cached
+
+
+@needs_ccache
+@pytest.mark.parametrize("file", ["cuda/nvvm/bin/cicc", "cuda/bin/ptxas", "list.txt"])
+def test_the_other_files_that_a_compiler_reads_are_in_the_key(tmp_path, file):
+    """NVIDIA's packages on PyPI let nvcc and its device compiler have different versions."""
+    nvcc = """#!/bin/sh
+        case "$*" in *--version*) ;; *) echo code > k.o; echo "k.o: w/src/k.cu" > k.d;; esac
+    """
+    write({"cuda/bin/nvcc": nvcc, "w/src/k.cu": ""})
+    (tmp_path / "cuda/bin/nvcc").chmod(0o755)
+    time.sleep(1)  # ccache does not trust a file of this second
+    for text in ("one", "one", "two"):
+        write({file: text})
+        command = "cuda/bin/nvcc -Xcompiler=-fsanitize-ignorelist=list.txt -MD -MF k.d -c w/src/k.cu -o k.o"
+        launch(tmp_path, command, shutil.which("ccache"))
+    assert hits(tmp_path) == 1
 
 
 @needs_ccache
@@ -129,6 +225,8 @@ def test_python_headers_that_the_build_installs_are_found(tmp_path):
         ("-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80", {}, False),
         (f"{THREE} --threads 1", {}, False),
         (f"{THREE} -t0", {}, False),
+        (f"{THREE} --split-compile-extended=4", {}, False),
+        (f"{THREE} -Xptxas=-O3,--split-compile=4", {}, False),
         (THREE, {"NVCC_APPEND_FLAGS": "--threads=1"}, False),
     ],
 )
@@ -151,31 +249,53 @@ def test_ccache_can_start_nvcc_for_several_architectures(tmp_path):
     assert "nvcc-threads" in (tmp_path / "started").read_text()
 
 
-@pytest.mark.parametrize(
-    ("idle", "gibibytes", "jobs", "variables", "expected"),
-    [
-        (16, 128, 1, {}, ["--threads=6"]),
-        (16, 128, 4, {}, ["--threads=4"]),
-        (16, 128, 16, {}, []),
-        (3, 128, 1, {}, ["--threads=3"]),
-        (1, 128, 1, {}, []),
-        (16, 9, 1, {}, ["--threads=2"]),
-        (16, 128, 2, {"MAX_JOBS": "4"}, ["--threads=2"]),
-        (16, 128, 1, {"MAX_JOBS": "1"}, []),
-    ],
-)
-def test_threads_are_bound_by_cores_memory_and_other_jobs(monkeypatch, idle, gibibytes, jobs, variables, expected):
+def threads_for(monkeypatch, folder, idle=16, gibibytes=128, caller="sh", **variables):
+    """Return how many threads nvcc gets for six architectures on 16 cores."""
     commands = []
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(capacity, "cores", lambda: 16)
     monkeypatch.setattr(capacity, "idle_cores", lambda: idle)
     monkeypatch.setattr(capacity, "free_memory", lambda: gibibytes << 30)
-    monkeypatch.setattr(nvcc_threads, "_running_jobs", lambda _: jobs)
+    monkeypatch.setattr(nvcc_threads, "callers", lambda: [["sh"], caller.split()])
     monkeypatch.setattr(nvcc_threads, "_TIME_FOR_OTHERS_TO_START", 0)
     monkeypatch.setattr(nvcc_threads, "execute", commands.append)
     command = ["nvcc", *(f"-gencode=arch=compute_{each},code=sm_{each}" for each in (75, 80, 86, 89, 90, 100))]
-    nvcc_threads.main("", *command)
-    assert commands == [[*command, *expected]]
+    nvcc_threads.main(str(folder), *command)
+    assert commands[0][:7] == command
+    return int("".join(commands[0][7:]).removeprefix("--threads=") or 1)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "state", "expected"),
+    [
+        (1, {}, 6),
+        (4, {}, 4),
+        (16, {}, 1),
+        (1, {"idle": 3}, 3),
+        (1, {"idle": 1}, 1),
+        (1, {"gibibytes": 9}, 2),
+        (2, {"MAX_JOBS": "4"}, 2),
+        (1, {"MAX_JOBS": "1"}, 1),
+        (1, {"MAX_JOBS": "0"}, 6),
+        (1, {"caller": "/usr/bin/ninja -v -j 2"}, 2),
+        (1, {"caller": "make --jobs=1 all"}, 1),
+        (1, {"caller": "ninja -v"}, 6),
+        (1, {"MAKEFLAGS": "-j3 --jobserver-auth=3,4"}, 3),
+    ],
+)
+def test_threads_are_bound_by_cores_memory_and_other_jobs(tmp_path, monkeypatch, jobs, state, expected):
+    (tmp_path / "nvcc-jobs").mkdir()
+    monkeypatch.setattr(nvcc_threads, "_running_jobs", lambda _: (jobs, 0))
+    assert threads_for(monkeypatch, tmp_path, **state) == expected
+
+
+@pytest.mark.parametrize("limit", [{"MAX_JOBS": "6"}, {"gibibytes": 24}])
+def test_a_later_job_gets_only_the_threads_that_are_left(tmp_path, monkeypatch, limit):
+    """The first job's threads have not taken their memory yet."""
+    write({f"nvcc-jobs/{os.getpid()}": "", "nvcc-jobs/99999999": "", "nvcc-jobs/99999999+5": ""})
+    assert threads_for(monkeypatch, tmp_path, **limit) == 6
+    write({f"nvcc-jobs/{os.getppid()}": ""})
+    assert threads_for(monkeypatch, tmp_path, **limit) == 1
 
 
 @pytest.mark.parametrize(

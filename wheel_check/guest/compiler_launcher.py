@@ -16,13 +16,26 @@ from .compiler_words import (
     OUTPUT_OPTIONS,
     SOURCES,
     all_words,
+    callers,
     count_architectures,
     is_nvcc,
+    locate,
+    option_parts,
     plain_name,
+    read_bytes,
 )
 
-_THREAD_OPTIONS = ("-t", "--threads", "-split-compile", "--split-compile")
+_THREAD_OPTIONS = ("--threads", "-split-compile", "--split-compile")
+_MODULE_OPTIONS = ("-fmodule", "-fprebuilt-module")
+# With these, clang writes the whole command into the object, with the output's path. A cache ignores that path.
+_RECORDING_OPTIONS = (
+    "-frecord-command-line",
+    "-grecord-command-line",
+    "-frecord-gcc-switches",
+    "-grecord-gcc-switches",
+)
 _NEVER_CACHED = ("ar", "rustc", "hipcc", "distcc", "icecc", "fortran")
+_SCCACHE_KEY = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
 _NESTED = "WHEEL_CHECK_IN_COMPILER"
 
 
@@ -53,15 +66,18 @@ def main(folder: str, cache: str, *arguments: str) -> None:
     if has_sccache or not {"-c", "-dc"} & set(words):
         execute(command)
     command, words = _with_aliases(folder, command, words)
-    prefix = _threads_prefix(folder, words)
+    may_get_threads = is_nvcc(words) and _register_nvcc(folder, words)
     cache_name = os.path.basename(cache) if _is_cacheable(words) else ""
     if cache_name == "ccache":
-        if prefix:
-            os.environ.setdefault("CCACHE_PREFIX", prefix[0])  # ccache runs it only after a miss
+        if may_get_threads:
+            os.environ.setdefault("CCACHE_PREFIX", "nvcc-threads")  # ccache runs it only after a miss
         execute([cache, *prepare_ccache(folder, command, words)])
     if cache_name and not is_nvcc(command):  # sccache runs nvcc's steps itself, and fails on unknown releases
-        execute([cache, _locate(command[0]), *command[1:]])
-    execute([*prefix, *command])
+        from .preprocessed_files import checksum_for
+
+        os.environ[_SCCACHE_KEY] = os.environ.get(_SCCACHE_KEY, "") + checksum_for(command)
+        execute([cache, locate(command[0]), *command[1:]])
+    execute([os.path.join(folder, "nvcc-threads"), *command] if may_get_threads else command)
 
 
 def _calling_compiler(command: list[str]) -> list[str]:
@@ -70,20 +86,11 @@ def _calling_compiler(command: list[str]) -> list[str]:
     nvcc has no shim, because builds find the CUDA toolkit by looking where nvcc is on PATH. But it runs the host
     compiler from PATH, through a shell. In the same way, a gcc that is called by its full path runs `as` from PATH.
     """
-    callers: list[list[str]] = []
-    pid = os.getppid()
-    try:
-        while len(callers) < 3:  # gcc, the shell and nvcc
-            with open(f"/proc/{pid}/cmdline", "rb") as file:
-                callers.append(os.fsdecode(file.read()).removesuffix("\0").split("\0"))
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                pid = int(file.read().rpartition(b")")[2].split()[1])
-    except OSError:
-        pass
-    if nvcc := next(filter(is_nvcc, callers), None):
+    commands = callers()
+    if nvcc := next(filter(is_nvcc, commands), None):
         return nvcc
-    if command[0] == "as" and callers and plain_name(callers[0]).endswith(("cc", "++", "fortran")):
-        return callers[0]
+    if command[0] == "as" and commands and plain_name(commands[0]).endswith(("cc", "++", "fortran")):
+        return commands[0]
     return []
 
 
@@ -97,8 +104,7 @@ def _with_aliases(folder: str, command: list[str], words: list[str]) -> tuple[li
 
     The working folder gets such a path too. This is done with or without a cache, since the paths end up in the object.
     """
-    with open(os.path.join(folder, "aliases"), "rb") as file:
-        paths = os.fsdecode(file.read()).split("\0")
+    paths = os.fsdecode(read_bytes(os.path.join(folder, "aliases"))).split("\0")
 
     def alias(word: str) -> str:
         option, slash, path = word.partition("/")
@@ -118,30 +124,28 @@ def _with_aliases(folder: str, command: list[str], words: list[str]) -> tuple[li
     return replaced(command), replaced(words)
 
 
-def _threads_prefix(folder: str, words: list[str]) -> list[str]:
-    """Return the program to put before an nvcc command that could use several threads and sets no number itself."""
-    if not is_nvcc(words):
-        return []
+def _register_nvcc(folder: str, words: list[str]) -> bool:
+    """Note that nvcc runs. Return whether it could use several threads, and sets no number itself."""
     os.close(os.open(os.path.join(folder, "nvcc-jobs", str(os.getpid())), os.O_CREAT))
-    has_own_choice = any(word.split("=")[0].rstrip("0123456789") in _THREAD_OPTIONS for word in words)
-    if count_architectures(words) < 2 or has_own_choice or " " in folder:  # ccache takes each word for a program
-        return []
-    return [os.path.join(folder, "nvcc-threads")]
+    has_own_choice = any(
+        part.rstrip("0123456789") == "-t" or part.startswith(_THREAD_OPTIONS) for part in option_parts(words)
+    )
+    return count_architectures(words) > 1 and not has_own_choice
 
 
 def _is_cacheable(words: list[str]) -> bool:
-    if plain_name(words).endswith(_NEVER_CACHED):
+    """Return whether the caches can see all that the object depends on."""
+    sources = [word for word in words if word.endswith(SOURCES)]
+    if not sources or plain_name(words).endswith(_NEVER_CACHED) or "CCC_OVERRIDE_OPTIONS" in os.environ:
         return False
-    # The caches do not know this machine's processor, the files that assembly includes, or clang's variable.
     is_native = any(word.endswith(("=native", "-xHost")) or word == "native" for word in words)
-    return any(word.endswith(SOURCES) for word in words) and not is_native and "CCC_OVERRIDE_OPTIONS" not in os.environ
+    unsafe = (*_MODULE_OPTIONS, *_RECORDING_OPTIONS) if "clang" in plain_name(words) else _MODULE_OPTIONS
+    return not is_native and not any(word.startswith(unsafe) for word in words) and not any(map(_embeds_files, sources))
 
 
-def _locate(program: str) -> str:
-    if "/" in program:
-        return program
-    candidates = (os.path.join(entry, program) for entry in os.environ["PATH"].split(":"))
-    return next((path for path in candidates if os.path.isfile(path) and os.access(path, os.X_OK)), program)
+def _embeds_files(source: str) -> bool:
+    text = read_bytes(source).translate(None, b" \t")
+    return any(mark in text for mark in (b".incbin", b"INCBIN(", b"#embed"))
 
 
 def execute(command: list[str]) -> None:
@@ -149,7 +153,7 @@ def execute(command: list[str]) -> None:
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the compiler would inherit that
         _signal.signal(number, _signal.SIG_DFL)
     try:
-        os.execvp(_locate(command[0]), [_locate(command[0]), *command[1:]])
+        os.execvp(locate(command[0]), [locate(command[0]), *command[1:]])
     except OSError as error:
         print(f"{command[0]}: command not found ({error.strerror})", file=sys.stderr)
         sys.exit(127)

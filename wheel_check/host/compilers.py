@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from wheel_check.guest.ccache_key import PYTHON_HEADERS
+from wheel_check.guest.header_search import OBJECTS, PACKAGES, PYTHON_HEADERS
 from wheel_check.host import cache
 from wheel_check.host.pythons import Python
 from wheel_check.util.files import remove
@@ -61,6 +61,7 @@ class Launcher:
         (folder / "commands").mkdir(parents=True)
         (folder / "nvcc-jobs").mkdir()
         _write_script(folder / "nvcc-threads", "nvcc_threads", str(folder))
+        _write_script(folder / "preprocess", "preprocessed_files")
 
     def install(self, variables: Mapping[str, str], toolchain: Mapping[str, str]) -> dict[str, str]:
         """Write the shims, and return the variables to change for a build that would have had `variables`."""
@@ -79,7 +80,9 @@ class Launcher:
                 changes[name] = self._shim_toolchain(self.folder / name, Path(found)) + space + options
 
         # These tools call a compiler by its full path, but let a launcher run it.
-        launch = self._write_shim(self.folder / "launch")
+        launch = str(self.folder / "launch")
+        skip = f'case "$1" in {shlex.quote(str(self.folder))}/*) exec "$@";; esac\n'  # a shim needs no second launcher
+        _write_script(Path(launch), "compiler_launcher", str(self.folder), self._cache_program, first=skip)
         for kind in _CMAKE_LAUNCHERS:
             name = f"CMAKE_{kind}_LAUNCHER"
             changes[name] = ";".join(filter(None, [launch, variables.get(name)]))
@@ -99,8 +102,8 @@ class Launcher:
         build_dir = self.folder.parent
         abi = python.abi.removeprefix("cp")
         links = {
-            python.site_packages(build_dir / "env"): build_dir / "packages",
-            tree / f"build/temp.linux-{python.markers['platform_machine']}-cpython-{abi}": build_dir / "objects",
+            python.site_packages(build_dir / "env"): build_dir / PACKAGES,
+            tree / f"build/temp.linux-{python.markers['platform_machine']}-cpython-{abi}": build_dir / OBJECTS,
         }
         for real, alias in links.items():
             remove(alias, inside=build_dir)
@@ -148,8 +151,10 @@ class Launcher:
         fixed = {
             "CCACHE_DISABLE": "1",  # only the launcher turns it on, so that no hit is stale or goes unrecorded
             "SCCACHE_DIRECT": "false",  # that mode misses a new header that hides an old one
-            "TORCH_NO_COMPILER_WRAPPER": "1",
         }
+        # Without ninja, torch calls nvcc by its full path. Only the `ccache` that it puts first leads to the launcher.
+        if not shutil.which("ccache", path=variables["PATH"]):
+            fixed["TORCH_NO_COMPILER_WRAPPER"] = "1"
         if not self._cache_program:
             return fixed | {"SCCACHE_RECACHE": "1"}
         return {name: value for name, value in defaults.items() if name not in variables} | fixed
@@ -160,12 +165,12 @@ class Launcher:
         return str(path)
 
 
-def _write_script(path: Path, module: str, *arguments: str) -> None:
-    """Write a script that calls `main` of a guest module with these arguments, and then the script's own."""
+def _write_script(path: Path, module: str, *arguments: str, first: str = "") -> None:
+    """Write a script that runs `first`, and then `main` of a guest module with these arguments and the script's own."""
     code = f"import sys; sys.path.append(sys.argv[1]); from wheel_check.guest.{module} import main; main(*sys.argv[2:])"
     command = [sys.executable, "-ISc", code, str(GUEST.parent.parent), *arguments]
     path.parent.mkdir(exist_ok=True)
-    path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    path.write_text(f'#!/bin/sh\n{first}exec {shlex.join(command)} "$@"\n')
     path.chmod(0o755)
 
 
