@@ -115,13 +115,13 @@ def read_elf(data: Buffer, *, every_export: bool = False) -> Elf:
     return elf
 
 
-def read_elf_file(path: Path) -> Elf | None:
+def read_elf_file(path: Path, *, every_export: bool = False) -> Elf | None:
     """Return the facts about a file, or None if it is not an ELF file."""
     with path.open("rb") as file:
         if file.read(4) != MAGIC:
             return None
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return read_elf(data)
+            return read_elf(data, every_export=every_export)
 
 
 def _read_host_code(tables: Tables, elf: Elf, every_export: bool) -> None:

@@ -1,5 +1,6 @@
 """Writes a ZIP whose bytes depend on its content alone, compressing on all cores."""
 
+import hashlib
 import io
 import stat
 import struct
@@ -24,21 +25,29 @@ _YEAR_1980 = 315532800
 
 
 class Writer:
-    """Writes members to a file, all with the time `epoch` and with the mode 644 or 755."""
+    """Writes members to a file, all with the time `epoch` and with the mode 644 or 755.
 
-    def __init__(self, file: BinaryIO, epoch: int, threads: Executor) -> None:
+    `digest` is updated with the bytes of the ZIP. The file must then be open for reading too.
+    """
+
+    def __init__(self, file: BinaryIO, epoch: int, threads: Executor, digest: "hashlib._Hash | None" = None) -> None:
         self._file = file
+        self._digest = digest
         self._threads = threads
         self._members: list[Member] = []
         year, month, day, hour, minute, second = time.gmtime(max(epoch, _YEAR_1980))[:6]
         self._moment = (hour << 11 | minute << 5 | second // 2, (year - 1980) << 9 | month << 5 | day)
 
+    def keep(self, member: Member) -> None:
+        """List a member that a `Writer` with the same epoch has written before the file's present position."""
+        self._members.append(member)
+
     def copy(self, archive: Archive, member: Member, name: str) -> None:
         """Copy a member of another archive, without compressing it again."""
         own = self._begin(name, member.mode, member.method, member.size)
         own.crc, own.packed = member.crc, member.packed
-        self._file.write(self._local_header(own))
-        self._file.writelines(archive.packed_chunks(member, _BLOCK))
+        self._write([self._local_header(own)])
+        self._write(archive.packed_chunks(member, _BLOCK))
 
     def add(self, name: str, mode: int, size: int, chunks: Iterable[bytes], *, compress: bool = True) -> None:
         """Write a new member of `size` bytes."""
@@ -55,18 +64,28 @@ class Writer:
         own.packed = self._file.tell() - start
         self._file.seek(own.header)
         self._file.write(self._local_header(own))
+        if self._digest:  # the header comes first, and is known only now
+            self._file.seek(own.header)
+            while chunk := self._file.read(_BLOCK):
+                self._digest.update(chunk)
         self._file.seek(0, io.SEEK_END)
 
     def finish(self) -> None:
         """Write the central directory, after the last member."""
         start = self._file.tell()
-        self._file.writelines(map(self._central_header, self._members))
+        self._write(map(self._central_header, self._members))
         end, count = self._file.tell(), len(self._members)
         if count >= 0xFFFF or end >= IN_ZIP64:
-            self._file.write(END64.pack(b"PK\6\6", END64.size - 12, 45, 45, 0, 0, count, count, end - start, start))
-            self._file.write(LOCATOR.pack(b"PK\6\7", 0, end, 1))
+            self._write([END64.pack(b"PK\6\6", END64.size - 12, 45, 45, 0, 0, count, count, end - start, start)])
+            self._write([LOCATOR.pack(b"PK\6\7", 0, end, 1)])
         count = min(count, 0xFFFF)
-        self._file.write(END.pack(b"PK\5\6", 0, 0, count, count, end - start, min(start, IN_ZIP64), 0))
+        self._write([END.pack(b"PK\5\6", 0, 0, count, count, end - start, min(start, IN_ZIP64), 0)])
+
+    def _write(self, chunks: Iterable[bytes]) -> None:
+        for chunk in chunks:
+            self._file.write(chunk)
+            if self._digest:
+                self._digest.update(chunk)
 
     def _begin(self, name: str, mode: int, method: int, size: int) -> Member:
         mode = stat.S_IFREG | (0o755 if mode & stat.S_IXUSR else 0o644)

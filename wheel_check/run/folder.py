@@ -11,10 +11,9 @@ from pathlib import Path
 from wheel_check.host.facts import RUNS_FOLDER
 from wheel_check.run.record import STAGES, Artifact, Record, load_record
 from wheel_check.util.errors import Error, UsageError
-from wheel_check.util.files import remove, sha256, write_atomically
+from wheel_check.util.files import copy_and_hash, remove, sha256, state_of, write_atomically
 from wheel_check.util.locks import holder_of, try_lock
 from wheel_check.util.secrets import redact
-from wheel_check.util.threads import pool
 
 JUNIT, HTML = "junit.xml", "report.html"
 _LOCK = ".lock"
@@ -38,6 +37,7 @@ class Folder:
         self.dist = path / "dist"
         self.graft = path / "graft"  # libraries from the build, kept for the repair stage
         self._unrecorded = path / ".unrecorded"  # names the files in dist/ that are newer than the record
+        self._hashes: dict[tuple[int, ...], str] = {}  # by `state_of`, for the files that this object has hashed
 
     @property
     def has_record(self) -> bool:
@@ -81,20 +81,19 @@ class Folder:
         if file.resolve() == self.dist / file.name:
             return self.register(self.dist / file.name)
         target = self.new_file(file.name)
-        with pool(1) as thread:  # for a large wheel, each of the two takes a tenth of the audit's time
-            digest = thread.submit(sha256, file)
-            shutil.copyfile(file, target)
-        return self.register(target, digest.result())
+        with target.open("wb") as copy:
+            digest = copy_and_hash(file, copy)
+        return self.register(target, digest)
 
     def register(self, file: Path, digest: str = "") -> Artifact:
         """Make a file in dist/ read-only and return its entry for the record. `digest` is its hash, if known."""
         file.chmod(0o444)
-        return Artifact(f"dist/{file.name}", digest or sha256(file), file.stat().st_size)
+        return Artifact(f"dist/{file.name}", self._hash(file, digest), file.stat().st_size)
 
     def is_unchanged(self, artifact: Artifact) -> bool:
         """Return whether the file is here, with the recorded hash."""
         path = self.path / artifact.path
-        return path.is_file() and sha256(path) == artifact.sha256
+        return path.is_file() and self._hash(path) == artifact.sha256
 
     def verified(self, artifact: Artifact) -> Path:
         """Return the file's path, or raise an error if it is missing or has changed."""
@@ -117,6 +116,14 @@ class Folder:
     def write(self, name: str, data: bytes) -> None:
         """Write a file at the top of the folder, in one step."""
         write_atomically(self.path / name, data, inside=self.path)
+
+    def _hash(self, file: Path, known: str = "") -> str:
+        """Return a file's hash. It is read again only if something has touched it since the last time."""
+        state = state_of(file)
+        digest = known or self._hashes.get(state or ()) or sha256(file)
+        if state:
+            self._hashes[state] = digest
+        return digest
 
     def _unrecorded_files(self) -> set[Path]:
         names = self._unrecorded.read_bytes().split(b"\0") if self._unrecorded.exists() else []

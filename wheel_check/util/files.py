@@ -11,9 +11,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from wheel_check.util.errors import UsageError
 from wheel_check.util.locks import is_abandoned, is_foreign, try_lock
+from wheel_check.util.threads import ahead
 
 TEMPORARY_LOCK = "wheel-check-temporary.lock"  # marks a folder that may be removed when nothing has it locked
 
@@ -140,6 +142,32 @@ def sha256(path: Path) -> str:
     """Return a file's SHA-256 hash, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def copy_and_hash(source: Path, target: BinaryIO) -> str:
+    """Copy a file's content, and return the SHA-256 hash of what was written."""
+    digest = hashlib.sha256()
+
+    def hashed() -> Iterator[bytes]:
+        with source.open("rb") as file:
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
+                yield chunk
+
+    target.writelines(ahead(hashed()))
+    return digest.hexdigest()
+
+
+def state_of(path: Path) -> tuple[int, ...] | None:
+    """Return numbers that differ after any change to the file, or None if its file system cannot tell.
+
+    They include the time of the last change, which no program can set. Whole seconds are too coarse for that.
+    """
+    with path.open("rb") as file:  # on NFS, only opening makes the client ask the server
+        status = os.fstat(file.fileno())
+    if status.st_ctime_ns % 1_000_000_000 == 0:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _make_folders_writable(top: Path) -> None:

@@ -1,17 +1,17 @@
 """The publish stage and `upload --dry-run` with a static index or a command, and the command itself."""
 
-import errno
-import os
 from pathlib import Path
 
-import pypiserver.backend
 import pytest
+import requests
 from support import make_wheel, write
 from support.index import serving
 from support.static import upload_of
 from support.uploads import in_process, passed_folder
 from support.wheels import tagged
 
+from wheel_check.stages.publish import stage
+from wheel_check.stages.publish.loopback_index import LoopbackIndex
 from wheel_check.stages.publish.static import project_page
 
 WHEEL = "demo-1.0.dev2-py3-none-any.whl"
@@ -67,13 +67,35 @@ def test_a_wheel_for_another_machine_is_not_installed_and_the_summary_says_so(op
     assert (result.status, "cannot install" in result.text) == (0, True)
 
 
-def test_a_full_disk_in_the_loopback_index_is_the_runners_fault(monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+@pytest.mark.parametrize("config", ["", 'publish.static-index = "index"'])
+def test_the_rehearsal_hashes_what_it_sends(monkeypatch, config):
+    def change_and_rehearse(run):
+        wheel = run.path(run.record.wheels[0])
+        wheel.chmod(0o644)
+        wheel.write_bytes(make_wheel({"demo/__init__.py": "changed = 1"}, version="1.0.dev2").read_bytes())
+        return rehearse(run)
 
-    monkeypatch.setattr(pypiserver.backend, "write_file", full)
-    result = in_process("publish", str(make_wheel()))
-    assert (result.status, "the disk is full" in result.text, "Traceback" in result.text) == (3, True, False)
+    write({"wheel-check.toml": config})
+    rehearse = stage._rehearse
+    monkeypatch.setattr(stage, "_rehearse", change_and_rehearse)
+    result = in_process("publish", "--json", str(make_wheel(version="1.0.dev2")))
+    assert "tested" in result.says("publish-rehearsal")
+
+
+def test_the_loopback_index_wants_its_password_and_lists_only_what_has_arrived():
+    upload = upload_of("1.0.dev2")
+    index = LoopbackIndex([upload])
+    with serving(index) as url:
+        page, file = f"{url}simple/demo/", f"{url}simple/demo/{WHEEL}"
+        assert requests.get(file, auth=index.login).status_code == 404
+        # A description may quote anything, also the header of the file's field.
+        form = {"description": 'x\r\nContent-Disposition: form-data; name="content"; filename="a"\r\n\r\n'}
+        for content in (b"", upload.path.read_bytes()[:-1], upload.path.read_bytes()):
+            assert WHEEL not in requests.get(page, auth=index.login).text
+            requests.post(url, form, files={"content": (WHEEL, content)}, auth=index.login).raise_for_status()
+        assert f"{WHEEL}#sha256={upload.sha256}" in requests.get(page, auth=index.login).text
+        assert requests.get(file, auth=index.login).content == upload.path.read_bytes()
+        assert requests.get(file, auth=("rehearsal", "wrong")).status_code == 401
 
 
 def test_a_job_without_credentials_reads_a_bucket_through_its_public_url():

@@ -1,6 +1,7 @@
 """Rewrites the backend's output under its final name, so that it depends only on the commit and the toolchain."""
 
 import posixpath
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from wheel_check.config.identity import Identity, pyproject_for
 from wheel_check.formats.elf import Elf
 from wheel_check.formats.metadata import with_identity
-from wheel_check.formats.repack import Content, extract, repack
+from wheel_check.formats.repack import Content, extract
 from wheel_check.formats.sdist import Sdist, repack_sdist
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.formats.zip import Archive
@@ -16,6 +17,7 @@ from wheel_check.host.compilers import Launcher
 from wheel_check.host.patching import blank_nvcc_names, set_search_path
 from wheel_check.host.pythons import Python
 from wheel_check.run.folder import Folder
+from wheel_check.run.record import Artifact
 from wheel_check.util.errors import FormatError
 
 _LARGEST_SETTINGS = 1 << 20  # a larger file is data or code, and does not record the compiler
@@ -37,16 +39,15 @@ class Normalizer:
         """The two folders in which the build environment has its packages."""
         return self.python.site_packages(self.build_dir / "env"), self.build_dir / "env/host-packages"
 
-    def write_wheel(self, wheel: Wheel, wanted: Identity) -> Path:
-        """Write the wheel under the wanted name and version, and return its path."""
+    def write_wheel(self, wheel: Wheel, wanted: Identity, repack: Callable[..., str]) -> Artifact:
+        """Let `repack` write the wheel under the wanted name and version, and return its entry for the record."""
         changes = self._binaries_without_build_traces(wheel) | self._texts_without_shims(wheel)
         name, stem = wheel.path.name, ""
         if wanted != Identity(wheel.metadata.name, wheel.metadata.version):
             changes[f"{wheel.dist_info}/METADATA"] = with_identity(wheel.texts["METADATA"], wanted.name, wanted.version)
             name, stem = f"{wanted.stem}-{name.split('-', 2)[2]}", wanted.stem
         target = self.folder.new_file(name)
-        repack(wheel.path, target, epoch=self.epoch, changes=changes, stem=stem)
-        return target
+        return self.folder.register(target, repack(wheel, target, epoch=self.epoch, changes=changes, stem=stem))
 
     def write_sdist(self, sdist: Sdist, own: Identity, wanted: Identity, backend: str) -> Path | None:
         """Write the sdist and return its path. Return None if it cannot be made to build under the wanted identity."""
@@ -74,7 +75,8 @@ class Normalizer:
                 search_path = self._portable_search_path(member.name, elf)
                 if search_path == elf.search_path and not elf.fatbins:
                     continue
-                file = extract(source, member, self.build_dir / "tmp" / f"binary-{number}")
+                place = self.build_dir / "tmp" / f"binary-{number}"
+                file = wheel.unpacked.get(member.name) or extract(source, member, place)
                 if elf.fatbins and blank_nvcc_names(file, elf):
                     changes[member.name] = file
                 if search_path != elf.search_path:

@@ -13,7 +13,7 @@ from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.needs import Needs
 from wheel_check.formats.platforms import linux_platforms
 from wheel_check.formats.sdist import read_sdist
-from wheel_check.formats.wheel import Wheel, read_wheel
+from wheel_check.formats.wheel import Wheel
 from wheel_check.host import outside_links, snapshot
 from wheel_check.host.build_dir import is_substitute, lock_build_dir, project_label
 from wheel_check.host.build_source import TREE, BuildSource
@@ -214,13 +214,13 @@ class _BuildStage:
 
     def _store_wheel(self, file: Path) -> Iterator[Finding]:
         run = self._run
-        wheel = read_wheel(file, hashed=False)
+        wheel = run.read_built_wheel(file, self._builder.build_dir / "tmp")
         faults = archive.check_safety(wheel)
         yield from faults
         if has_errors(faults, run.config.allow):
             return
         _, wanted = self._identities(wheel.metadata)
-        run.record.wheels.append(run.folder.register(self._normalizer.write_wheel(wheel, wanted)))
+        run.record.wheels.append(self._normalizer.write_wheel(wheel, wanted, run.repack))
         self._wheels.append(wheel)
         if wheel.binaries and (torch := self._environment.torch_version()):
             run.record.tools["torch"] = torch  # the repair stage pins the requirement to it

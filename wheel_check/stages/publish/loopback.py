@@ -10,12 +10,11 @@ from wsgiref.types import WSGIApplication
 
 
 class LoopbackServer(ThreadingMixIn, WSGIServer):
-    """A server that prints nothing. `errors` has the tracebacks of its application."""
+    """A server that prints nothing."""
 
     daemon_threads = True
 
     def __init__(self) -> None:
-        self.errors = io.StringIO()
         super().__init__(("127.0.0.1", 0), _Quiet)
         self.url = f"http://127.0.0.1:{self.server_port}/"
 
@@ -30,11 +29,10 @@ class LoopbackServer(ThreadingMixIn, WSGIServer):
 
 
 class _Quiet(WSGIRequestHandler):
-    server: LoopbackServer
     timeout = 60
 
     def get_stderr(self) -> io.StringIO:
-        return self.server.errors
+        return io.StringIO()
 
     def log_message(self, format: str, *args: object) -> None:
         pass

@@ -1,34 +1,33 @@
 """Rehearses an upload with the destination's own code, on a temporary index, and installs from that index by name."""
 
-import errno
 import os
 import re
-import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import mkdtemp
-from wsgiref.types import WSGIApplication
 
 from wheel_check.run.findings import Finding
 from wheel_check.stages.publish import rules, twine
-from wheel_check.stages.publish.destination import PATIENT, QUICK, Upload
+from wheel_check.stages.publish.destination import QUICK, Upload
 from wheel_check.stages.publish.loopback import serve
+from wheel_check.stages.publish.loopback_index import LoopbackIndex
 from wheel_check.stages.publish.server import Server
-from wheel_check.stages.publish.simple_index import Index
 from wheel_check.stages.publish.static.index import StaticIndex
 from wheel_check.util import process
-from wheel_check.util.errors import Error, RunnerError, as_runner_error
+from wheel_check.util.errors import Error, RunnerError
 from wheel_check.util.files import scratch_folder
 
-_DISK_FULL = re.compile(rf"\[Errno ({errno.ENOSPC}|{errno.EDQUOT})\]")
 _FOR_ANOTHER_MACHINE = re.compile(r"no wheels with a matching|does not satisfy Python|free-threading compatible")
 
 
 @dataclass
 class Rehearsal:
-    """One rehearsal. `python` is the executable to install for."""
+    """One rehearsal. `python` is the executable to install for.
+
+    `are_known_to_install` means that uv has unpacked these very wheels before. It then only has to choose them.
+    """
 
     uploads: Sequence[Upload]
     python: str
@@ -36,29 +35,26 @@ class Rehearsal:
     log: Path
     install_log: Path
     timeout: float
+    are_known_to_install: bool
     not_installed: list[str] = field(default_factory=list)  # the wheels that are for another Python or platform
 
     def with_twine(self) -> Iterator[Finding]:
-        """Upload with twine to a real index server on loopback."""
-        password = secrets.token_hex()
-        with serve(_pypiserver(Path(mkdtemp(dir=self.scratch)), password)) as loopback:
-            login = {"TWINE_USERNAME": "rehearsal", "TWINE_PASSWORD": password}
+        """Upload with twine to an index server on loopback."""
+        index = LoopbackIndex(self.uploads)
+        user, password = index.login
+        with serve(index) as loopback:
+            login = {"TWINE_USERNAME": user, "TWINE_PASSWORD": password}
             server = Server(loopback.url, (f"{loopback.url}simple/",), self.timeout, login)
             result = twine.send([upload.path for upload in self.uploads], server, _sealed_variables(), self.log)
-            if full := _DISK_FULL.search(loopback.errors.getvalue()):
-                raise as_runner_error(OSError(int(full[1]), os.strerror(int(full[1])), str(self.scratch)))
             if result.status:
                 detail = twine.explain_failure(result.output).text
                 message = "twine could not upload to the loopback index"
                 yield rules.REHEARSAL.at(self.uploads[0].path.name, message, detail=detail)
-                return
-            index = Index(server, PATIENT, trusts_environment=False)
-            links = {name: link for project in self._projects for name, link in index.links(project).items()}
-            for upload in self.uploads:
-                name = upload.path.name
-                if name not in links or index.hash(links[name].url) != upload.sha256:
-                    yield rules.REHEARSAL.at(name, "the loopback index does not serve the bytes that were tested")
-            yield from self._install_from(server.index_urls[0].replace("//", f"//rehearsal:{password}@", 1))
+            elif missing := [upload.path.name for upload in self.uploads if upload.path.name not in index.listed]:
+                for name in missing:
+                    yield rules.REHEARSAL.at(name, "the loopback index did not get the bytes that were tested")
+            else:
+                yield from self._install_from(server.index_urls[0].replace("//", f"//{user}:{password}@", 1))
 
     def with_static_index(self, real: StaticIndex | None) -> Iterator[Finding]:
         """Publish to a folder. It starts as a copy of the real index, if that is given and can be read."""
@@ -77,10 +73,6 @@ class Rehearsal:
             yield rules.would_remove(removed)
         yield from self._install_from(f"{folder.as_uri()}/")
 
-    @property
-    def _projects(self) -> set[str]:
-        return {release[0] for upload in self.uploads if (release := rules.release_of(upload.path.name))}
-
     def _install_from(self, url: str) -> Iterator[Finding]:
         for upload in self.uploads:
             name = upload.path.name
@@ -98,22 +90,10 @@ class Rehearsal:
             command = [
                 *(process.tool("uv"), "pip", "install", "--no-config", "--no-deps", "--no-build", "--require-hashes"),
                 *("--python", self.python, "--cache-dir=cache", "--target=target", "-r", "wanted.txt"),
+                *(["--dry-run"] if self.are_known_to_install else []),
             ]
             variables = _sealed_variables() | {"UV_DEFAULT_INDEX": url, "NO_COLOR": "1"}
             return process.run(command, self.install_log, variables=variables, cwd=folder, timeout=self.timeout)
-
-
-def _pypiserver(folder: Path, password: str) -> WSGIApplication:
-    import pypiserver  # slow to import, and a static index does not need it
-
-    application: WSGIApplication = pypiserver.app(
-        roots=[folder],
-        authenticate=["update", "download", "list"],
-        auther=lambda _, given: given == password,
-        disable_fallback=True,
-        backend_arg="simple-dir",
-    )
-    return application
 
 
 def _sealed_variables() -> dict[str, str]:

@@ -50,7 +50,9 @@ def _rehearse(run: Run) -> Iterator[Finding]:
     run.progress.doing("rehearsing the upload")
     settings, logs = run.config.publish, (run.folder.log("publish"), run.folder.log("publish-install"))
     uploads = [Upload(run.path(file), file.sha256, run.record.channel) for file in run.record.files]
-    rehearsal = Rehearsal(uploads, _python_of(run), run.scratch, *logs, settings.timeout)
+    # uv reads a download as a stream, and is stricter then about ZIP records. Those that the build wrote are sound.
+    are_known_to_install = all(run.record.stage(name).status == "passed" for name in ("build", "smoke"))
+    rehearsal = Rehearsal(uploads, _python_of(run), run.scratch, *logs, settings.timeout, are_known_to_install)
     if settings.static_index or settings.command:
         real = destination_of(settings, run.project.path)
         yield from rehearsal.with_static_index(real if isinstance(real, StaticIndex) else None)

@@ -1,6 +1,5 @@
 """The upload. This is the only code that sends a file to a real destination."""
 
-import shutil
 from pathlib import Path
 
 from wheel_check.stages.publish import compare_index, rules
@@ -9,7 +8,7 @@ from wheel_check.stages.publish.gate import UploadSet
 from wheel_check.stages.publish.unchanged import find_published_copies
 from wheel_check.util import console
 from wheel_check.util.errors import Error
-from wheel_check.util.files import scratch_folder, sha256
+from wheel_check.util.files import copy_and_hash, scratch_folder
 from wheel_check.util.text import join_truncated
 
 
@@ -53,12 +52,13 @@ def _has_nothing_new(upload_sets: dict[Destination, UploadSet], folders: dict[De
 def _copy_files(upload_set: UploadSet, target: Path) -> None:
     """Copy the files to a private folder and hash the copies, so that nothing can change before they are sent."""
     target.mkdir()
+    hashes = {}
     for job in upload_set.jobs:
         for file in job.record.files:
-            copy = target / file.name
-            if not copy.exists():
-                shutil.copyfile(job.folder.verified(file), copy)
-            if sha256(copy) != file.sha256:
+            if file.name not in hashes:
+                with (target / file.name).open("xb") as copy:
+                    hashes[file.name] = copy_and_hash(job.folder.verified(file), copy)
+            if hashes[file.name] != file.sha256:
                 raise Error(f"refusing to upload: {file.name} has changed since it was tested")
 
 

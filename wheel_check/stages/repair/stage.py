@@ -10,9 +10,9 @@ from tempfile import mkdtemp
 from wheel_check.config.schema import env_as_text
 from wheel_check.formats import libraries
 from wheel_check.formats.elf import Elf
-from wheel_check.formats.repack import Content, name_with_platforms, repack
+from wheel_check.formats.repack import Content, name_with_platforms
 from wheel_check.formats.sdist import read_sdist, repack_sdist
-from wheel_check.formats.wheel import Wheel, read_wheel
+from wheel_check.formats.wheel import Wheel
 from wheel_check.formats.wheel_file import WheelFile
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding, has_errors, with_wheel
@@ -47,7 +47,7 @@ def execute(run: Run) -> Iterator[Finding]:
     repairs: dict[int, _Repair] = {}  # by the wheel's place in the record
     for number, artifact in enumerate(record.wheels):
         try:
-            repairs[number] = _prepare(run, read_wheel(run.path(artifact), hashed=False), planner)
+            repairs[number] = _prepare(run, run.wheel(artifact), planner)
         except RepairFailed as failure:
             findings = failure.findings
             if not has_errors(findings, config.allow):  # a waiver must not let an unrepaired wheel pass
@@ -58,7 +58,7 @@ def execute(run: Run) -> Iterator[Finding]:
     for number, repair in repairs.items():
         yield from with_wheel(repair.wheel.path.name, repair.findings)
         if repair.changes:
-            write = partial(repack, repair.wheel.path, epoch=_epoch(run), changes=repair.changes)
+            write = partial(run.repack, repair.wheel, epoch=_epoch(run), changes=repair.changes)
             record.wheels[number] = _replace_file(run, repair.wheel.path, repair.name, write)
     run.stage.summary = "; ".join(dict.fromkeys(", ".join(repair.summary) for repair in repairs.values()))
 
@@ -123,21 +123,24 @@ def _pin_torch(run: Run, repairs: list[_Repair]) -> Iterator[Finding]:
             yield pinned.finding
 
 
-def _replace_file(run: Run, old: Path, name: str, write: Callable[[Path], None]) -> Artifact:
-    """Let `write` make the file that takes the place of `old` under this name, and return its entry for the record."""
+def _replace_file(run: Run, old: Path, name: str, write: Callable[[Path], str | None]) -> Artifact:
+    """Let `write` make the file that takes the place of `old` under this name, and return its entry for the record.
+
+    `write` returns the file's hash, if it knows that.
+    """
     if name != old.name and any(other.name == name for other in run.record.files):
         raise Error(f"{old.name} would become {name}, which is another of these wheels", "Leave one of them out.")
     drafts = run.folder.dist / ".repaired"
     remove(drafts, inside=run.folder.path)
     drafts.mkdir()
     try:
-        write(drafts / name)
+        digest = write(drafts / name)
         target = replace(drafts / name, run.folder.dist / name, inside=run.folder.path)
     finally:
         remove(drafts, inside=run.folder.path)
     if target != old and old not in run.options.arguments:
         remove(old, inside=run.folder.path)
-    return run.folder.register(target)
+    return run.folder.register(target, digest or "")
 
 
 def _epoch(run: Run) -> int:

@@ -5,7 +5,6 @@ under a lock. The kernel releases locks when their process ends, so a job that w
 """
 
 import os
-import shutil
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from typing import IO
 
 from wheel_check.stages.publish.static.store import PAGE, Change, Entries, Store
 from wheel_check.util import files
-from wheel_check.util.errors import RunnerError
+from wheel_check.util.errors import Error, RunnerError
 from wheel_check.util.locks import holder_of, try_lock
 
 _LOCK = ".wheel-check.lock"
@@ -65,8 +64,9 @@ class FolderStore(Store):
             empty = target.with_name(f".{scratch.parent.name}")  # made here, to get the group of a shared folder
             empty.touch()
             moved = files.replace(empty, scratch / "draft", inside=target.parent)
-            with path.open("rb") as source, moved.open("wb") as draft:
-                shutil.copyfileobj(source, draft, 1 << 20)
+            with moved.open("wb") as draft:
+                if files.copy_and_hash(path, draft) != sha256:
+                    raise Error(f"refusing to upload: {path.name} has changed since it was tested")
                 draft.flush()
                 os.fsync(draft.fileno())
             try:
