@@ -175,3 +175,12 @@ def test_pdb_opens_at_the_line_that_calls_an_assert_method():
     )
     shown = paste(f"wheel-check shell {make_wheel()} -- pytest --pdb")
     assert re.search(r"test_a.py\(4\)test_a\(\)\s+-> self.assertEqual", shown)
+
+
+def test_output_that_is_not_on_a_terminal_is_masked_and_otherwise_unchanged():
+    script = r"echo $MY_TOKEN >&2; printf 'a \377 hunter'; sleep 0.3; printf '2hunter2 end'"
+    line = f'MY_TOKEN=hunter2hunter2 wheel-check shell {make_wheel()} -- sh -c "$0" >out 2>err'
+    subprocess.run(["sh", "-c", line, script], env=os.environ | WITH_OUR_PATH, check=True)
+    assert Path("out").read_bytes() == b"a \xff **** end"
+    assert Path("err").read_text().endswith("****\n")
+    assert paste(f"wheel-check shell {make_wheel()} -- yes 2>/dev/null | head -1") == "y\n"

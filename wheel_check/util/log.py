@@ -10,16 +10,22 @@ from wheel_check.util.secrets import redact
 HEAD = 32 << 20
 TAIL = 256 << 10
 _LONGEST_LINE = 1 << 20
+_COMPILER_ERROR = re.compile(rb": *(fatal |catastrophic )?error\b|^error\[|undefined reference to")
+_MOST_ERRORS = 1000
 
 
 class Log:
-    """Appends the first `HEAD` and the last `TAIL` bytes of a stream to a file, in whole lines."""
+    """Appends the first `HEAD` and the last `TAIL` bytes of a stream to a file, in whole lines.
+
+    Of the lines between, it keeps a compiler's errors: they show why a build failed, or that it went on regardless.
+    """
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("ab", buffering=0)
         self._pending = bytearray()
         self._written = 0
         self._dropped = 0
+        self._errors: list[str] = []
         self._tail = bytearray()
 
     def write(self, data: bytes) -> None:
@@ -28,8 +34,7 @@ class Log:
         del self._tail[:-TAIL]
         self._pending += data
         if self._written >= HEAD:
-            self._dropped += max(0, len(self._pending) - TAIL)
-            del self._pending[:-TAIL]
+            self._drop(len(self._pending) - TAIL)
         elif b"\n" in data:
             self._flush(self._pending.rindex(b"\n") + 1)
         elif len(self._pending) > _LONGEST_LINE:
@@ -44,13 +49,24 @@ class Log:
         self._written += length
         del self._pending[:length]
 
+    def _drop(self, length: int) -> None:
+        if length <= 0:
+            return
+        length = max(length, self._pending.find(b"\n", length, length + 4000))  # to the end of a line
+        dropped = self._pending[:length]
+        if len(self._errors) < _MOST_ERRORS and (b"error" in dropped or b"undefined" in dropped):
+            lines = (line for line in dropped.split(b"\n") if len(line) < 2000 and _COMPILER_ERROR.search(line))
+            self._errors += (redact(line.decode(errors="replace")) + "\n" for line in lines)
+        self._dropped += length
+        del self._pending[:length]
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._file:
             if self._dropped:
-                rest = decode_tail(self._pending, cut=True)
+                rest = "".join(self._errors[:_MOST_ERRORS]) + decode_tail(self._pending, cut=True)
                 self._file.write(f"\n[{self._dropped} bytes left out]\n{rest}".encode())
             else:
                 self._flush(len(self._pending))

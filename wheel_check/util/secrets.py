@@ -1,14 +1,17 @@
 """Keeps secrets out of logs and reports, and upload credentials out of child processes."""
 
+import binascii
+import json
 import os
 import re
-from collections.abc import Mapping
-from urllib.parse import quote, unquote
+from collections.abc import Iterator, Mapping
+from urllib.parse import quote, quote_plus, unquote
 
 MASK = "****"
 _SHORTEST = 6  # masking shorter values, such as "1" or "true", would garble ordinary text
+_SHORTEST_END = 3  # of a secret that is shortened with "..."; two characters would often match by chance
 _SECRET_NAME = re.compile(
-    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|APIKEY|(TOKEN|(^|_)(KEYS?|PASS|PAT|AUTH|JWT))(\d|_|$)", re.IGNORECASE
+    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|APIKEY|(TOKEN|(^|_)(KEYS?|PASS|PAT|AUTH|JWT))(\d|_|$)|_PWD$", re.I
 )
 _UPLOAD_NAME = re.compile(
     r"TWINE_.*|UV_PUBLISH_.*|ACTIONS_ID_TOKEN_REQUEST_.*|.*_ID_TOKEN|CI_JOB_JWT.*|.*OIDC_TOKEN.*"
@@ -23,21 +26,29 @@ _AWS_CREDENTIALS = (
 )
 _withheld: set[str] = set()  # the names of more variables that would allow an upload
 _known: set[str] = set()
-_ends: dict[str, str] = {}  # the start or end of a long secret -> a pattern for the shortened secret
+_ends: dict[str, str] = {}  # the start or end of a long token -> a pattern for the word that has it
 
 
 def learn(*values: str) -> None:
     """Remember these values as secrets to mask."""
     for value in values:
+        if len(value) < _SHORTEST:
+            continue
         # Logs are masked line by line, so each line of a long key is a secret too.
-        forms = (value, quote(value, safe="", errors="replace"), *value.splitlines())
-        _known.update(form for form in forms if len(form) >= _SHORTEST)
-        if re.fullmatch(r"[\w+/=.-]{20,}", value):  # pytest and others shorten long values to their two ends
+        _known.update(form for form in (value, *value.splitlines(), *_encodings(value)) if len(form) >= _SHORTEST)
+        if re.fullmatch(r"[\w+/=.-]{20,}", value):  # a diff or a table may show just one end
             _ends[value[:10]] = rf"{re.escape(value[:10])}[\w+/=-]*"
             _ends[value[-10:]] = rf"[\w+/=-]{{0,500}}{re.escape(value[-10:])}"
-            for length in range(9, _SHORTEST - 1, -1):  # less than that is left if the value is part of a longer text
-                _ends[f"{value[:length]}..."] = rf"{re.escape(value[:length])}(?=\.\.\.)"
-                _ends[f"...{value[-length:]}"] = rf"(?<=\.\.\.){re.escape(value[-length:])}"
+
+
+def _encodings(value: str) -> Iterator[str]:
+    """Yield a value as it appears in a URL, a traceback, JSON and base64, such as that of an Authorization header."""
+    data = value.encode(errors="replace")
+    yield from (quote(data, safe=""), quote(data), quote_plus(data))
+    yield from (repr(value)[1:-1], repr(data)[2:-1], json.dumps(value)[1:-1])
+    for before in range(3):  # only the characters that do not depend on the bytes around the value
+        encoded = binascii.b2a_base64(bytes(before) + data).decode()
+        yield encoded[(before * 4 + 2) // 3 : (before + len(data)) * 4 // 3]
 
 
 def learn_urls(text: str) -> None:
@@ -58,13 +69,36 @@ def learn_variables(variables: Mapping[str, str]) -> None:
 
 def redact(text: str) -> str:
     """Return the text with all known secrets and all passwords in URLs masked."""
-    for secret in sorted(_known, key=len, reverse=True):
+    known = sorted(_known, key=len, reverse=True)
+    for secret in known:
         text = text.replace(secret, MASK)
     for end, pattern in list(_ends.items()):
         text = re.sub(pattern, MASK, text) if end in text else text
     if "://" in text:
         text = _SIGNED_QUERY.sub(rf"\1{MASK}", _USER_INFO.sub(f"://{MASK}@", text))
-    return text
+    return _mask_shortened(text, known) if known and "..." in text else text
+
+
+def _mask_shortened(text: str, known: list[str]) -> str:
+    """Mask the start of a secret before "...", and its end after. pytest and others shorten values in this way."""
+    parts = re.split(r"(\.{3,})", text)
+    backwards = [secret[::-1] for secret in known]
+    for dots in range(1, len(parts), 2):
+        parts[dots - 1] = _mask_cut_secret(parts[dots - 1], known)
+        parts[dots + 1] = _mask_cut_secret(parts[dots + 1][::-1], backwards)[::-1]
+    return "".join(parts)
+
+
+def _mask_cut_secret(text: str, known: list[str]) -> str:
+    """Mask the longest end of the text with which a secret starts. A short one must be a word of its own."""
+    first = len(text)
+    for secret in known:
+        start = max(0, len(text) - len(secret)) - 1
+        while 0 <= (start := text.find(secret[:_SHORTEST_END], start + 1)) < first:
+            is_distinct = len(text) - start >= _SHORTEST or not text[start - 1 : start].isalnum()
+            if is_distinct and secret.startswith(text[start:]):
+                first = start
+    return text[:first] + MASK if first < len(text) else text
 
 
 def withhold_credentials_of(static_index: str, command: str) -> None:

@@ -13,7 +13,6 @@ from wheel_check.util.console import short_path
 from wheel_check.util.errors import RunnerError
 from wheel_check.util.text import describe_exit, last_lines
 
-_MOST_READ = 32 << 20
 _ERROR = re.compile(
     r"^\S.*?[:(]\d+\)?: *(?:fatal |catastrophic )?error\b.*|^error(?:\[E\d+\]):.*|.*undefined reference to.*"
 )
@@ -37,15 +36,15 @@ class BuildLog:
         self._name, self._search_path = short_path(path), search_path
         with path.open("rb") as file:
             file.seek(start)
-            self.output = file.read(_MOST_READ).decode(errors="replace")
+            self.output = file.read().decode(errors="replace")
         self._text = self.output.replace(f"{tree}/", "")
 
     def explain_failure(self, failure: BuildFailed) -> Finding:
         """Return the first error as a finding. Raise an error instead if the runner lacks a compiler."""
-        compiler_error, _ = _first_error(self._text, of_any_tool=False)
+        compiler_error = next(_errors(self._text, _ERROR), None)
         if "Python.h: No such" in self._text or not compiler_error:
             self._check_compilers_exist(self._text)
-        error, context = _first_error(self._text)
+        error, context = compiler_error or next(_errors(self._text, _TOOL_ERROR), ("", ""))
         message = error or f"{failure.step} {describe_exit(failure.status)}"
         hint = f"Fix this error first. The whole output is in {self._name}."
         return rules.FAILED.at(failure.step, message, hint=hint, detail=context or last_lines(self._text))
@@ -54,12 +53,12 @@ class BuildLog:
         """Report a compiler error that the project caught, to go on and build a wheel without its extension."""
         if not has_binaries:
             self._check_compilers_exist("\n".join(line for line in self._text.splitlines() if " -c " in line))
-        error, context = _first_error(self._text, of_any_tool=False)
-        file = re.split(r"[:(]", error)[0]
-        # Builds also compile small test programs that are meant to fail.
-        is_project_file = not file.startswith("/") and os.access(project / file, os.F_OK)
-        if error and (is_project_file or not has_binaries):
-            yield rules.FELL_BACK.at(file, f"the build went on after {error}", detail=context)
+        for error, context in _errors(self._text, _ERROR):
+            file = re.split(r"[:(]", error)[0]
+            # Builds also compile small test programs that are meant to fail.
+            if not has_binaries or (not file.startswith("/") and os.access(project / file, os.F_OK)):
+                yield rules.FELL_BACK.at(file, f"the build went on after {error}", detail=context)
+                return
 
     def _check_compilers_exist(self, output: str) -> None:
         if missing := _missing_compiler(output, self._search_path):
@@ -77,12 +76,9 @@ def _missing_compiler(output: str, path: str) -> str:
     return next((name for name in called if not shutil.which(name, path=path)), "")
 
 
-def _first_error(output: str, *, of_any_tool: bool = True) -> tuple[str, str]:
-    """Return the compiler's first error, or else another tool's, and the lines from there on."""
+def _errors(output: str, pattern: re.Pattern[str]) -> Iterator[tuple[str, str]]:
+    """Yield each line that matches the pattern, and the lines from there on."""
     lines = output.splitlines()
-    patterns = [_ERROR, _TOOL_ERROR] if of_any_tool else [_ERROR]
-    for pattern in patterns:
-        for number, line in enumerate(lines):
-            if len(line) < 2000 and pattern.match(line):
-                return line.strip(), "\n".join(each[:300] for each in lines[number : number + 8])
-    return "", ""
+    for number, line in enumerate(lines):
+        if len(line) < 2000 and pattern.match(line):
+            yield line.strip(), "\n".join(each[:300] for each in lines[number : number + 8])
