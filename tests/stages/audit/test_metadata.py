@@ -20,7 +20,24 @@ from support.wheels import tagged
 def test_torchs_unstable_abi_needs_a_tight_requirement(symbol, requirement, is_loose):
     data = extension(extra=f"void {symbol}(void);", init=f"{symbol}()", against=[library("libc10.so")])
     result = audit(make_wheel({C: data}, metadata=f"Requires-Dist: {requirement}\n"))
-    assert ("metadata-loose-torch" in result.rules("warning")) == is_loose
+    assert result.errors == ({"metadata-loose-torch"} if is_loose else set())
+    assert "metadata-loose-torch" not in result.rules("warning")
+
+
+@pytest.mark.parametrize(
+    ("folders", "requirement", "config", "severity"),
+    [
+        (["ops", "layers"], "torch", "", "error"),
+        (["torch2_12", "torch2_13"], "torch", "", "warning"),
+        (["ops"], "torch; extra == 'gpu'\nProvides-Extra: gpu", "", "warning"),
+        (["ops"], "torch", "repair.pin-torch = false", "warning"),
+    ],
+)
+def test_a_loose_torch_is_a_warning_where_it_may_be_meant(folders, requirement, config, severity):
+    data = extension(extra="void _ZN3c101fEv(void);", init="_ZN3c101fEv()", against=[library("libc10.so")])
+    files = {C.replace("/", f"/{folder}/"): data for folder in folders}
+    result = audit(make_wheel(files, metadata=f"Requires-Dist: {requirement}\n"), config=config)
+    assert "metadata-loose-torch" in result.rules(severity)
 
 
 @pytest.mark.parametrize(

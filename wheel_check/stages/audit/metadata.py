@@ -48,9 +48,10 @@ SIBLINGS = Rule(
 )
 LOOSE_TORCH = Rule(
     "metadata-loose-torch",
-    "warning",
+    "error",
     "A binary uses torch's C++ ABI, which changes with every minor release, but the wheel accepts several. "
-    "Under any other the import fails with an undefined symbol.",
+    "Under any other the import fails with an undefined symbol. It is a warning with `repair.pin-torch = false`, "
+    "if only an extra asks for torch, or if the wheel has that binary for several versions.",
     "Require the torch that it was built with, such as torch==2.13.*, or move to torch's stable ABI. "
     "`repair.pin-torch` does the first for the wheels that wheel-check builds.",
 )
@@ -86,7 +87,6 @@ def check(wheel: Wheel) -> Iterator[Finding]:
             yield MISMATCH.at(place, f"it has the version '{stated_version}', but the file name has '{version}'")
     yield from _wheel_file(wheel, {str(tag) for tag in tags})
     yield from _requires_python(wheel)
-    yield from _loose_torch(wheel)
 
 
 def _wheel_file(wheel: Wheel, named: set[str]) -> Iterator[Finding]:
@@ -136,15 +136,24 @@ def _requires_python(wheel: Wheel) -> Iterator[Finding]:
         yield PYTHON.at(f"{wheel.dist_info}/METADATA", f"Requires-Python is {wanted}, but the tag is {only[0]}")
 
 
-def _loose_torch(wheel: Wheel) -> Iterator[Finding]:
+def check_torch(wheel: Wheel, *, must_pin: bool) -> Iterator[Finding]:
+    """Check that the wheel accepts only one minor release of torch, if a binary can load on only one."""
     declared = [r for r in wheel.metadata.requirements if canonicalize_name(r.name) == "torch"]
-    declared = [r for r in declared if torch_abi.can_apply_on_linux(r, wheel.metadata.extras)]
+    always = [r for r in declared if torch_abi.can_apply_on_linux(r, ())]
+    declared = always or [r for r in declared if torch_abi.can_apply_on_linux(r, wheel.metadata.extras)]
+    if any(not r.marker and not torch_abi.accepts_several_minors(r) for r in declared):
+        return
     if not (loose := next(filter(torch_abi.accepts_several_minors, declared), None)):
         return
-    for member, elf in wheel.binaries.items():
-        if symbol := torch_abi.unstable_symbol(elf):
-            yield LOOSE_TORCH.at(member, f"it needs {symbol} from torch's unstable ABI, under '{loose}'")
-            return
+    symbols = {member: symbol for member, elf in wheel.binaries.items() if (symbol := torch_abi.unstable_symbol(elf))}
+    if not symbols:
+        return
+    # A package may choose among builds such as _C_torch212.so and _C_torch213.so at run time.
+    has_several_builds = len({re.sub(r"(?<!\d)2[._]?\d[\d._]*", "", member) for member in symbols}) < len(symbols)
+    member, symbol = next(iter(symbols.items()))
+    message = f"it needs {symbol} from torch's unstable ABI, under '{loose}'"
+    is_error = must_pin and always and not has_several_builds
+    yield LOOSE_TORCH.at(member, message, severity="error" if is_error else "warning")
 
 
 def check_siblings(wheels: Sequence[Wheel]) -> Iterator[Finding]:

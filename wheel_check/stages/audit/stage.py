@@ -85,6 +85,7 @@ def _audit_wheel(run: Run, wheel: Wheel, follows_pypi: bool) -> Iterator[Finding
     if run.project.is_source_of(wheel.metadata.name, run.record.project):
         yield from group_warnings(sources.check(run.project.path, wheel, run.config.environment.provided_names))
     yield from metadata.check(wheel)
+    yield from metadata.check_torch(wheel, must_pin=run.config.repair.pin_torch)
     yield from group_warnings(contents.check(wheel))
     yield from elf.check(wheel)
     yield from extensions.check(wheel)
