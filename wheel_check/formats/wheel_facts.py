@@ -29,7 +29,9 @@ from wheel_check.formats.zip import FREE_EXPANSION, LARGEST_TEXT, Archive
 from wheel_check.util.errors import FormatError, LimitError
 
 _CHUNK = 512 << 10
+_MUCH_SMALLER = 0.8  # of the earlier size, as when a library has lost all its kernels
 _Identity = tuple[str, int, int]  # the hash in RECORD, the CRC and the size
+MayRead = Callable[[bool], bool]  # takes whether a library's first kernels are still to be found
 
 
 @dataclass(frozen=True)
@@ -83,21 +85,22 @@ def read_local_facts(path: Path, known: WheelFacts | None = None) -> WheelFacts:
 
 
 def read_facts(
-    file: IO[bytes], name: str, known: WheelFacts | None = None, may_read: Callable[[], bool] | None = None
+    file: IO[bytes], name: str, known: WheelFacts | None = None, may_read: MayRead | None = None
 ) -> WheelFacts:
     """Return the facts about the wheel in a seekable file. Raise `FormatError` if it is not a wheel.
 
     A member that `known` has too is not read. The others are read for as long as `may_read` allows, and large binaries
-    last.
+    last. Each library that may have had kernels is read up to its first ones, which show its architectures.
     """
     known = known or WheelFacts("")
     known_code = {identity: known.code[member] for member, identity in known.identities.items() if identity[0]}
     with _opened(file) as archive:
         facts = _read_directory(archive, name)
         facts.size = file.seek(0, 2)
+        with_kernels = _may_have_kernels(facts, known)
         for member in sorted(map(archive.getinfo, facts.identities), key=lambda member: _urgency(member, known)):
             code = known_code.get(facts.identities[member.filename])
-            facts.code[member.filename] = code or _read_code(archive, member, may_read)
+            facts.code[member.filename] = code or _read_code(archive, member, may_read, member.filename in with_kernels)
     return facts
 
 
@@ -148,8 +151,20 @@ def _urgency(member: zipfile.ZipInfo, known: WheelFacts) -> tuple[int, int]:
     return 1 if not now or now.images or now.operators else 2, member.compress_size
 
 
-def _read_code(archive: zipfile.ZipFile, member: zipfile.ZipInfo, may_read: Callable[[], bool] | None) -> Code:
-    if may_read and not may_read():
+def _may_have_kernels(old: WheelFacts, new: WheelFacts) -> set[str]:
+    """Return the old libraries that have kernels now or are much smaller, and those that a GPU wheel has dropped."""
+    current = {without_hash(name): name for name in new.identities}
+
+    def is_likely(name: str) -> bool:
+        if not (now := current.get(without_hash(name))):
+            return bool(new.images)
+        return bool(new.code[now].images) or new.identities[now][2] < _MUCH_SMALLER * old.identities[name][2]
+
+    return set(filter(is_likely, filter(is_library_name, old.identities)))
+
+
+def _read_code(archive: zipfile.ZipFile, member: zipfile.ZipInfo, may_read: MayRead | None, has_kernels: bool) -> Code:
+    if may_read and not may_read(has_kernels):
         return Code(is_whole=False)
     with archive.open(member) as stream:
         if member.filename.endswith(".py"):
@@ -158,13 +173,25 @@ def _read_code(archive: zipfile.ZipFile, member: zipfile.ZipInfo, may_read: Call
             return Code()
         with TemporaryFile() as copy:
             copy.write(MAGIC)
+            next_search = 0
             while chunk := stream.read(_CHUNK):
                 copy.write(chunk)
-                if may_read and (not may_read() or copy.tell() > FREE_EXPANSION):
+                if not may_read:
+                    continue
+                if not may_read(has_kernels) or copy.tell() > FREE_EXPANSION:
                     break
-            copy.flush()
-            with mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                if not may_read(False) and copy.tell() >= next_search:
+                    next_search = copy.tell() * 9 // 8  # each search starts at the beginning
+                    with _mapped(copy) as data:
+                        if images_of(Elf(fatbins=find_fatbins(data))):
+                            break
+            with _mapped(copy) as data:
                 return _binary(data) if len(data) == member.file_size else _start_of_binary(data)
+
+
+def _mapped(file: IO[bytes]) -> mmap.mmap:
+    file.flush()
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _binary(data: Buffer) -> Code:

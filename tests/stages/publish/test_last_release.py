@@ -133,6 +133,17 @@ def test_of_a_large_changed_library_the_start_is_read_and_that_is_said(server):
     assert server.bytes_served < 2_000_000
 
 
+@pytest.mark.parametrize(("now", "is_lost"), [("gfx942", True), ("", True), ("gfx90a gfx942", False)])
+def test_a_library_is_read_past_the_limit_up_to_its_first_kernels(server, now, is_lost):
+    write({"wheel-check.toml": f'{server.config}publish.compare-limit = "100 KiB"'})
+    late_kernels = compile_c() + NOISE[: 1 << 20] + hip_library("gfx90a gfx942") + NOISE[1 << 20 :]
+    publish(server, {"demo/libk.so": late_kernels, "demo/libcpu.so": compile_c() + NOISE})
+    new = hip_library(now) + NOISE if now else compile_c()
+    result = dry_run({"demo/libk.so": new, "demo/libcpu.so": compile_c() + NOISE[1:]})
+    assert result.rules("warning") == ({"baseline-gpu-archs"} if is_lost else set())
+    assert server.bytes_served < 4_000_000
+
+
 def test_a_server_without_ranges_sends_the_wheel_once(server):
     server.has_ranges = False
     wheel = publish(server, INIT | {"demo/a.py": "", "demo/data.bin": NOISE})
@@ -193,6 +204,14 @@ def test_a_project_that_has_nearly_used_up_its_quota(server):
     for limit, expected in (("50 KiB", {"publish-quota"}), ("60 KiB", set())):
         write({"wheel-check.toml": f'{server.config}publish.rules = "pypi"\npublish.project-size-limit = "{limit}"'})
         assert dry_run().rules("warning") == expected
+
+
+@pytest.mark.parametrize(("limit", "errors"), [("50 KiB", {"publish-quota"}), ("70 KiB", set()), ("30 KiB", set())])
+def test_files_that_would_take_the_project_past_its_quota_are_an_error(server, limit, errors):
+    publish(server, INIT | {"demo/a": NOISE[:40_000]})
+    write({"wheel-check.toml": f'{server.config}publish.rules = "pypi"\npublish.project-size-limit = "{limit}"'})
+    wheel = make_wheel(INIT | {"demo/a": NOISE[:20_000]}, version="1.1", folder="new")
+    assert in_process("publish", str(wheel), "--channel=stable", "--json").errors == errors
 
 
 def test_baseline_takes_a_wheel_or_run_folders_and_replaces_the_published_wheel(server):

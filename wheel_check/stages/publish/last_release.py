@@ -4,7 +4,7 @@ import io
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
@@ -12,7 +12,7 @@ from typing import IO, cast
 from wheel_check.config.schema import Publish, parse_size
 from wheel_check.formats.policy import numbers
 from wheel_check.formats.release_files import WheelName, last_release, predecessor, wheel_names
-from wheel_check.formats.wheel_facts import WheelFacts, read_facts, read_local_facts
+from wheel_check.formats.wheel_facts import MayRead, WheelFacts, read_facts, read_local_facts
 from wheel_check.host.pythons import find_python
 from wheel_check.run.findings import Finding, Rule, with_wheel
 from wheel_check.run.record import Artifact, Record
@@ -40,7 +40,8 @@ LABEL_SORTS_BELOW = Rule(
 QUOTA = Rule(
     "publish-quota",
     "warning",
-    "With this run's files, the project uses 80% or more of the room that PyPI gives it. PyPI refuses uploads beyond.",
+    "With this run's files, the project uses 80% or more of the room that PyPI gives it. It is an error if they "
+    "take it past the limit, since PyPI would refuse them.",
     "Delete old nightlies on PyPI, or ask for more room and set `publish.project-size-limit`.",
 )
 _NEARLY_FULL = 0.8
@@ -108,7 +109,7 @@ def check(
 def _check_changes(
     destination: Destination, wheel: Path, earlier: WheelName | None, listed: Links, read_limit: int
 ) -> Iterator[Finding]:
-    """Compare a wheel with the published one that it replaces. Of that, about `read_limit` bytes are read at most."""
+    """Compare a wheel with the published one that it replaces. Past `read_limit` bytes, only kernels are read."""
     if not earlier:
         message = "the destination has no earlier wheel of this variant, Python and platform to compare with"
         yield from with_wheel(wheel.name, [baseline.NOT_COMPARED.at("baseline", message, severity="note")])
@@ -164,7 +165,10 @@ def _check_quota(project: str, files: Sequence[Artifact], listed: Links, limit: 
     }
     used = sum(each or 0 for each in sizes.values())
     if used >= _NEARLY_FULL * limit:
-        yield QUOTA.at(project, f"with this run's files it takes {size(used)} of its quota of {size(limit)}")
+        # A project that is past the limit already must have been granted a higher one.
+        is_refused = sum(link.size or 0 for link in listed.values()) <= limit < used
+        message = f"with this run's files it takes {size(used)} of its quota of {size(limit)}"
+        yield QUOTA.at(project, message, severity="error" if is_refused else "warning")
     elif None in sizes.values():
         yield QUOTA.at(project, "not checked, because the index does not state the files' sizes", severity="note")
 
@@ -186,10 +190,10 @@ class _Metered(io.RawIOBase):
         self._file = file
         self._blocks: set[int] = set()
 
-    def is_within(self, limit: int) -> Callable[[], bool]:
-        """Return a function that says whether fewer bytes than `limit` have been read, and there is still time."""
+    def is_within(self, limit: int) -> MayRead:
+        """Return a function that allows reading while there is time: up to `limit` bytes, or more if it is needed."""
         deadline = time.monotonic() + _MOST_SECONDS
-        return lambda: len(self._blocks) * BLOCK < limit and time.monotonic() < deadline
+        return lambda is_needed: (is_needed or len(self._blocks) * BLOCK < limit) and time.monotonic() < deadline
 
     def seekable(self) -> bool:
         return True
