@@ -87,8 +87,13 @@ class Actions:
                 self._import_guarded(module)
 
     def _import_guarded(self, module: str) -> None:
+        package, _, name = module.rpartition(".")
         with self._guard.active():
-            import_module(module)
+            if name == "__main__" and module in self._plan["sources"]:  # it is a program, with or without a guard
+                import_module(package)
+                self._guard.run_imports(self._plan["sources"][module], package)
+            else:
+                import_module(module)
 
     def _load(self, step: Step) -> None:
         for path in step["names"]:

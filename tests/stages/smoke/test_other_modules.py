@@ -63,6 +63,16 @@ def test_a_crash_that_another_module_causes_says_so():
     assert listed(smoke({"demo/a.py": exclusive, "demo/b.py": exclusive})) == {"demo.a": message, "demo.b": message}
 
 
+def test_only_the_imports_of_a_main_module_run():
+    files = {
+        "demo/__main__.py": "from .gone import main\nif __name__ == '__main__': main()",
+        "demo/tool/__init__.py": "",
+        "demo/tool/__main__.py": "from . import cli\ncli.start()",
+        "demo/tool/cli.py": "def start(): 1 / 0",
+    }
+    assert list(listed(smoke(files))) == ["demo.__main__"]
+
+
 def test_modules_that_are_not_meant_to_import_here(tmp_path):
     run = f"def main(): open({str(tmp_path / 'ran')!r}, 'w')\n"
     files = {

@@ -65,8 +65,8 @@ def python_modules(sources: Sources, roots: list[str], skipped: Iterable[str]) -
         if packages.isdisjoint(names) or any(matches(pattern, name) for pattern in skipped for name in names):
             continue
         folders = [name for name in names[1:] if name != module or sources.is_package(name)]
-        is_program = module.rpartition(".")[2] in ("setup", "__main__")
-        if not is_program and not any(_holds_no_library_code(folder, sources) for folder in folders):
+        is_build_script = module.rpartition(".")[2] == "setup"
+        if not is_build_script and not any(_holds_no_library_code(folder, sources) for folder in folders):
             found.append(module)
     return found
 
