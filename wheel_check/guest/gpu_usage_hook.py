@@ -5,11 +5,12 @@ import os
 import sys
 
 
-def _record_gpu_use() -> None:
+def record_gpu_use() -> None:
+    """Leave a file in the environment if this process has a GPU context."""
     from .runtimes import loaded_runtime
 
     if (runtime := loaded_runtime()) and runtime.has_context():
         os.close(os.open(os.path.join(sys.prefix, "used-gpu"), os.O_CREAT | os.O_WRONLY))
 
 
-atexit.register(_record_gpu_use)
+atexit.register(record_gpu_use)

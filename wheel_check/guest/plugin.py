@@ -56,8 +56,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    """Register the other two parts of the plugin."""
+    """Register the other parts of the plugin."""
     gpu = GpuMonitor(is_expected=_orders["gpu"])
+    config.pluginmanager.register(gpu)
     config.pluginmanager.register(Collection(config, _orders, view, gpu))
     config.pluginmanager.register(Execution(_listener, _changes, _captures, gpu, gets_more=_orders["asks_for_more"]))
     channel().send("Configured", maxfail=config.getoption("maxfail") or 0, root=str(config.rootpath))

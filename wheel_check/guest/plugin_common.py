@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
+import os
+import sys
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any
 
 import pytest
 
 from .channel import channel
-from .runtimes import loaded_runtime
+from .runtimes import Runtime, loaded_runtime
 
 Wrapper = Generator[None, Any, None]
 POSITION = pytest.StashKey[int]()  # of a test in the supervisor's selection
@@ -19,21 +23,49 @@ _LONGEST_SECTION = 1 << 16  # the supervisor masks secrets, and then keeps much 
 
 
 class GpuMonitor:
-    """Watches this process's GPU context."""
+    """Watches this process's GPU context.
+
+    A context shows that a test used the GPU only if that test made it. If torch made it earlier, for example in a
+    condition for skipping, a test must allocate GPU memory.
+    """
 
     def __init__(self, *, is_expected: bool) -> None:
         self.is_expected = is_expected
         self._reported: set[bool] = set()
+        self._allocations_before: int | None = None
 
-    def check(self, *, in_test: bool) -> str:
-        """Report the first context. Return the error that has made it unusable, or ""."""
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self) -> None:
+        """Notice a context that a hook such as `pytest_collection_modifyitems` has made."""
+        if self.is_expected:
+            self.check(in_test=False)
+
+    def check(self, *, in_test: bool, was_skipped: bool = False) -> str:
+        """Report the first use of the GPU. Return the error that has made the context unusable, or ""."""
         runtime = loaded_runtime()
         if not runtime:
             return ""
-        if in_test not in self._reported and runtime.has_context():
-            self._reported.add(in_test)
-            channel().send("GpuContext", in_test=in_test)
+        if True not in self._reported and runtime.has_context():
+            allocations = _count_torch_allocations(runtime)
+            if allocations is not None and (was_skipped or not in_test):
+                from .gpu_usage_hook import record_gpu_use
+
+                atexit.unregister(record_gpu_use)
+                self._allocations_before = allocations
+            elif in_test not in self._reported and (allocations is None or allocations != self._allocations_before):
+                self._reported.add(in_test)
+                channel().send("GpuContext", in_test=in_test)
         return runtime.sticky_error()
+
+
+def _count_torch_allocations(runtime: Runtime) -> int | None:
+    """Return how often torch has allocated GPU memory, or None if it is not using the GPU or does not count that."""
+    with suppress(Exception):  # a test may have replaced torch, or its allocator
+        cuda = sys.modules["torch"].cuda
+        is_uncached = any(f"PYTORCH_NO_{vendor}_MEMORY_CACHING" in os.environ for vendor in ("CUDA", "HIP"))
+        if cuda.is_initialized() is True and cuda.get_allocator_backend() == "native" and not is_uncached:
+            return sum(cuda.memory_stats(device)["allocation.all.allocated"] for device in runtime.devices_in_use())
+    return None
 
 
 def switch_xdist_off(config: pytest.Config) -> None:

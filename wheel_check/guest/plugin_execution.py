@@ -112,7 +112,8 @@ class Execution:
         self._channel.send_started(position)
         yield
         has_failed = test.outcome in _FAILURES
-        gpu_error = self._gpu.check(in_test=True) if self._gpu.is_expected or has_failed else ""
+        watches_gpu = self._gpu.is_expected or has_failed
+        gpu_error = self._gpu.check(in_test=True, was_skipped=test.outcome == "skipped") if watches_gpu else ""
         if gpu_error and not has_failed:
             test.outcome, test.message = "failed", f"it left the GPU unusable: {gpu_error}"
         if test.outcome == "passed" and _is_never_started(item):

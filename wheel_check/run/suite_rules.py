@@ -18,7 +18,8 @@ NONE_EXECUTED = Rule(
 GPU_UNUSED = Rule(
     "test-gpu-unused",
     "error",
-    "This is a GPU variant, but no test made a GPU context.",
+    "This is a GPU variant, but no test made a GPU context. If torch had made one while tests were collected or "
+    "skipped, no test allocated GPU memory through torch.",
     "See why the GPU tests were skipped, or why they fell back to the CPU.",
 )
 TOO_FEW = Rule("test-min-passed", "error", "Fewer tests passed than `test.min-passed`.", "See the skips by reason.")
@@ -58,7 +59,7 @@ def check_whole_suite(tests: list[TestResult], suite: Suite) -> Iterator[Finding
     if not any(test.was_executed for test in from_pytest):
         yield NONE_EXECUTED.at("pytest", f"no test was executed, of {len(from_pytest)} found")
     elif suite.needs_gpu and not suite.used_gpu and not has_failures:
-        yield GPU_UNUSED.at("pytest", "the variant needs a GPU, but no test made a GPU context")
+        yield GPU_UNUSED.at("pytest", "the variant needs a GPU, but no test made a GPU context or allocated its memory")
     passed = sum(test.outcome in ("passed", "flaky") for test in from_pytest)
     could_pass = sum(test.outcome in (*FAILURES, "not-run") for test in from_pytest) if has_failures else 0
     if passed + could_pass < suite.min_passed:

@@ -23,6 +23,35 @@ def test_some_test_must_make_a_gpu_context(stand_in_cuda, body, errors):
     assert check("test", make_wheel(), config=CUDA).errors == errors
 
 
+TORCH = """
+import ctypes, sys, types, pytest, demo
+allocations = []
+def zeros(): ctypes.CDLL("libcuda.so.1").stand_in_kernel(); allocations.append(1)
+cuda = types.SimpleNamespace(
+    is_initialized=lambda: bool(allocations),
+    get_allocator_backend=lambda: "native",
+    memory_stats=lambda device: {"allocation.all.allocated": len(allocations)},
+)
+sys.modules["torch"] = types.SimpleNamespace(zeros=zeros, cuda=cuda)
+"""
+
+
+@pytest.mark.parametrize(
+    ("conftest", "first_test", "second_test", "errors"),
+    [
+        ("zeros()", "pytest.skip()", "pass", {"test-gpu-unused"}),
+        ("def pytest_collection_modifyitems(): zeros()", "pytest.skip()", "pass", {"test-gpu-unused"}),
+        ("", "torch.zeros(); pytest.skip()", "pass", {"test-gpu-unused"}),
+        ("zeros()", "pytest.skip()", "torch.zeros()", set()),
+    ],
+)
+def test_a_context_that_only_decided_on_skips_is_no_gpu_use(stand_in_cuda, conftest, first_test, second_test, errors):
+    tests = f"import pytest, torch\ndef test_a(): {first_test}\ndef test_b(): {second_test}"
+    write({"conftest.py": TORCH + conftest, "test_a.py": tests})
+    result = check("test", make_wheel(), config=CUDA)
+    assert (result.errors, result.rules("warning")) == (errors, set())
+
+
 def test_other_commands_do_not_count_as_gpu_use(stand_in_cuda):
     write(
         {"test_a.py": "import demo\ndef test_a(): pass", "gpu.py": DRIVER % "libcuda.so.1" + "driver.stand_in_kernel()"}
