@@ -175,5 +175,10 @@ def test_the_schema_agrees_with_the_reader():
     example = tomllib.loads((ROOT / "examples/scaled_add/pyproject.toml").read_text())["tool"]["wheel-check"]
     for document in (example, json.loads(json.dumps(tomllib.loads(FULL), default=str))):
         jsonschema.validate(document, schema())
+    jsonschema.validate(
+        {"gpu": "{vendor}", "publish": {"index-url": "{env:URL}"}, "smoke": {"ops": ["a::{op}"]}}, schema()
+    )
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"gpu": "vendor"}, schema())
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"variants": {"a": {"audit": {"max_size": 1}}}}, schema())

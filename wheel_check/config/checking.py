@@ -52,6 +52,7 @@ def json_schema() -> dict[str, Any]:
         properties = definition["properties"]
         for key in properties.keys() & _TIME_KEYS:
             properties[key] = {"anyOf": [properties[key], {"type": "string", "pattern": _DURATION}]}
+        definition["properties"] = {key: _allowing_placeholders(each) for key, each in properties.items()}
     value = {"type": ["string", "integer"]}
     matrix = {
         "type": "object",
@@ -68,6 +69,17 @@ def json_schema() -> dict[str, Any]:
         "additionalProperties": False,
         "$defs": definitions,
     }
+
+
+def _allowing_placeholders(schema: Any) -> Any:
+    """Return a JSON Schema that also takes text with a placeholder, since only the filled-in text has a fixed form."""
+    if isinstance(schema, list):
+        return [_allowing_placeholders(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema.keys() & {"pattern", "enum"}:
+        return {"anyOf": [schema, {"type": "string", "pattern": r"\{[\w:-]+\}"}]}
+    return {key: _allowing_placeholders(value) for key, value in schema.items()}
 
 
 def _with_seconds(value: Any, key: str = "") -> Any:
