@@ -1,4 +1,4 @@
-"""The pipeline from Python. docs/api.md has examples."""
+"""The pipeline from Python. docs/commands.md has an example."""
 
 import os
 import pickle
