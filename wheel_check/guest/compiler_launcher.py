@@ -25,15 +25,10 @@ from .compiler_words import (
     read_bytes,
 )
 
-_THREAD_OPTIONS = ("--threads", "-split-compile", "--split-compile")
+_THREAD_OPTIONS = ("-t", "--threads", "-split-compile", "--split-compile")
 _MODULE_OPTIONS = ("-fmodule", "-fprebuilt-module")
 # With these, clang writes the whole command into the object, with the output's path. A cache ignores that path.
-_RECORDING_OPTIONS = (
-    "-frecord-command-line",
-    "-grecord-command-line",
-    "-frecord-gcc-switches",
-    "-grecord-gcc-switches",
-)
+_RECORDING_OPTIONS = ("-frecord-", "-grecord-")
 _NEVER_CACHED = ("ar", "rustc", "hipcc", "distcc", "icecc", "fortran")
 _SCCACHE_KEY = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
 _NESTED = "WHEEL_CHECK_IN_COMPILER"
@@ -127,10 +122,8 @@ def _with_aliases(folder: str, command: list[str], words: list[str]) -> tuple[li
 def _register_nvcc(folder: str, words: list[str]) -> bool:
     """Note that nvcc runs. Return whether it could use several threads, and sets no number itself."""
     os.close(os.open(os.path.join(folder, "nvcc-jobs", str(os.getpid())), os.O_CREAT))
-    has_own_choice = any(
-        part.rstrip("0123456789") == "-t" or part.startswith(_THREAD_OPTIONS) for part in option_parts(words)
-    )
-    return count_architectures(words) > 1 and not has_own_choice
+    options = {part.rstrip("0123456789").removesuffix("-extended") for part in option_parts(words)}
+    return count_architectures(words) > 1 and options.isdisjoint(_THREAD_OPTIONS)
 
 
 def _is_cacheable(words: list[str]) -> bool:

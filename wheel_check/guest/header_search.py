@@ -14,7 +14,7 @@ from .compiler_words import SOURCES, checksum, include_folders, read_bytes
 # These are in the build folder, and stand for folders that are named after the Python.
 PYTHON_HEADERS, PACKAGES, OBJECTS = "python-include", "packages", "objects"
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".H", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp", ".def", ".gch")
-_NO_HEADERS_TO_FIND = (".git", "CMakeFiles", "meson-private", "lib.linux-", "temp.linux-", "bdist.linux-")
+_NO_HEADERS_TO_FIND = (".git", ".cmake", "CMakeFiles", "meson-private", "lib.linux-", "temp.linux-", "bdist.linux-")
 _MOST_LISTED = 300_000
 
 
@@ -101,7 +101,7 @@ def _is_header(entry: os.DirEntry[str]) -> bool:
     """Return whether this may be a header. Those of C++ libraries often have no suffix, as programs do."""
     if "." in entry.name:
         return entry.name.endswith(_HEADERS) and not entry.is_dir(follow_symlinks=False)
-    return not entry.is_dir(follow_symlinks=False) and os.path.isfile(entry) and not os.access(entry, os.X_OK)
+    return entry.name != "Makefile" and os.path.isfile(entry) and not os.access(entry, os.X_OK)
 
 
 def _tested_names(files: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Finds the Python to build with, and the one that a wheel is tagged for."""
 
+import os
 import posixpath
 import re
 import sys
@@ -63,12 +64,18 @@ def find_python(request: str | None) -> Python:
 def find_executable(version: str) -> str:
     """Return the path of a Python with this version, or "" if the machine has none."""
     command = [tool("uv"), "python", "find", "--no-project", "--no-python-downloads", "--", version]
-    return query(command, variables=clean_env() | uv_variables()).strip() or _from_pyenv(version) or _own(version)
+    variables = clean_env() | uv_variables()
+    variables["PATH"] = ":".join(map(_without_pyenv_shims, variables.get("PATH", os.defpath).split(":")))
+    return query(command, variables=variables).strip() or _from_pyenv(version) or _own(version)
 
 
-def any_executable(version: str) -> str:
-    """Like `find_executable`, where any such Python will do. uv takes half a second to try pyenv's shims."""
-    return _from_pyenv(version) or find_executable(version)
+@cache
+def _without_pyenv_shims(folder: str) -> str:
+    """Return a folder of PATH, or for pyenv's shims the folders that they lead to. Each shim that fails takes 0.2 s."""
+    if not folder.endswith("pyenv/shims"):
+        return folder
+    prefixes = query(["pyenv", "prefix"]).strip()
+    return ":".join(f"{prefix}/bin" for prefix in prefixes.split(":")) if prefixes else folder
 
 
 def _own(version: str) -> str:

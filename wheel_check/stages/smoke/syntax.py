@@ -14,7 +14,7 @@ from wheel_check.formats.modules import module_path
 from wheel_check.formats.policy import numbers
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
-from wheel_check.host.pythons import any_executable, tagged_minor_versions
+from wheel_check.host.pythons import find_executable, tagged_minor_versions
 from wheel_check.host.venv import Environment
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.stages.smoke.import_paths import ImportPaths, Reach
@@ -68,7 +68,7 @@ class SyntaxCheck:
         """Return the errors on the oldest Python, if that is not the running one. This may run beside the imports."""
         if self._oldest == self._running or not self._files:
             return {}
-        if executable := any_executable(f"3.{self._oldest}"):
+        if executable := find_executable(f"3.{self._oldest}"):
             with suppress(RunnerError):  # it may need libraries that the environment's variables do not have
                 return self._compile(self._files, executable, self._oldest)
         return self._compile(self._files, self._environment.executable, self._oldest)
