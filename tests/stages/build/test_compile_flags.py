@@ -119,3 +119,16 @@ def test_cargo_with_a_build_script_that_is_not_shipped():
     result = build_with(script, files, env={"RUSTFLAGS": "-C target-cpu=native"})
     assert "demo/core.so -C target-cpu=native was used to compile src/lib.rs" in result.says("build-native-code")
     assert flagged(result, "build-unoptimised") == set()
+
+
+def test_the_options_that_a_wrapper_script_adds_count(tmp_path):
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text('#!/bin/sh\nexec gcc -O2 $TUNING "$@"\n')
+    wrapper.chmod(0o755)
+    script = """
+        $CC -c -fPIC a.c && $CC -shared a.o -o demo/libnative.so
+        $CC -c -fPIC -march=x86-64 b.c && $CC -shared b.o -o demo/libsound.so
+    """
+    result = build_with(script, {"a.c": code(1), "b.c": code(2)}, env={"CC": str(wrapper), "TUNING": "-march=native"})
+    assert flagged(result, "build-native-code") == {"libnative.so"}
+    assert flagged(result, "build-unoptimised") == set()

@@ -3,13 +3,16 @@
 import json
 import re
 import shlex
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from wheel_check.formats.compile_command import Command, parse_command
 from wheel_check.guest.compiler_words import all_words
-from wheel_check.host.compilers import Launcher
+from wheel_check.stages.build.backend import Builder
+from wheel_check.util.process import query
 
 # A line in which setuptools, make or `ninja -v` shows a command that may have bypassed the shims.
 _LOGGED = re.compile(
@@ -18,13 +21,21 @@ _LOGGED = re.compile(
 )
 
 
-def collect_commands(launcher: Launcher, log: str, tree: Path, backend_dir: Path) -> list[Command]:
+def collect_commands(builder: Builder, log: str) -> list[Command]:
     """Return the commands that the launcher recorded, in their order, and those that bypassed it.
 
     A project can call a compiler by its full path. Such commands are taken from the build's output, and from the
-    compile_commands.json that meson and CMake write in `backend_dir`.
+    compile_commands.json that meson and CMake write.
     """
-    recorded = [parse_command(words, cwd) for cwd, words in launcher.recorded()]
+    launcher, tree, backend_dir = builder.launcher, builder.tree, builder.build_dir / "build"
+    added_by = cache(lambda program: _options_of_wrapper(program, builder))
+
+    def parse(words: list[str], cwd: Path) -> Command:
+        command = parse_command(words, cwd)
+        added = command.sources and added_by(str(cwd / words[0]) if "/" in words[0] else words[0])
+        return parse_command([words[0], *added, *words[1:]], cwd) if added else command
+
+    recorded = [parse(words, cwd) for cwd, words in launcher.recorded()]
     known = {output for command in recorded for output in command.outputs}
     others = []
     for cwd, line in (*_from_database(backend_dir), *((tree, line) for line in _LOGGED.findall(log))):
@@ -33,11 +44,26 @@ def collect_commands(launcher: Launcher, log: str, tree: Path, backend_dir: Path
         except ValueError:  # setuptools does not quote what it prints
             words = line.split()
         if words and not words[0].startswith(str(launcher.folder)):
-            command = parse_command(all_words(words, str(cwd)), cwd)
+            command = parse(all_words(words, str(cwd)), cwd)
             if not known.intersection(command.outputs):
                 others.append(command)
     compiles = [command for command in others if command.sources]
     return compiles + recorded + [command for command in others if not command.sources]
+
+
+def _options_of_wrapper(program: str, builder: Builder) -> list[str]:
+    """Return the options for the processor and for optimisation that a compiler adds if it is a script around gcc."""
+    search_path = builder.variables["PATH"].removeprefix(f"{builder.launcher.folder}/bin:")
+    if not (path := shutil.which(program, path=search_path)):
+        return []
+    with suppress(OSError), Path(path).open("rb") as file:
+        if file.read(2) == b"#!":
+            # With -###, gcc prints its options and runs nothing.
+            command = ["sh", "-c", '"$0" -### -c -x c /dev/null 2>&1', path]
+            output = query(command, variables=builder.variables | {"PATH": search_path})
+            options = output.partition("COLLECT_GCC_OPTIONS=")[2].partition("\n")[0]
+            return re.findall(r"'((?:-march=|-mcpu=|-O)[^']*)'", options)
+    return []
 
 
 def _from_database(folder: Path) -> Iterator[tuple[Path, str]]:

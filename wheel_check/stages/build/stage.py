@@ -235,7 +235,7 @@ class _BuildStage:
         run, builder, copy = self._run, self._builder, self._copy
         log = self._read_log()
         yield from log.check_fallback(run.project.path, has_binaries=self._has_binaries)
-        commands = collect_commands(builder.launcher, log.output, builder.tree, builder.build_dir / "build")
+        commands = collect_commands(builder, log.output)
         shipped = ShippedFiles(self._wheels, sorted(run.folder.graft.glob("*")), builder.build_dir / "tmp")
         yield from compile_flags.check(commands, shipped, builder.tree)
         used_folders = missing_sources.compiler_folders(commands, builder.tree, copy.project)
