@@ -88,6 +88,8 @@ def _features_of(node: "Any", lines: "list[bytes]") -> "Iterator[Feature]":
         yield node.lineno, 11, "* in an annotation"
     elif kind == "ExceptHandler" and _is_bare_tuple(node.type, lines):
         yield node.lineno, 14, "except without parentheses"
+    elif kind == "JoinedStr" and _has_equals_field(node, lines):
+        yield node.lineno, 8, "an f-string with = inside {}"
 
 
 def _is_dotted_name(node: "Any") -> bool:
@@ -99,6 +101,17 @@ def _is_dotted_name(node: "Any") -> bool:
 def _is_bare_tuple(node: "Any", lines: "list[bytes]") -> bool:
     """Return whether the node is a tuple that does not start with a parenthesis."""
     return isinstance(node, ast.Tuple) and not lines[node.lineno - 1].startswith(b"(", node.col_offset)
+
+
+def _has_equals_field(node: "Any", lines: "list[bytes]") -> bool:
+    """Return whether an f-string has a field such as {x=}. In the tree, that is the text "x=" before a plain field."""
+    texts = [getattr(part, "value", None) for part in node.values[:-1]]
+    texts = [text for text in texts if isinstance(text, str) and text.rstrip().endswith("=")]
+    if not texts:
+        return False
+    source = b"\n".join(lines[node.lineno - 1 : node.end_lineno]).decode()
+    fields = re.findall(r"(?<!\{)\{([^{}]+=\s*)[!:}]", source)
+    return any(text.endswith(field) for text in texts for field in fields)
 
 
 def _has_parenthesised_items(node: "Any", lines: "list[bytes]") -> bool:
