@@ -165,6 +165,9 @@ def test_a_new_file_that_the_compiler_would_find_is_noticed(tmp_path, header, ne
         ("clang++ -frecord-command-line", "", False),
         ("clang++ -fmodule-file=a=a.pcm", "", False),
         ("clang++ -fprebuilt-module-path=.", "", False),
+        ("gcc -fprofile-generate", "", False),
+        ("nvcc -Xcompiler=-O2,--coverage", "", False),
+        ("nvcc -Xcompiler=-march=native,-O2", "", False),
         ("gcc", '#  embed "data"', False),
         ("nvcc", 'asm(".incbin \\"data\\"");', False),
     ],
@@ -239,6 +242,23 @@ def test_only_nvcc_without_a_choice_of_its_own_is_offered_threads(tmp_path, opti
         ["w/compilers/launch", "./nvcc", *options.split(), "-c", "k.cu"], env=os.environ | variables
     )
     assert output == (b"threads\n" if gets_threads else b"")
+
+
+@needs_ccache
+@pytest.mark.parametrize("has_ccache", [True, False])
+def test_torch_may_put_only_ccache_before_nvcc(tmp_path, has_ccache):
+    """Without ninja, that is the one way from torch to the launcher. sccache would break nvcc."""
+    write({"bin/nvcc": '#!/bin/sh\necho "$@"\n'})
+    (tmp_path / "bin/nvcc").chmod(0o755)
+    (tmp_path / ("bin/ccache" if has_ccache else "bin/sccache")).symlink_to(shutil.which("ccache"))
+    launcher = Launcher(tmp_path / "w/compilers", "")
+    env = launcher.install({"PATH": str(tmp_path / "bin")}, {})
+    assert ("TORCH_NO_COMPILER_WRAPPER" in env) != has_ccache
+    if has_ccache:
+        python = find_python(None)
+        launcher.hide_python_version(python, tmp_path / "w/src")
+        command = ["ccache", "ccache", tmp_path / "bin/nvcc", f"-I{python.include}", "-c", "k.cu"]
+        assert subprocess.check_output(command, env=env, text=True) == f"-I{tmp_path}/w/python-include -c k.cu\n"
 
 
 @needs_ccache

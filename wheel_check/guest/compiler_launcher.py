@@ -26,9 +26,9 @@ from .compiler_words import (
 )
 
 _THREAD_OPTIONS = ("-t", "--threads", "-split-compile", "--split-compile")
-_MODULE_OPTIONS = ("-fmodule", "-fprebuilt-module")
-# With these, clang writes the whole command into the object, with the output's path. A cache ignores that path.
-_RECORDING_OPTIONS = ("-frecord-", "-grecord-")
+# With these options the object depends on module files, or on the path of the output, which a cache ignores.
+_UNSAFE = ("-fmodule", "-fprebuilt-module", "-fprofile-", "-fcoverage-", "-ftest-coverage", "-coverage", "--coverage")
+_UNSAFE_FOR_CLANG = (*_UNSAFE, "-frecord-", "-grecord-")
 _NEVER_CACHED = ("ar", "rustc", "hipcc", "distcc", "icecc", "fortran")
 _SCCACHE_KEY = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
 _NESTED = "WHEEL_CHECK_IN_COMPILER"
@@ -44,7 +44,7 @@ def main(folder: str, cache: str, *arguments: str) -> None:
     shims = os.path.join(folder, "bin")
     search_path = os.environ.get("PATH", os.defpath).split(":")
     os.environ["PATH"] = ":".join(entry for entry in search_path if entry != shims)
-    if os.path.basename(command[0]) == "ccache" and len(command) > 1 and not command[1].startswith("-"):
+    while os.path.basename(command[0]) == "ccache" and len(command) > 1 and not command[1].startswith("-"):
         command = command[1:]  # the project's own use of ccache gets our settings too
         while len(command) > 1 and "=" in command[0]:
             command = command[1:]
@@ -131,9 +131,10 @@ def _is_cacheable(words: list[str]) -> bool:
     sources = [word for word in words if word.endswith(SOURCES)]
     if not sources or plain_name(words).endswith(_NEVER_CACHED) or "CCC_OVERRIDE_OPTIONS" in os.environ:
         return False
-    is_native = any(word.endswith(("=native", "-xHost")) or word == "native" for word in words)
-    unsafe = (*_MODULE_OPTIONS, *_RECORDING_OPTIONS) if "clang" in plain_name(words) else _MODULE_OPTIONS
-    return not is_native and not any(word.startswith(unsafe) for word in words) and not any(map(_embeds_files, sources))
+    unsafe = _UNSAFE_FOR_CLANG if "clang" in plain_name(words) else _UNSAFE
+    if any(part in ("native", "-xHost") or part.startswith(unsafe) for part in option_parts(words)):
+        return False
+    return not any(map(_embeds_files, sources))
 
 
 def _embeds_files(source: str) -> bool:
