@@ -1,11 +1,18 @@
-"""The configurations in examples/. tests/test_torch.py builds the torch extension, and test_docs.py runs the tutorial's project."""
+"""The two large configurations in examples/. test_torch.py runs the small one, and test_docs.py the tutorial."""
 
 import json
+import re
+import shutil
+import subprocess
+import sys
 import tomllib
+from pathlib import Path
+from urllib.parse import quote
 
 import jsonschema
 import pytest
-from support import PYTHON, ROOT, check, command, commit, compile_c, git, make_wheel, write
+from support import PYTHON, ROOT, check, command, commit, compile_c, git, make_wheel, project, write
+from support.image import IMAGE, has_image, podman_variables
 
 from wheel_check.config.file_names import check_file_names
 from wheel_check.config.loading import Configuration
@@ -77,6 +84,39 @@ def test_the_versions_of_the_nightly(channel, version, local_wheels):
     assert result.wheel().name == f"scaled_add-{version}+cpu.torch2.13-py3-none-any.whl"
 
 
+def as_index(folder):
+    """Give a folder that holds one wheel the page of an index."""
+    (wheel,) = folder.glob("*.whl")
+    (folder / "index.html").write_text(f'<a href="{quote(wheel.name)}">{wheel.name}</a>')
+    return wheel
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("torch")
+def test_one_cell_of_the_nightly_from_the_image_to_verify(tmp_path, monkeypatch):
+    for name, value in podman_variables(tmp_path).items():
+        monkeypatch.setenv(name, value)
+    if not has_image() or OWN_PYTHON not in ("3.11", "3.12"):
+        pytest.skip("needs podman, the image that .ci/make-image makes, and one of the example's Pythons")
+    index = tmp_path / "whl/cpu/torch"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", index, "torch==2.13.0"], check=True
+    )
+    if "+cpu" not in as_index(index).name:
+        pytest.skip("needs pip's settings to supply a CPU torch")
+    config = NIGHTLY.read_text().replace("images.example.org/manylinux_2_28:{variant}", IMAGE)
+    config = re.sub(
+        r"https://\w+\.example\.org|s3://example-wheels", tmp_path.as_uri(), re.sub(r"index-url.*", "", config)
+    )
+    shutil.copytree(SCALED_ADD, "project", ignore=shutil.ignore_patterns(".wheel-check", "__pycache__"))
+    project({"nightly.toml": config}, folder="project")
+    options = ("-C", "project", "--config", "project/nightly.toml", "--cell", f"cpu-{OWN_PYTHON}-torch2.13")
+    assert check("release", *options).status == 0
+    (wheel,) = Path("nightly/cpu/torch2.13/scaled-add").glob("*.whl")
+    assert re.fullmatch(r"scaled_add-0\.1\.0\.dev\d{14}\+cpu\.torch2\.13-.*-manylinux_2_28_\w+\.whl", wheel.name)
+    assert check("verify", *options).report["verdict"] == "passed"
+
+
 def test_fbgemm_has_four_variants_for_five_pythons():
     assert {name: (cell["runner"], cell["shards"]) for name, cell in cells(FBGEMM).items()} == {
         f"{variant}-3.{minor}": ci
@@ -131,7 +171,8 @@ def test_fbgemm_requires_more_symbols_of_a_gpu_build():
 )
 def test_fbgemm_has_a_process_for_each_file_and_retries_only_on_rocm(variant, outcomes, local_wheels, tmp_path):
     index = tmp_path / "whl/nightly" / variant / "torch"
-    torch = make_wheel(name="torch", version="2.13.0", folder=index)
+    make_wheel(name="torch", version="2.13.0", folder=index)
+    as_index(index)
     make_wheel(name="expecttest", folder=local_wheels)
     start = "import fbgemm_gpu, os\nassert not hasattr(fbgemm_gpu, 'seen')\n"
     files = {
@@ -143,7 +184,6 @@ def test_fbgemm_has_a_process_for_each_file_and_retries_only_on_rocm(variant, ou
         " if not os.path.exists('tried'): os.mkdir('tried'); assert 0",
         "test/batched_unary_embeddings_test.py": "def test_unary(): pass",
     }
-    write({index / "index.html": f'<a href="{torch.name}">{torch.name}</a>'})
     folder = write(files, "fbgemm_gpu")
     result = check("test", fbgemm_wheel(), "-C", folder, "--cell", f"{variant}-{OWN_PYTHON}", "--no-gpu")
     assert result.tests == outcomes
