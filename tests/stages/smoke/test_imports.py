@@ -144,3 +144,13 @@ def test_a_large_wheel_is_imported_in_two_orders():
     files = {f"demo/p{n}/__init__.py": "" for n in range(9)} | {f"demo/p{n}/_c{SUFFIX}": extension() for n in range(9)}
     files |= LARGE | {"demo/a.py": "import xml.dom.minidom", "demo/b.py": "import xml; xml.dom.minidom"}
     assert "1 module cannot be imported: demo.b" in smoke(files).says("smoke-other-modules")
+
+
+def test_a_data_file_that_an_import_lacks_is_named():
+    files = {
+        "demo/__init__.py": "open(__path__[0] + '/data/words.txt')",
+        "other/__init__.py": "open('/absent/words.txt')",
+    }
+    hints = {finding["where"]: finding["hint"] for finding in smoke(files).report["findings"]}
+    assert hints["demo"].startswith("The wheel lacks demo/data/words.txt. ")
+    assert "lacks" not in hints["other"]

@@ -32,6 +32,7 @@ _ADD_ONS = ("binary", "bin", "c", "core", "native", "speedups")
 _FOR_NEWER_CPU = re.compile(r"[/_.-](avx\w*|amx|sve2?|x86[_-]64[_-]v\d)[/_.-]", re.IGNORECASE)
 _UNDEFINED_SYMBOL = re.compile(r"(?:undefined symbol: |Error relocating \S+ )([\w.$]+)")  # glibc, musl
 _MISSING_LIBRARY = re.compile(r"([^\s:]+): cannot open shared object file")
+_MISSING_FILE = re.compile(r"FileNotFoundError: .*/site-packages/(([^/]+)/[^'\"\n]+)")
 _TORCH_SYMBOL = re.compile(r"\b(at|c10|torch|caffe2)::|^aoti_torch_")
 
 
@@ -135,6 +136,8 @@ class Explainer:
         if step.kind == "plugin" and report.error.startswith("AttributeError") and self._is_module(step.target):
             finding.severity = "warning"  # some programs import it, or know it without the entry point
             finding.hint = "It names a module as an attribute. Write a dot in place of the colon."
+        if (missing := _MISSING_FILE.match(report.error)) and self._is_own(missing[2]):
+            finding.hint = f"The wheel lacks {missing[1]}. If the project has it, add it to the package data."
         package = report.missing_module.partition(".")[0]
         target_package = re.split(r"[.:[]", step.target.replace(" ", ""))[0]
         if package and package != target_package and not self._is_own(package):
