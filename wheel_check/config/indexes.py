@@ -15,5 +15,7 @@ def known_indexes() -> dict[str, tuple[str, str]]:
 
 def is_pypi(url: str) -> bool:
     """Return whether a URL is on one of the hosts of PyPI or TestPyPI."""
-    hosts = {urlsplit(known).hostname for urls in known_indexes().values() for known in urls}
-    return urlsplit(url).hostname in hosts
+    host = urlsplit(url).hostname or ""
+    if "pypi" not in host:  # the usual case, which needs no import
+        return False
+    return any(host == urlsplit(known).hostname for urls in known_indexes().values() for known in urls)
