@@ -129,3 +129,12 @@ def test_a_stage_that_passes_after_one_that_failed_exits_as_its_last_line_says(r
         assert result.status == status
         assert "FAILED" in (result.stdout if front_end == "nox" else result.stdout.splitlines()[-1])
     assert [report.status for report in api.run(stage="audit", quiet=True)] == [status, 0]
+
+
+def test_a_configuration_that_changes_between_sessions_is_loaded_again():
+    edit = "import nox\n@nox.session(python=False)\ndef edit(session): open('wheel-check.toml', 'a').write('[audit]\\nmax-size = \"1B\"')"
+    write({"noxfile.py": FRONT_ENDS["noxfile.py"] + edit, "wheel-check.toml": "[matrix]\nn = [1, 2, 3]\n"})
+    sessions = "wheel_audit(default-n1)", "wheel_audit(default-n2)", "edit", "wheel_audit(default-n3)"
+    assert nox("-s", *sessions, "--", make_wheel()).status == 1
+    verdicts = [load_record(Path(f".wheel-check/default-n{n}")).stage("audit").status for n in (1, 2, 3)]
+    assert verdicts == ["passed", "passed", "failed"]

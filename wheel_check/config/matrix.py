@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from wheel_check.config.files import RawTable
@@ -28,8 +29,7 @@ class Cell(NamedTuple):
     @property
     def name(self) -> str:
         """The name that selects it and names its run folder, such as cu130-3.12-torch2.13."""
-        parts = [value if axis == "python" else axis + value for axis, value in self.axes.items()]
-        return re.sub(r"[^\w.+-]+", "_", "-".join([self.variant, *parts]))
+        return _name(self.variant, *self.axes.items())
 
     @property
     def python(self) -> str | None:
@@ -42,6 +42,12 @@ class Cell(NamedTuple):
         if not python:
             return Cell(self.variant, others)
         return Cell(self.variant, {"python": python, **others})
+
+
+@cache  # under nox, each cell's session asks for the names of all cells
+def _name(variant: str, *axes: tuple[str, str]) -> str:
+    parts = [value if axis == "python" else axis + value for axis, value in axes]
+    return re.sub(r"[^\w.+-]+", "_", "-".join([variant, *parts]))
 
 
 def has_matrix(tables: dict[str, RawTable]) -> bool:

@@ -3,7 +3,9 @@
 import os
 import re
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from wheel_check.config.loading import Configuration
@@ -15,6 +17,7 @@ from wheel_check.run.folder import Folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import Record, load_record
 from wheel_check.util.errors import UsageError
+from wheel_check.util.files import state_of
 from wheel_check.util.text import join_truncated, matches, suggestion
 
 
@@ -152,7 +155,19 @@ def _folder_of(choice: Choice, options: Options, *, is_alone: bool) -> Path:
 
 
 def _record_in(path: Path | None) -> Record | None:
-    return load_record(path) if path and Folder(path).has_record else None
+    """Return a record with only the cell, channel and Python of a run folder, or None if it has no record."""
+    if not path or not Folder(path).has_record:
+        return None
+    with suppress(OSError):  # `load_record` explains it
+        if state := state_of(path / "report.json"):
+            return _short_record(path, state)
+    return load_record(path)
+
+
+@lru_cache(maxsize=4096)  # under nox, each cell's session plans all cells
+def _short_record(path: Path, _state: tuple[int, ...]) -> Record:
+    record = load_record(path)
+    return Record(variant=record.variant, cell=record.cell, channel=record.channel, python=record.python)
 
 
 def _require_some(selected: list[Cell], option: str, cells: list[Cell]) -> None:
