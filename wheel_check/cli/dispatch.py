@@ -75,10 +75,12 @@ def _with_home() -> Iterator[None]:
 
 @contextmanager
 def _tuned_for_threads() -> Iterator[None]:
-    """Switch threads sooner and collect garbage less often.
+    """Switch threads sooner, collect garbage less often, and reuse the memory of large buffers.
 
     A thread that inflates a wheel needs the GIL for a moment after each chunk, and by default waits 5 ms for it.
+    glibc returns each freed chunk to the kernel, which must then clear a new one, until a larger block has been freed.
     """
+    bytes(16 << 20)  # never written to, so it costs nothing
     interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
     sys.setswitchinterval(0.0001)
     gc.set_threshold(100_000)

@@ -105,7 +105,8 @@ def _upload_folders(
 ) -> _Outcome:
     """Check and upload these run folders. A failure, and with `note_refusal` a refusal too, goes into their records."""
     for path in paths:
-        load_record(path)  # fails for a folder that does not exist, before locking would create it
+        if not Folder(path).has_record:
+            load_record(path)  # fails, before locking would create the folder
     with ExitStack() as stack:
         jobs = [Job(stack.enter_context(lock_folder(path)), load_record(path)) for path in paths]
         cells = [choice.cell.name for choice in expected] if configuration.has_matrix else []

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from wheel_check.formats.wheel import Wheel, start_reading
 from wheel_check.util.errors import FormatError
+from wheel_check.util.files import state_of
 from wheel_check.util.process import cancelling
 
 
@@ -18,7 +19,7 @@ class EarlyRead:
     """A wheel that other threads are reading."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._stamp = path, _stamp(path)
+        self._path, self._state = path, state_of(path)
         self._stack = ExitStack()
         self._finish = self._stack.enter_context(start_reading(path))
         self._wheel: Wheel | None = None
@@ -32,7 +33,7 @@ class EarlyRead:
         if self._is_stopped or file.name != self._path.name:
             return None
         self._wheel = self._wheel or self._finish(meanwhile)
-        if _stamp(self._path) != self._stamp:
+        if _state_of(self._path) != self._state:
             return None
         wheel = copy.copy(self._wheel)
         wheel.path = file
@@ -50,7 +51,8 @@ def reading_early(files: Iterable[str]) -> Iterator[EarlyRead | None]:
     """Read the first wheel among these files during the block. If it cannot be opened, the audit will report that."""
     early = None
     with suppress(FormatError, OSError):
-        if wheels := [Path(file) for file in files if file.endswith(".whl") and Path(file).is_file()]:
+        wheels = [Path(file) for file in files if file.endswith(".whl") and Path(file).is_file()]
+        if wheels and state_of(wheels[0]):  # or a change to the file could not be noticed
             early = EarlyRead(wheels[0])
     try:
         yield early
@@ -59,9 +61,7 @@ def reading_early(files: Iterable[str]) -> Iterator[EarlyRead | None]:
             early.stop()
 
 
-def _stamp(path: Path) -> tuple[int, ...]:
-    """Return numbers that change when the file is written to, replaced or removed."""
+def _state_of(path: Path) -> tuple[int, ...] | None:
     with suppress(OSError):
-        status = path.stat()
-        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return ()
+        return state_of(path)
+    return None

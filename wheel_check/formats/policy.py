@@ -60,6 +60,7 @@ class Platform(NamedTuple):
         return policies[-1][1]
 
 
+@cache
 def parse_platform(tag: str, cpu: str = "") -> Platform | None:
     """Return the Linux platform that a tag names, or None. `cpu` completes a tag that was written without one."""
     start, _, rest = tag.partition("_")

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from wheel_check.run.findings import Finding
@@ -29,21 +30,27 @@ def add_commands(record: Record, folder: Path, options: Options, command: Sequen
     if record.cells:  # a merged report, whose commands name the cells' own folders
         return
     name = _as_argument(folder)
-    for finding in record.findings:
-        if finding.stage not in STAGES or not (finding.repeat or finding.severity == "error"):
-            continue
-        words = _words_of(finding) or [_PROGRAM, *(command or _stage_command(finding.stage, record, options))]
+    shown_name, project_options = safe_text(name), _project_options(options)
+
+    @cache  # thousands of findings can share one command
+    def repeat_of(stage: str, repeat: str, is_complete: bool) -> str:
+        words = _words_of(repeat) or [_PROGRAM, *(command or _stage_command(stage, record, options))]
         end = words.index("--") if "--" in words else len(words)
-        own = words[2:end] if finding.folder else [*_project_options(options), *words[2:end]]
+        own = words[2:end] if is_complete else [*project_options, *words[2:end]]
         words[2:end] = [*_folder_options(words[1], name), *_without_folders(own)]
-        finding.repeat, finding.folder = command_line(map(safe_text, words)), safe_text(name)
-        finding.log = _log_of(finding, folder)
+        return command_line(map(safe_text, words))
+
+    has_file = cache(lambda path: (folder / path).is_file())
+    for finding in record.findings:
+        if finding.stage in STAGES and (finding.repeat or finding.severity == "error"):
+            finding.repeat, finding.folder = repeat_of(finding.stage, finding.repeat, bool(finding.folder)), shown_name
+            finding.log = next(filter(has_file, _logs_of(finding)), "")
 
 
-def _words_of(finding: Finding) -> list[str]:
+def _words_of(repeat: str) -> list[str]:
     """Return the words of a finding's command, or [] if it has none that is ours."""
     try:
-        words = shlex.split(finding.repeat)
+        words = shlex.split(repeat)
     except ValueError:
         return []
     return words if len(words) > 1 and words[0] == _PROGRAM and words[1] in ("shell", *_OTHER_COMMANDS, *STAGES) else []
@@ -88,10 +95,9 @@ def _as_argument(path: Path) -> str:
     return f"./{text}" if text.startswith(("-", "=")) else text
 
 
-def _log_of(finding: Finding, folder: Path) -> str:
-    """Return the finding's own log, or else its stage's, or "" if the folder has neither."""
+def _logs_of(finding: Finding) -> list[str]:
+    """Return the logs that could explain a finding: its own, and then its stage's."""
     names = (
         ["install"] if finding.message.startswith(_INSTALL_ERRORS) else [finding.stage, f"{finding.stage}-1", "verify"]
     )
-    logs = [finding.log, *(f"logs/{name}.log" for name in names)]
-    return next((log for log in logs if (folder / log).is_file()), "")
+    return [finding.log, *(f"logs/{name}.log" for name in names)]
