@@ -13,7 +13,7 @@ import pytest
 from . import cases, ties
 from .channel import Orders, channel
 from .plugin_common import GpuMonitor, Wrapper, captured_output, summarize
-from .plugin_more import ask_for_more, select
+from .plugin_more import ask_for_more, has_own_loop, select
 from .view import View
 
 
@@ -114,6 +114,8 @@ class Collection:
             deselected=self._deselected,
             test_modules=self._test_modules,
             with_load_tests=[os.path.relpath(file, start) for file in self._files_with_load_tests()],
+            has_own_loop=has_own_loop(self._config),
+            may_import_torch=self._finds_ties and "torch" not in sys.modules and find_spec("torch") is not None,
         )
         collected = list(items)
         items[:] = select(collected, channel().receive(), 0)

@@ -28,22 +28,33 @@ def ask_for_more(config: pytest.Config, collected: list[pytest.Item], selected: 
     test would wait behind a slow one while other jobs are idle.
     """
     worker = os.getpid()
-    following: dict[pytest.Item, pytest.Item] = {}  # a plugin that runs a test again also tears it down again
+    following: dict[pytest.Item, pytest.Item | None] = {}  # a plugin that runs a test again also tears it down again
+
+    def next_test(item: pytest.Item) -> pytest.Item | None:
+        nonlocal selected
+        session = item.session
+        if session.shouldfail or session.shouldstop or os.getpid() != worker:
+            return None
+        if item not in following and item is session.items[-1]:
+            channel().send("WantsMore")
+            more = select(collected, channel().receive(), selected)
+            session.items += more
+            session.testscollected = selected = selected + len(more)
+            following[item] = more[0] if more else None
+        return following.get(item)
 
     def before_hook(name: str, _: object, arguments: Any) -> None:
-        nonlocal selected
-        if name != "pytest_runtest_teardown" or arguments["nextitem"] or os.getpid() != worker:
-            return
-        item = arguments["item"]
-        session = item.session
-        if session.shouldfail or session.shouldstop:
-            return
-        if item is session.items[-1]:
-            channel().send("WantsMore")
-            if more := select(collected, channel().receive(), selected):
-                session.items += more
-                session.testscollected = selected = selected + len(more)
-                following[item] = more[0]
-        arguments["nextitem"] = following.get(item)
+        if name == "pytest_runtest_teardown" and not arguments["nextitem"]:
+            arguments["nextitem"] = next_test(arguments["item"])
 
-    config.pluginmanager.add_hookcall_monitoring(before_hook, lambda *_: None)
+    def after_hook(_: object, name: str, __: object, arguments: Any) -> None:
+        if name == "pytest_runtest_protocol":  # a plugin may have run the test in a fork, where nothing is asked
+            next_test(arguments["item"])
+
+    config.pluginmanager.add_hookcall_monitoring(before_hook, after_hook)
+
+
+def has_own_loop(config: pytest.Config) -> bool:
+    """Return whether a plugin may replace pytest's loop over the tests. It could miss tests that are added later."""
+    hooks = [hook for hook in config.hook.pytest_runtestloop.get_hookimpls() if hook.plugin_name != "main"]
+    return not all(hook.hookwrapper or getattr(hook, "wrapper", False) for hook in hooks)

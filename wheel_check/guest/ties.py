@@ -17,35 +17,44 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def find(items: list[pytest.Item]) -> list[list[str]]:
-    """Return some names for each test. Tests that have a name in common stay together."""
-    files_with_state = {path for path in {item.path for item in items} if _file_keeps_state(path)}
-    files_with_state |= {item.path for item in items if any(mark.name in _ORDER_MARKS for mark in item.iter_markers())}
-    fixtures = [set(_shared_fixtures(item)) for item in items]
-    # The cases of parametrized functions are no sequence of steps, so a fixture that only they use ties nothing.
-    tying = {name for item, names in zip(items, fixtures) if not hasattr(item, "callspec") for name in names}
+    """Return for each test the reasons that tie it to others. Tests that have a reason in common stay together."""
+    reasons: dict[str, set[str]] = {}  # by the id of the file or class whose tests they tie
+    for path, file in {item.path: _file_of(item) for item in items}.items():
+        if line := _line_that_keeps_state(path):
+            reasons[file] = {f"the change of shared state in {file}:{line}"}
+    for item in items:
+        file = _file_of(item)
+        for name in _ORDER_MARKS.intersection(mark.name for mark in item.iter_markers()):
+            reasons.setdefault(file, set()).add(f"the mark `{name}` in {file}")
+        # The cases of parametrized functions are no sequence of steps, so a fixture that only they use ties nothing.
+        if not hasattr(item, "callspec"):
+            for owner, name in _shared_fixtures(item):
+                reasons.setdefault(owner, set()).add(f"the shared fixture `{name}` in {owner}")
     ties = []
-    for item, names in zip(items, fixtures):
-        own = names & tying
+    for item in items:
+        own = {reason for node in item.listchain() for reason in reasons.get(node.nodeid, ())}
         for mark in item.iter_markers("xdist_group"):
-            own.add(f"group {mark.args[0] if mark.args else mark.kwargs.get('name', 'default')}")
-        if item.path in files_with_state:
-            own.add(item.nodeid.partition("::")[0])
+            own.add(f"the xdist_group `{mark.args[0] if mark.args else mark.kwargs.get('name', 'default')}`")
         ties.append(sorted(own))
     return ties
 
 
-def _shared_fixtures(item: pytest.Item) -> Iterator[str]:
-    """Yield a name for each fixture or setup function of the project that lasts for the test's class or module."""
+def _file_of(item: pytest.Item) -> str:
+    return item.nodeid.partition("::")[0]
+
+
+def _shared_fixtures(item: pytest.Item) -> Iterator[tuple[str, str]]:
+    """Yield the owner and the name of the project's fixtures and setup functions for the test's class or module."""
     module, class_ = item.getparent(pytest.Module), item.getparent(pytest.Class)
     if not module or not isinstance(item, pytest.Function):
         return
     owners = {"module": module, "class": class_}
     for name, definitions in item._fixtureinfo.name2fixturedefs.items():
         if definitions and (owner := owners.get(definitions[-1].scope)) and _is_projects(definitions[-1].func):
-            yield f"{owner.nodeid} {name}"
+            yield owner.nodeid, name
     for owner, names in ((module, ("setup_module", "setUpModule")), (class_, ("setup_class", "setUpClass"))):
-        if owner and any(_is_projects(getattr(owner.obj, name, None)) for name in names):
-            yield f"{owner.nodeid} setup"
+        if owner:
+            yield from ((owner.nodeid, name) for name in names if _is_projects(getattr(owner.obj, name, None)))
 
 
 def _is_projects(function: object) -> bool:
@@ -54,30 +63,31 @@ def _is_projects(function: object) -> bool:
     return inspect.isroutine(function) and not module.startswith(_FRAMEWORKS)
 
 
-def _file_keeps_state(path: Path) -> bool:
-    """Return whether a function in a test file changes a variable of a module or a class."""
+def _line_that_keeps_state(path: Path) -> int:
+    """Return a line on which a function in a test file changes a variable of a module or a class, or 0."""
     if path.suffix != ".py":
-        return False
+        return 0
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(path.read_bytes())
     except (OSError, SyntaxError, ValueError):
-        return True
+        return 1
     return _keeps_state(tree, set())
 
 
-def _keeps_state(scope: ast.Module | ast.ClassDef, outer: set[str]) -> bool:
+def _keeps_state(scope: ast.Module | ast.ClassDef, outer: set[str]) -> int:
     """Return that for the functions of a module or a class. `outer` has the variables of the module around it."""
     definitions = [node for node in scope.body if isinstance(node, (*_FUNCTIONS, ast.ClassDef))]
     variables = outer | {node.name for node in definitions if isinstance(node, ast.ClassDef)}
     for node in scope.body:
         if node not in definitions:
             variables |= _bound_names(node)
-    return any(
+    lines = (
         _keeps_state(node, variables) if isinstance(node, ast.ClassDef) else _changes_state(node, variables)
         for node in definitions
     )
+    return next(filter(None, lines), 0)
 
 
 def _bound_names(code: ast.AST) -> set[str]:
@@ -85,12 +95,12 @@ def _bound_names(code: ast.AST) -> set[str]:
     return names | {node.arg for node in ast.walk(code) if isinstance(node, ast.arg)}
 
 
-def _changes_state(function: ast.AST, variables: set[str]) -> bool:
-    """Return whether a function assigns to something outside itself, or changes one of these containers."""
+def _changes_state(function: ast.AST, variables: set[str]) -> int:
+    """Return a line on which a function assigns to something outside itself or changes one of these, or 0."""
     local = _bound_names(function) | {getattr(node, "name", "") for node in ast.walk(function)}
     for node in ast.walk(function):
         if isinstance(node, ast.Global):
-            return True
+            return node.lineno
         if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
             names, is_assignment = _names_in(node.value), True
         elif isinstance(node, ast.Attribute) and node.attr in _CHANGING_METHODS:
@@ -99,10 +109,10 @@ def _changes_state(function: ast.AST, variables: set[str]) -> bool:
             continue
         first, second, *_ = *names, "", ""
         if first in ("cls", "type") or second in ("__class__", "cls") or (first == "self" and second in variables):
-            return True
+            return node.lineno
         if first and first not in local and (is_assignment or first in variables):
-            return True
-    return False
+            return node.lineno
+    return 0
 
 
 def _names_in(node: ast.AST) -> list[str]:

@@ -48,7 +48,7 @@ def test_the_cases_of_one_function_are_spread_and_fixtures_are_set_up_once_in_ea
             assert int(os.environ["OMP_NUM_THREADS"]) == {max(1, capacity.cores() // 2)}
     """
     result = suite(tests, "jobs = 2\ntimeout = 60", env={"OMP_NUM_THREADS": ""})
-    assert list(result.tests.values()) == ["passed"] * 12
+    assert (list(result.tests.values()), result.report["findings"]) == (["passed"] * 12, [])
     assert sorted(name for name, _ in ran()) == sorted([*map(str, range(12)), "teardown", "teardown"])
 
 
@@ -87,6 +87,32 @@ def test_crashes_and_retries_lose_no_shared_test(tmp_path):
     assert sorted(int(n) for (n,) in ran()) == sorted([*range(10), 8])
 
 
+OWN_LOOP = """
+    def pytest_runtestloop(session):
+        for item in list(session.items): item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        return True
+"""
+OWN_PROTOCOL = """
+    def pytest_runtest_protocol(item):
+        from _pytest.runner import call_and_report
+        call_and_report(item, "setup"), call_and_report(item, "call")
+        item.session._setupstate.teardown_exact(None)
+        return True
+"""
+
+
+@pytest.mark.parametrize("conftest", [OWN_LOOP, OWN_PROTOCOL], ids=["loop", "protocol"])
+def test_a_plugin_that_runs_the_tests_itself_gets_all_of_them(tmp_path, conftest):
+    tests = f"""
+        @pytest.mark.parametrize("n", range(6))
+        def test_case(n):
+            with open("{tmp_path}/ran", "a") as file: print(n, os.getpid(), file=file)
+    """
+    assert suite({"conftest.py": conftest, "test_a.py": tests}, "jobs = 2").status == 0
+    assert sorted(int(n) for n, _ in ran()) == list(range(6))
+    assert len({process for _, process in ran()}) <= 2
+
+
 def test_maxfail_stops_all_jobs():
     tests = "@pytest.mark.parametrize('n', range(20))\ndef test_case(n): assert False"
     result = suite(tests, 'jobs = 2\nargs = "-x"')
@@ -110,7 +136,7 @@ def test_maxfail_stops_all_jobs():
     ],
 )
 def test_a_file_keeps_state_if_a_function_changes_something_outside_itself(code, expected):
-    assert ties._keeps_state(ast.parse(code), set()) == expected
+    assert bool(ties._keeps_state(ast.parse(code), set())) == expected
 
 
 def cases_with(keys):
@@ -119,10 +145,32 @@ def cases_with(keys):
 
 def test_the_slowest_tests_go_first_and_the_others_in_ranges():
     results, cases = Results([]), cases_with([[f"{n:02}" for n in range(100)]])
-    durations = Durations({case.id: {"50": 90, "70": 99}.get(case.key, 1) for case in cases})
+    durations = Durations({case.id: {"50": 100, "70": 110}.get(case.key, 1) for case in cases})
     shared = SharedTests(results.add_cases(cases), 2, durations)
     takers = [shared.join(results, cases) for _ in range(2)]
-    assert [taker.take()[0][0] for _ in range(3) for taker in takers] == [70, 50, 49, 24, 51, 25]
+    assert [taker.take()[0][0] for _ in range(3) for taker in takers] == [70, 50, 0, 49, 1, 51]
+
+
+def test_a_file_is_divided_only_when_no_other_is_left_and_it_has_run_for_a_second(monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: now)
+    now, results = 50, Results([])
+    cases = [Case(f"{file}::f{n}", file, f"{file}::f{n}") for file, size in (("a", 1), ("b", 5)) for n in range(size)]
+    shared = SharedTests(results.add_cases(cases), 2, Durations({}))
+    first, second = (shared.join(results, cases) for _ in range(2))
+    assert [taker.take()[0][1].case.id for taker in (first, second)] == ["b::f0", "a::f0"]
+    assert (second.take(), shared.must_wait) == ([], True)
+    now += 1
+    assert second.take()[0][1].case.id == "b::f3"
+    first.leave()
+    assert shared.join(results, cases).take()[0][1].case.id == "b::f1"
+
+
+def test_a_note_says_why_slow_tests_stayed_in_one_job():
+    head = "SEEN = []\ndef test_a(): SEEN.append(1)\n"
+    result = suite({"test_a.py": head + "def test_b(): time.sleep(3)", "test_b.py": head}, "jobs = 4")
+    assert "2 tests ran in one job for 3" in result.says("test-kept-together")
+    assert "shared state in test_a.py:5" in result.says("test-kept-together")
+    assert "test_b.py" not in result.says("test-kept-together")
 
 
 @given(strategies.lists(strategies.integers(1, 5), min_size=1, max_size=5), strategies.randoms())

@@ -12,7 +12,7 @@ from wheel_check.stages.test.batch import Batch
 from wheel_check.stages.test.results import Entry
 from wheel_check.stages.test.selection import choose, take_more
 from wheel_check.stages.test.shared_tests import Taker
-from wheel_check.stages.test.state import State
+from wheel_check.stages.test.state import ProcessTests, State
 from wheel_check.stages.test.worker import Worker
 from wheel_check.util.text import describe_exit, join_truncated
 
@@ -30,7 +30,7 @@ class Attempt:
         self._unfinished: dict[int, Entry] = {}  # by position in the selection
         self._taker: Taker | None = None
         self._running: int | None = None
-        self._unchecked: list[Entry] = []  # tests that passed, but which the end of the session may still fail
+        self._tests = ProcessTests()
         self._collecting = ""
         self._collected_paths: set[str] = set()
         self._announced_status: int | None = None
@@ -86,13 +86,17 @@ class Attempt:
         """Record how the process ended, and return the work that is left."""
         state, worker = self._state, self._worker
         self._show("")
+        state.processes.append(self._tests)
+        if self._taker:
+            self._taker.leave()
         if worker.orphans:
             message = f"left running, and now ended: {join_truncated(worker.orphans)}"
             state.findings.append(rules.ORPHANS.at(self._scope(), message))
         if self._no_fork_reason:
             state.note_no_fork(self._no_fork_reason)
+            self._batch = dataclasses.replace(self._batch, no_fork=True)
             if self._selected is None:
-                return [dataclasses.replace(self._batch, no_fork=True)]
+                return [self._batch]
             can_resume = True
         elif self._has_gpu_error and worker.status is not None:
             can_resume = True
@@ -135,7 +139,6 @@ class Attempt:
 
     def _on_collected(self, event: events.Collected) -> Selection:
         state, batch = self._state, self._batch
-        self._worker.enter("start")
         state.test_modules.update(event.test_modules)
         for module in event.with_load_tests:
             state.add_once(rules.LOAD_TESTS.at(module, "it defines load_tests, which pytest does not call"))
@@ -145,6 +148,7 @@ class Attempt:
                 if path not in self._collected_paths:
                     state.results.add_file(name, "not-run")
         choice = choose(state, batch, event)
+        self._worker.enter("start")
         self._later += choice.later
         self._taker = choice.taker
         return self._select(choice.tests)
@@ -161,6 +165,7 @@ class Attempt:
     def _on_started(self, position: int) -> None:
         if test := self._unfinished.get(position):
             self._running = position
+            self._tests.started.append(test)
             self._state.first_start = self._state.first_start or time.monotonic()
             self._worker.enter("test", test.result.id, test.timeout(self._worker.timeout))
             self._show(test.result.id)
@@ -177,7 +182,7 @@ class Attempt:
         if event.outcome in FAILURES:
             self._on_failure(test, can_retry=not event.is_shared_failure)
         elif event.has_final_checks and test.result.was_executed:
-            self._unchecked.append(test)
+            self._tests.unchecked.append(test)
         if event.gpu_error:
             message = f"{event.gpu_error}; the rest ran in a new process"
             self._state.findings.append(rules.POISONED.at(test.result.id, message))
@@ -197,11 +202,11 @@ class Attempt:
         tests = list(self._unfinished.values())
         if self._announced_status is None and not self._has_failures:
             # A retry may turn this run into a pass, although the checks at the end of its session never ran.
-            tests += self._unchecked
+            tests += self._tests.unchecked
         for test in tests:
             test.is_taken = False
         if tests:
-            self._later.append(Batch.of(tests, no_fork=self._batch.no_fork or bool(self._no_fork_reason)))
+            self._later.append(Batch.of(tests, no_fork=self._batch.no_fork))
 
     def _ended_normally(self) -> bool:
         status = self._worker.status

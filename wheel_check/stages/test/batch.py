@@ -21,6 +21,7 @@ class Batch:
     ignored: tuple[str, ...] = ()  # files whose collection killed an earlier process
     variables: dict[str, str] = field(default_factory=dict)
     no_fork: bool = False
+    keeps_order: bool = False  # the tests run in this order, and not in that of the collection
     shared: SharedTests | None = None  # set if other processes take from the same tests
 
     @classmethod
@@ -36,6 +37,11 @@ class Batch:
         if self.shared:
             return bool(self.shared.waiting)
         return not self.tests or not all(test.is_taken for test in self.tests)
+
+    @property
+    def must_wait(self) -> bool:
+        """Whether a process for it could take no test yet."""
+        return self.shared is not None and self.shared.must_wait
 
     def after_leaving(self, *, has_taken_tests: bool) -> list["Batch"]:
         """Return what must follow the end of a process, if shared tests are still waiting."""
@@ -56,9 +62,9 @@ def split_by_variables(tests: list[Entry]) -> tuple[list[Entry], list[Batch]]:
     return plain, [Batch.of(group) for group in groups.values()]
 
 
-def share_between_jobs(tests: list[Entry], jobs: int, durations: Durations) -> list[Batch]:
+def share_between_jobs(tests: list[Entry], jobs: int, durations: Durations, *, no_fork: bool) -> list[Batch]:
     """Return a batch for each job that can get some of these tests."""
     if not tests:
         return []
     shared = SharedTests(tests, jobs, durations)
-    return [replace(Batch.of(tests), shared=shared)] * shared.jobs
+    return [replace(Batch.of(tests, no_fork=no_fork), shared=shared)] * shared.jobs

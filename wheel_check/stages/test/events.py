@@ -62,6 +62,8 @@ class Collected(_Event):
     deselected: list[str] = []
     test_modules: list[str] = []  # paths
     with_load_tests: list[str] = []  # ids of the modules that define unittest's `load_tests`
+    has_own_loop: bool = False  # a plugin may run the tests itself, so it must get all of them at the start
+    may_import_torch: bool = False  # it is installed, and collecting has not imported it
 
 
 class WantsMore(_Event):

@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from wheel_check.config.schema import Override, env_as_text
@@ -77,7 +78,7 @@ class Results:
         self.deselected: set[str] = set()
         self._files: dict[str, TestResult] = {}  # files that gave no tests, because of an error, a crash or a skip
         self._by_function: dict[str, list[Entry]] = {}
-        self._overrides = overrides
+        self.overrides = overrides
 
     @property
     def all(self) -> list[TestResult]:
@@ -86,7 +87,7 @@ class Results:
 
     def skip_patterns(self) -> list[tuple[str, str]]:
         """Return a regular expression and a message for each override that skips, so that workers can skip files."""
-        skipping = [override for override in self._overrides if override.skip]
+        skipping = [override for override in self.overrides if override.skip]
         return [(covering_expression(override.match).pattern, _skip_message(override)) for override in skipping]
 
     def skipped_paths(self, override: Override) -> list[str]:
@@ -166,7 +167,7 @@ class Results:
         return pairs
 
     def _initial_state(self, case: Case) -> tuple[TestResult, list[Override]]:
-        overrides = [override for override in self._overrides if covers(override.match, case.id)]
+        overrides = [override for override in self.overrides if covers(override.match, case.id)]
         for override in overrides:
             if override.skip:
                 return TestResult(clean_id(case.id), "skipped", 0, _skip_message(override)), overrides
@@ -178,6 +179,14 @@ def by_function(cases: list[Case]) -> dict[str, list[Case]]:
     groups: dict[str, list[Case]] = {}
     for case in cases:
         groups.setdefault(case.function, []).append(case)
+    return groups
+
+
+def by_file(tests: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """Return the tests of each file."""
+    groups: dict[str, list[Entry]] = {}
+    for test in tests:
+        groups.setdefault(test.case.file, []).append(test)
     return groups
 
 

@@ -201,6 +201,18 @@ CASES_TOGETHER = Rule(
     "The parameters of a test function differ between processes, so all its cases ran in one process.",
     "To isolate them, give the function the same parameters in every process.",
 )
+KEPT_TOGETHER = Rule(
+    "test-kept-together",
+    "note",
+    "Tests that may depend on each other ran in one job, and took so long that other jobs were idle.",
+    "Move the tests that need each other to a file of their own, or remove what ties them.",
+)
+ORDER = Rule(
+    "test-order",
+    "warning",
+    "A test failed when jobs divided its file, and did not fail when the file ran in its order in one process.",
+    "Make the tests independent, or keep them in one process with `pytestmark = pytest.mark.xdist_group(NAME)`.",
+)
 
 _BY_OUTCOME = {"failed": FAILED, "error": FAILED, "crashed": CRASHED, "timeout": TIMEOUT, "flaky": FLAKY}
 

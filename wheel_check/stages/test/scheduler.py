@@ -5,6 +5,7 @@ import os
 import time
 from collections import deque
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -14,8 +15,11 @@ from wheel_check.stages.test.attempt import Attempt
 from wheel_check.stages.test.batch import Batch
 from wheel_check.stages.test.events import Event
 from wheel_check.stages.test.launcher import Launcher
+from wheel_check.stages.test.new_files import NewFiles
+from wheel_check.stages.test.order import OrderCheck
 from wheel_check.stages.test.state import State
 from wheel_check.stages.test.worker import Worker
+from wheel_check.util.files import scratch_folder
 from wheel_check.util.log import Log
 from wheel_check.util.process import Cancelled, check_cancelled
 from wheel_check.util.threads import pool
@@ -23,80 +27,122 @@ from wheel_check.util.threads import pool
 MOST_DEATHS = 10
 
 
-class Scheduler:
-    """Runs one wheel's tests, with one thread and one log for each job."""
+@dataclass
+class _Queue:
+    """The batches that wait for a job, and the state that gets their results."""
 
-    def __init__(self, state: State, logs: list[Path], scratch: Path, *, uses_gpu: bool) -> None:
-        self._state, self._logs, self._scratch, self._uses_gpu = state, logs, scratch, uses_gpu
+    state: State
+    batches: deque[Batch]
+    variables: dict[str, str] = field(default_factory=dict)
+    busy_jobs: int = 0
+
+
+class Scheduler:
+    """Runs one wheel's tests, with one thread, one launcher and one log for each job."""
+
+    def __init__(
+        self, state: State, launchers: list[Launcher], logs: list[Path], scratch: Path, *, uses_gpu: bool
+    ) -> None:
+        self._state, self._scratch, self._uses_gpu = state, scratch, uses_gpu
+        self._jobs = list(zip(launchers, logs, strict=True))
         settings = state.settings
         self._deadline = time.monotonic() + settings.session_timeout
-        self._uses_forks = settings.isolation != "session"
-        if self._uses_forks:
+        if settings.isolation != "session":
             self._first = Batch("list")
         else:
             self._first = Batch("run" if state.jobs == 1 else "collect")
         overrides_need_processes = any(override.env or override.retries for override in settings.override)
         self._is_split = self._first.task != "run" or bool(state.shard or state.last_failed) or overrides_need_processes
-        self._queue = deque([self._first])
-        self._busy_jobs = 0
         self._coverage_numbers = itertools.count()
 
-    def run(self, launchers: list[Launcher]) -> None:
-        """Run the tests, with one launcher for each job. The results go into the state."""
-        state = self._state
-        with pool(len(launchers)) as threads:
-            jobs = [threads.submit(self._job, *pair) for pair in zip(launchers, self._logs, strict=True)]
-            for job in jobs:
-                job.result()
-        if self._queue:
-            self._record_stop()
-        elif state.measures_coverage and state.shard:
-            message = "one shard cannot reach a coverage threshold, so none applied"
-            state.findings.append(rules.COVERAGE.at("pytest", message))
-        elif state.measures_coverage and self._is_split and not state.last_failed:
-            self._attempt(Batch("total coverage", {}, [], no_fork=True), launchers[0], self._logs[0])
+    def run(self, copy: Path) -> None:
+        """Run the tests in this copy of the project. The results go into the state."""
+        state, queue = self._state, _Queue(self._state, deque([self._first]))
+        new_files = NewFiles(copy, self._scratch) if self._first.task == "collect" else None
+        with ExitStack() as stack:
+            if self._first.task != "run":
+                self._start_fork_servers(stack)
+            self._work(queue)
+            if new_files:
+                self._check_order(queue, new_files)
+            if queue.batches:
+                self._record_stop(queue)
+            elif state.measures_coverage and state.shard:
+                message = "one shard cannot reach a coverage threshold, so none applied"
+                state.findings.append(rules.COVERAGE.at("pytest", message))
+            elif state.measures_coverage and self._is_split and not state.last_failed:
+                batches = [Batch("total coverage", {}, [])]
+                while batches:  # it comes back if a fork cannot be used
+                    batches = self._attempt(queue, batches[0], *self._jobs[0])
 
-    def _record_stop(self) -> None:
-        for batch in self._queue:
+    def _start_fork_servers(self, stack: ExitStack) -> None:
+        settings = self._state.settings
+        timeout = min(max(settings.timeout, 60), settings.session_timeout)
+        with pool(len(self._jobs)) as threads:
+            starts = [
+                threads.submit(launcher.start_fork_server, stack.enter_context(ExitStack()), log, timeout)
+                for launcher, log in self._jobs
+            ]
+            for start in starts:
+                if reason := start.result():
+                    self._state.note_no_fork(reason)
+
+    def _check_order(self, queue: _Queue, new_files: NewFiles) -> None:
+        """Check the failures in divided files, and go on with the tests that --maxfail stopped because of them."""
+
+        def run_trial(trial: State, batches: list[Batch]) -> None:
+            trial.progress.doing("checking whether failed tests depend on their order")
+            with new_files.hidden(), scratch_folder() as temporary:
+                self._work(_Queue(trial, deque(batches), {"TMPDIR": str(temporary)}))
+
+        check = OrderCheck(self._state, run_trial)
+        while True:
+            queue.batches += check.run()
+            if not queue.batches or self._reason_to_stop(self._state):
+                return
+            self._work(queue)
+
+    def _record_stop(self, queue: _Queue) -> None:
+        state = self._state
+        for batch in queue.batches:
             if batch.files and batch.tests is None:
                 for name in batch.files.values():
-                    self._state.results.add_file(name, "not-run")
-        self._state.findings.append(rules.STOPPED.at("pytest", f"the run was stopped early: {self._reason_to_stop()}"))
+                    state.results.add_file(name, "not-run")
+        state.findings.append(rules.STOPPED.at("pytest", f"the run was stopped early: {self._reason_to_stop(state)}"))
 
-    def _job(self, launcher: Launcher, log: Path) -> None:
-        state = self._state
-        with ExitStack() as stack:
-            if self._uses_forks:
-                timeout = min(max(state.settings.timeout, 60), state.settings.session_timeout)
-                if reason := launcher.start_fork_server(stack, log, timeout):
-                    state.note_no_fork(reason)
-            while batch := self._next_batch():
-                later: list[Batch] = []
-                try:
-                    later = self._attempt(batch, launcher, log)
-                finally:
-                    with state.lock:
-                        self._queue.extendleft(reversed(later))
-                        self._busy_jobs -= 1
-                        state.lock.notify_all()
+    def _work(self, queue: _Queue) -> None:
+        with pool(len(self._jobs)) as threads:
+            for job in [threads.submit(self._job, queue, *job) for job in self._jobs]:
+                job.result()
 
-    def _next_batch(self) -> Batch | None:
+    def _job(self, queue: _Queue, launcher: Launcher, log: Path) -> None:
+        while batch := self._next_batch(queue):
+            later: list[Batch] = []
+            try:
+                later = self._attempt(queue, batch, launcher, log)
+            finally:
+                with queue.state.lock:
+                    queue.batches.extendleft(reversed(later))
+                    queue.busy_jobs -= 1
+                    queue.state.lock.notify_all()
+
+    def _next_batch(self, queue: _Queue) -> Batch | None:
         """Wait for a batch. Return None if no more will come."""
-        with self._state.lock:
+        batches = queue.batches
+        with queue.state.lock:
             while True:
-                while self._queue and not self._queue[0].is_needed:
-                    self._queue.popleft()
-                if self._queue or not self._busy_jobs:
+                while batches and not batches[0].is_needed:
+                    batches.popleft()
+                if (batches and not batches[0].must_wait) or not queue.busy_jobs:
                     break
                 check_cancelled()
-                self._state.lock.wait(0.1)
-            if not self._queue or self._reason_to_stop():
+                queue.state.lock.wait(0.1)
+            if not batches or self._reason_to_stop(queue.state):
                 return None
-            self._busy_jobs += 1
-            return self._queue.popleft()
+            queue.busy_jobs += 1
+            return batches.popleft()
 
-    def _reason_to_stop(self) -> str:
-        state = self._state
+    def _reason_to_stop(self, state: State) -> str:
         if time.monotonic() > self._deadline:
             return f"test.session-timeout is {state.settings.session_timeout:g} s"
         if state.deaths >= MOST_DEATHS:
@@ -105,11 +151,11 @@ class Scheduler:
             return f"--maxfail is {state.maxfail}"
         return ""
 
-    def _attempt(self, batch: Batch, launcher: Launcher, log_path: Path) -> list[Batch]:
+    def _attempt(self, queue: _Queue, batch: Batch, launcher: Launcher, log_path: Path) -> list[Batch]:
         """Run one batch in one process, and return the work that is left."""
-        state = self._state
+        state = queue.state
         coverage, variables = self._coverage_of(batch)
-        variables = batch.variables | variables
+        variables = queue.variables | batch.variables | variables
         orders: Orders = {
             "supervisor": os.getpid(),
             "gpu": self._uses_gpu,

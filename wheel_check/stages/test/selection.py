@@ -9,6 +9,7 @@ from wheel_check.stages.test.events import Case, Collected
 from wheel_check.stages.test.results import Entry
 from wheel_check.stages.test.shared_tests import Taker
 from wheel_check.stages.test.state import State
+from wheel_check.stages.test.units import group_in_units
 
 
 @dataclass
@@ -25,10 +26,12 @@ def choose(state: State, batch: Batch, collected: Collected) -> Choice:
     if batch.task == "list":
         return Choice(later=_batch_for_each_file(state, collected.files))
     if batch.shared:
+        while batch.shared.must_wait:
+            state.lock.wait(0.02)
         taker = batch.shared.join(state.results, collected.cases)
         return Choice(take_more(state, taker), taker=taker)
     if batch.tests is not None:
-        return _find_again(state, batch.tests, collected.cases)
+        return _find_again(state, batch.tests, collected.cases, keeps_order=batch.keeps_order)
     state.results.add_deselected(collected.deselected)
     cases = state.last_failed.choose(collected.cases) if state.last_failed else collected.cases
     if state.shard and batch.files is None:
@@ -40,7 +43,7 @@ def choose(state: State, batch: Batch, collected: Collected) -> Choice:
         cases = shards.cases_of_shard(cases, split, state.shard, state.durations)
     elif batch.files is None:
         state.suite.collection = shards.digest_of_cases(cases, set(), state.durations)
-    return _divide(state, batch, state.results.add_cases(cases), collected.cases)
+    return _divide(state, batch, state.results.add_cases(cases), collected)
 
 
 def take_more(state: State, taker: Taker) -> list[tuple[int, Entry]]:
@@ -62,9 +65,11 @@ def _batch_for_each_file(state: State, files: dict[str, str]) -> list[Batch]:
     return [Batch("run" if state.settings.isolation == "file" else "collect", {path: files[path]}) for path in paths]
 
 
-def _find_again(state: State, tests: list[Entry], cases: list[Case]) -> Choice:
+def _find_again(state: State, tests: list[Entry], cases: list[Case], *, keeps_order: bool) -> Choice:
     taken = state.results.take(tests, cases)
-    wanted = set(tests)
+    wanted = {test: rank for rank, test in enumerate(tests)}
+    if keeps_order:
+        taken.sort(key=lambda pair: wanted.get(pair[1], len(wanted)))
     _note_together(state, (test for _, test in taken if test not in wanted))
     return Choice(taken)
 
@@ -74,15 +79,20 @@ def _note_together(state: State, tests: Iterable[Entry]) -> None:
         state.add_once(rules.CASES_TOGETHER.at(function, "all its cases ran in one process"))
 
 
-def _divide(state: State, batch: Batch, tests: list[Entry], cases: list[Case]) -> Choice:
+def _divide(state: State, batch: Batch, tests: list[Entry], collected: Collected) -> Choice:
     if state.settings.isolation == "test":
         if state.jobs > 1:
             tests = sorted(tests, key=lambda test: -state.durations.of_case(test.case))
         return Choice(later=[Batch.of([test]) for test in tests])
     plain, later = split_by_variables(tests)
     if batch.task == "collect":
-        return Choice(later=later + share_between_jobs(plain, state.jobs, state.durations))
+        # A fork may turn out to be unusable when it imports torch. That must not happen in the middle of a file.
+        no_fork = batch.no_fork or collected.may_import_torch
+        if collected.has_own_loop:
+            files = group_in_units(plain, whole_files=True)
+            return Choice(later=later + [Batch.of(file, no_fork=no_fork) for file in files])
+        return Choice(later=later + share_between_jobs(plain, state.jobs, state.durations, no_fork=no_fork))
     for test in plain:
         test.is_taken = True
-    positions = {id(case): position for position, case in enumerate(cases)}
+    positions = {id(case): position for position, case in enumerate(collected.cases)}
     return Choice([(positions[id(test.case)], test) for test in plain], later)

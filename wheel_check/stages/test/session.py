@@ -15,7 +15,7 @@ from wheel_check.run.options import split_words
 from wheel_check.stages.test.commands import Commands
 from wheel_check.stages.test.installed_changes import InstalledFiles, check_copied_files, check_rewritten_files
 from wheel_check.stages.test.isolation import install_guards
-from wheel_check.stages.test.jobs import number_of_jobs, thread_variables
+from wheel_check.stages.test.jobs import check_kept_together, number_of_jobs, thread_variables
 from wheel_check.stages.test.launcher import Launcher
 from wheel_check.stages.test.native_files import check_opened, files_named_in_binaries
 from wheel_check.stages.test.observations import DependencyImport, WheelUsed, WrittenByWheel, read_observations
@@ -138,5 +138,6 @@ class Session:
             logs.append(run.folder.log(f"test-{job + 1}" if jobs > 1 else "test"))
         run.progress.doing("running pytest")
         with counting(run.progress, lambda: describe_progress(self._state)):
-            Scheduler(self._state, logs, self._scratch, uses_gpu=bool(vendor)).run(launchers)
+            Scheduler(self._state, launchers, logs, self._scratch, uses_gpu=bool(vendor)).run(self.tree.copy)
+        self._state.findings += check_kept_together(self._state.results.entries, jobs, settings)
         self._state.suite.used_gpu |= (environment.path / "used-gpu").exists()

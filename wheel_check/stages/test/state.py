@@ -12,11 +12,19 @@ from wheel_check.run.record import Suite, TestResult
 from wheel_check.stages.test import rules
 from wheel_check.stages.test.events import Case
 from wheel_check.stages.test.last_failed import LastFailed
-from wheel_check.stages.test.results import Results
+from wheel_check.stages.test.results import Entry, Results
 from wheel_check.stages.test.units import Durations
 from wheel_check.util.progress import Progress
 
 _MOST_ANNOUNCED = 50
+
+
+@dataclass
+class ProcessTests:
+    """The tests of one process."""
+
+    started: list[Entry] = field(default_factory=list)  # in that order
+    unchecked: list[Entry] = field(default_factory=list)  # they passed, but the end of the session may still fail
 
 
 @dataclass
@@ -34,6 +42,7 @@ class State:
     findings: list[Finding] = field(default_factory=list)
     test_modules: set[str] = field(default_factory=set)  # the files that pytest collected as test modules
     first_collection: list[Case] | None = None  # a shard compares two collections before it splits a function
+    processes: list[ProcessTests] = field(default_factory=list)
     interrupted: list[TestResult] = field(default_factory=list)  # the tests that an interruption ended
     logs: dict[str, str] = field(default_factory=dict)  # the id of a failure -> its log in the run folder
     root: Path | None = None  # pytest's rootdir
@@ -45,6 +54,7 @@ class State:
     failures: int = 0
     deaths: int = 0  # processes that died in a row, with no finished test between them
     measures_coverage: bool = False
+    is_trial: bool = False  # its results are not those of the run
     lock: threading.Condition = field(default_factory=threading.Condition)
 
     @property
@@ -52,12 +62,18 @@ class State:
         """Whether all processes together have had as many failures as pytest's --maxfail allows."""
         return 0 < self.maxfail <= self.failures
 
+    def for_trial(self) -> "State":
+        """Return an empty state with the same settings."""
+        return State(self.settings, None, Results(self.results.overrides), Suite(), self.progress, None, is_trial=True)
+
     def note_log(self, where: str, log: Path) -> None:
         """Remember which log has a failure."""
         self.logs[where] = f"logs/{log.name}"
 
     def announce(self, failure: TestResult) -> None:
         """Print a failure as soon as it is known."""
+        if self.is_trial:
+            return
         self.announced += 1
         if self.announced <= _MOST_ANNOUNCED:
             self.progress.say(f"{failure.outcome}: {failure.id}: {demangle_text(failure.message)}")

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 
+from msgspec.structs import replace
+
 from wheel_check.stages.test.events import Case
-from wheel_check.stages.test.results import clean_id
+from wheel_check.stages.test.results import Entry, clean_id
 
 Unit = tuple[str, str]  # a function, and the key of one case or "" for all of them
 
@@ -31,6 +33,15 @@ def units_of(cases: list[Case], split: Container[str]) -> list[Unit]:
         else (case.function, case.key if case.function in split else "")
         for case in cases
     ]
+
+
+def group_in_units(tests: list[Entry], *, whole_files: bool = False) -> list[list[Entry]]:
+    """Return the units that jobs divide, in their order."""
+    cases = [replace(test.case, ties=(*test.case.ties, test.case.file)) if whole_files else test.case for test in tests]
+    units: dict[Unit, list[Entry]] = {}
+    for test, unit in zip(tests, units_of(cases, {case.function for case in cases}), strict=True):
+        units.setdefault(unit, []).append(test)
+    return list(units.values())
 
 
 class Durations:
