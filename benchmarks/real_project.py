@@ -2,10 +2,10 @@
 
 python benchmarks/real_project.py SOURCE LINES [OPTION...]      for example: torchfx-0.8.0 lines.toml --variant cuda
 
-SOURCE is an unpacked sdist or a checkout. The file LINES is appended to the configuration that `init` writes, and must
-set `publish.static-index = "{env:INDEX}"`. The options go to each nox session. Plain pytest runs in this Python, which
-needs the project's requirements, with the tested wheel and without the source of its packages. `PLAIN_PYTEST` holds
-its arguments. `KEEP` names a folder that gets the logs.
+SOURCE is an unpacked sdist, named NAME-VERSION. The file LINES is appended to the configuration that `init` writes,
+and must set `publish.static-index = "{env:INDEX}"`. The options go to each nox session. Plain pytest runs in this
+Python, which needs the project's requirements, with the tested wheel and without the source of its packages.
+`PLAIN_PYTEST` holds its arguments. `KEEP` names a folder that gets the logs.
 """
 
 import os
@@ -90,7 +90,8 @@ os.environ["INDEX"] = str(scratch / "index")
 seconds([*WHEEL_CHECK, "init"], cwd=project)
 with (project / "wheel-check.toml").open("a") as file:
     file.write(lines)
-for words in ("init", "add --all", "-c user.name=test -c user.email=test@example.org commit -m Add"):
+COMMIT = "-c user.name=test -c user.email=test@example.org commit -m Add"
+for words in ("init", "add --all", COMMIT, f"tag v{source.name.rpartition('-')[2]}"):
     seconds(["git", *words.split()], cwd=project)
 has_passed = session("test_wheel_nightly")
 [folder] = (path.parent for path in project.glob(".wheel-check/*/report.json"))

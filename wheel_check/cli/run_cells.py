@@ -9,6 +9,7 @@ from wheel_check import reports
 from wheel_check.config.file_names import check_file_names
 from wheel_check.config.loading import Configuration
 from wheel_check.config.project import Project
+from wheel_check.config.pytest_paths import expand_test_paths
 from wheel_check.pipeline import run_pipeline
 from wheel_check.run import merge
 from wheel_check.run.cells import CellPlan, plan_cells
@@ -59,6 +60,9 @@ def prepare(options: Options, configuration: Configuration, stages: tuple[str, .
             raise UsageError("--last-failed: no selected cell has a failed test", "Leave it out to run them all.")
     for plan in plans:
         plan.settings.require_variables(stages)
+        tests = plan.settings.config.test
+        if {"build", "test"} <= set(stages) and not tests.before and not options.replay:
+            expand_test_paths(tests, options.project / tests.directory)  # a wrong path must not cost a build
     if plans and "build" in stages and configuration.has_matrix:
         # A job that runs one cell must also notice a clash with the cells of the other jobs. Only where a release
         # keeps the project's own name and version, the user may have chosen one of several such cells.

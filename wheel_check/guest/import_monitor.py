@@ -61,6 +61,7 @@ class ImportMonitor:
     def __init__(self, wheel_files: set[str], on_load: Callable[[str], object]) -> None:
         self._wheel_files, self._on_load = wheel_files, on_load
         self._in_wheel = [False]  # for each load in progress, whether the wheel's code started it
+        self._running: list[str] = []  # the wheel's modules that are being imported
         self._seen_libraries: set[bytes] = set()
         self._seen_effects: set[str] = set()
         self.extensions: set[str] = set()  # the files of the imported extension modules, under whatever name
@@ -106,6 +107,20 @@ class ImportMonitor:
                 self._side_effects[kind] = module
 
     @contextmanager
+    def _importing(self, loader: SourceFileLoader | ExtensionFileLoader) -> Iterator[None]:
+        """Put each side effect on the innermost module of the wheel that was running when it happened."""
+        if loader.path not in self._wheel_files:
+            yield
+            return
+        if self._running:
+            self._note_side_effects(self._running[-1])
+        self._running.append(loader.name)
+        try:
+            yield
+        finally:
+            self._note_side_effects(self._running.pop())
+
+    @contextmanager
     def _loading(self, path: str, by_wheel: bool) -> Iterator[None]:
         """Note what a block loads, and for whom, and whether a file of the wheel fails to load in it."""
         is_other_owner = by_wheel != self._in_wheel[-1]
@@ -148,11 +163,10 @@ class ImportMonitor:
             self.extensions.add(loader.path)
 
         def run_watched_source(loader: SourceFileLoader, module: Any) -> None:
-            run_source(loader, module)
+            with self._importing(loader):
+                run_source(loader, module)
             if loader.name == "cffi.api":
                 module.FFI.dlopen = self._watch_dlopen(module.FFI.dlopen)
-            if loader.path in self._wheel_files:
-                self._note_side_effects(loader.name)
 
         for owner, name, replacement in (
             (ExtensionFileLoader, "create_module", create_watched_extension),
@@ -163,13 +177,8 @@ class ImportMonitor:
             setattr(owner, name, replacement)
 
     def _call_loader(self, method: Callable[..., Any], loader: ExtensionFileLoader, argument: Any) -> Any:
-        is_wheel_file = loader.path in self._wheel_files
-        try:
-            with self._loading(loader.path, is_wheel_file):
-                return method(loader, argument)
-        finally:
-            if is_wheel_file:
-                self._note_side_effects(loader.name)
+        with self._importing(loader), self._loading(loader.path, loader.path in self._wheel_files):
+            return method(loader, argument)
 
     def _watch_dlopen(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def watched(owner: Any, name: Any, *arguments: Any, **options: Any) -> Any:

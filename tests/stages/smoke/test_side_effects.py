@@ -15,6 +15,14 @@ def test_side_effects_are_warnings_that_name_the_module():
     assert "demo._c" in result.says("smoke-flush-to-zero")
 
 
+def test_a_side_effect_is_not_put_on_the_module_that_is_imported_next():
+    flushing = extension("-ffast-math", "-Wl,--whole-archive", "-l:crtfastmath.o", "-Wl,--no-whole-archive")
+    package = "import ctypes; ctypes.CDLL(__path__[0] + '/fast.bin')\nfrom . import later"
+    result = smoke({"demo/__init__.py": package, "demo/later.py": "", "demo/fast.bin": flushing})
+    assert "demo.later" not in wheres(result, "warning")
+    assert wheres(result, "warning")["demo"] == "smoke-flush-to-zero"
+
+
 def test_an_import_that_turns_the_gil_back_on():
     """The package imitates a free-threaded Python, whose GIL an extension module turns on while it is created."""
     package = "import sys; gil = False; sys._is_gil_enabled = lambda: gil\nfrom . import _safe, _c, _later"

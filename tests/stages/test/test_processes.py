@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import MACHINE, check, command, make_wheel, start, write
+from support import MACHINE, check, command, make_wheel, project, start, write
 from support.suites import HEAD, SHORT_TIMEOUT, STUCK, between, suite
 
 from wheel_check.host.pythons import find_python
@@ -19,12 +19,27 @@ pytestmark = pytest.mark.usefixtures("offline")
     [
         ({"pyproject.toml": '[dependency-groups]\nbase = ["six"]\ntests = [{include-group = "base"}]'}, ""),
         ({}, "Provides-Extra: test\nRequires-Dist: demo[a]; extra == 'test'\nRequires-Dist: six; extra == 'a'\n"),
+        ({"tests/requirements_test.txt": "six"}, ""),
         ({"requirements-test.txt": "\ufeff# for tests\r\nsix  # why\r\n"}, ""),
     ],
 )
 def test_requirements_are_found(files, metadata):
     write(files | {"test_a.py": "import demo, six\ndef test_a(): pass"})
     assert check("test", make_wheel(metadata=metadata)).status == 0
+
+
+def test_paths_can_be_patterns():
+    write(dict.fromkeys(("t/test_a1.py", "t/deep/test_a2.py", "t/test_b.py"), HEAD + "def test_x(): pass"))
+    result = check("test", make_wheel(), config='test.paths = ["t/**/test_a*.py::test_x"]')
+    assert {test["id"] for test in result.report["tests"]} == {"t/test_a1.py::test_x", "t/deep/test_a2.py::test_x"}
+
+
+def test_a_wrong_path_is_refused_before_the_build():
+    project(config='test.paths = ["tests/absent*.py"]')
+    result = command("run")
+    assert result.status == 2
+    assert "there is no tests/absent*.py in the project" in result.text
+    assert "[build]" not in result.text
 
 
 def test_the_heartbeat_names_the_running_test():

@@ -7,7 +7,13 @@ from wheel_check.config.schema import Test
 from wheel_check.formats.metadata import Metadata
 
 _NAMES = ("test", "tests", "testing")
-_PATTERNS = ("requirements-{}.txt", "{}-requirements.txt", "requirements/{}.txt", "{}/requirements.txt")
+_FILE_NAMES = ("requirements-{}.txt", "requirements_{}.txt", "{}-requirements.txt", "{}_requirements.txt")
+_PATTERNS = (
+    *_FILE_NAMES,
+    "requirements/{}.txt",
+    "{}/requirements.txt",
+    *(f"{folder}/{name}" for folder in ("tests", "test") for name in _FILE_NAMES),
+)
 _SETTING = "`test.requires` in wheel-check's settings"
 _GROUP = "the dependency group `{}` in pyproject.toml"
 _EXTRA = "the extra `{}`, and build again"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import mkdtemp
 
+from wheel_check.config.pytest_paths import expand_test_paths
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host.gpus import split_between_workers
 from wheel_check.host.requirements import dependencies
@@ -31,7 +32,6 @@ from wheel_check.stages.test.undeclared import check_undeclared, requested_names
 from wheel_check.stages.test.units import Durations
 from wheel_check.stages.test.usage import check_unused, files_to_watch
 from wheel_check.stages.test.variables import variables_for_tests
-from wheel_check.util.errors import UsageError
 from wheel_check.util.progress import counting
 
 
@@ -56,7 +56,7 @@ class Session:
         """`test.paths` and `test.args`."""
         settings = self._state.settings
         return [
-            *settings.paths,
+            *expand_test_paths(settings, self.tree.start, must_exist=False),
             *(split_words(settings.args, "test.args") if isinstance(settings.args, str) else settings.args),
         ]
 
@@ -74,10 +74,7 @@ class Session:
     def run_pytest(self) -> None:
         """Run the tests. Only they count as a use of the wheel or the GPU, not `test.before` or a check."""
         wheel, state, site, start = self._wheel, self._state, self._environment.site_packages, self.tree.start
-        for path in state.settings.paths:
-            if not (start / path.partition("::")[0]).exists():
-                folder = state.settings.directory or "the project"
-                raise UsageError(f"test.paths: there is no {path} in {folder}, or git ignores it")
+        expand_test_paths(state.settings, start)  # by now, `test.before` has made its files
         wheel_files, project_files = files_to_watch(wheel, site), files_named_in_binaries(wheel, site, start)
         earlier, started = self._observations.stat().st_size, time.time_ns()
         with OpenWatch([*project_files, *wheel_files]) as watch:
