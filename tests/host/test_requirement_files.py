@@ -8,6 +8,7 @@ from support import check, make_wheel, write
 from wheel_check.config.project import Project
 from wheel_check.config.schema import Test as Settings
 from wheel_check.formats.metadata import Metadata
+from wheel_check.host.requirement_files import may_name_local_paths
 from wheel_check.stages.common.requirements import test_requirements as requirements_of
 from wheel_check.util.errors import UsageError
 
@@ -84,3 +85,19 @@ def test_a_group_that_includes_itself():
     project = Project(write({"pyproject.toml": '[dependency-groups]\ntest = [{ include-group = "test" }]'}))
     with pytest.raises(UsageError, match="dependency group 'test' is invalid"):
         project.group("test")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "pytest>=8  # see ./notes\n\nsix[a] ; python_version > '3' \\\n  --hash=sha256:00\n-i https://a.example/b",
+            False,
+        ),
+        *((line, True) for line in (".", "-e .[test]", "libs/a", "a @ file:///a", "-r more.txt", "-f wheels", "${A}")),
+        *((line, True) for line in ("a-1-py3-none-any.whl", "a-1.tar.gz", "six\r./a", "\ufeff.")),
+    ],
+)
+def test_the_project_is_copied_only_for_a_file_that_may_name_a_part_of_it(text, expected):
+    Path("requirements.txt").write_text(text, encoding="utf-8")
+    assert may_name_local_paths([Path("requirements.txt")]) == expected

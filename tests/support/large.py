@@ -1,4 +1,4 @@
-"""A project whose wheel has one large member that does not compress. Its build only copies a prepared wheel."""
+"""Projects with a large wheel or with many files. Their build only copies a prepared wheel."""
 
 import json
 import random
@@ -16,6 +16,7 @@ KINDS = {
     "gpu": "a library with its bytes in a section of their own, as device code is, in which nvcc's process id is blanked",
     "rpath": "the same, with an RPATH into the build folder, which patchelf removes",
 }
+FILE_SIZE = 4000
 _FILES = {
     "pyproject.toml": '[project]\nname = "large"\nversion = "1.0"\n',
     "tests/test_large.py": "def test_import():\n    import large._c\n",
@@ -48,6 +49,15 @@ def large_project(folder, kind, size, config=""):
         files["large/libbig.so"] = _library(data, kind)
     wheel = make_wheel(files, name="large", folder=folder)
     return project(_FILES, _CONFIG % wheel + config, folder / "project")
+
+
+def many_files_project(folder, number):
+    """Make a project with this many files of FILE_SIZE bytes in `folder`/project, and return that path."""
+    folder = Path(folder).absolute()
+    wheel = make_wheel({"large/__init__.py": "", "large/_c.py": ""}, name="large", folder=folder)
+    files = {f"third_party/{n // 1000}/{n // 20}/{n}.h": b"x" * FILE_SIZE for n in range(number)}
+    config = (_CONFIG % wheel).replace('["pytest"]', '["-r tests/requirements.txt"]')
+    return project(_FILES | files | {"tests/requirements.txt": "pytest"}, config, folder / "project")
 
 
 def counting_command(file):

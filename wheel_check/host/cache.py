@@ -73,14 +73,14 @@ class Slot:
             remove_contents(self.folder, keep=_LOCK)
             self._bytecode = bytecode.Checksums(self.path, self.folder / "bytecode")
             create(self.path)
-            manifest = dict(_listing(self.path))
+            manifest = dict(listing(self.path))
             (self.folder / "size").write_text(str(_own_size(self.path, manifest)))
             (self.folder / "manifest").write_bytes(msgspec.msgpack.encode(manifest))
         self.manifest = manifest
 
     def is_intact(self) -> bool:
         """Return whether the files that `prepare` found or made are still the same."""
-        return self.manifest.items() <= set(_listing(self.path))
+        return self.manifest.items() <= set(listing(self.path))
 
     def keep_new_bytecode(self) -> None:
         """Record the bytecode that has been written since `prepare`, so that the next user gets it."""
@@ -138,7 +138,7 @@ def _discarding_changes(slot: Path, manifest: Manifest) -> Iterator[None]:
     try:
         yield
     finally:
-        for name, state in _listing(path):
+        for name, state in listing(path):
             is_known_folder = state == _FOLDER and (name in manifest or name.endswith("/__pycache__"))
             if not is_known_folder and (path / name).lstat().st_ctime_ns > started:
                 remove(path / name, inside=path)
@@ -150,7 +150,7 @@ def _restore(path: Path, manifest_file: Path, known_bytecode: bytecode.Checksums
     try:
         manifest = msgspec.msgpack.decode(manifest_file.read_bytes(), type=Manifest)
         intact = 0
-        for name, state in _listing(path):
+        for name, state in listing(path):
             if name in manifest:
                 intact += manifest[name] == state
             elif not (name.endswith("/__pycache__") if state == _FOLDER else known_bytecode.confirm(name)):
@@ -160,7 +160,8 @@ def _restore(path: Path, manifest_file: Path, known_bytecode: bytecode.Checksums
     return manifest if intact == len(manifest) else None
 
 
-def _listing(path: Path) -> Iterator[tuple[str, tuple[int, int, int]]]:
+def listing(path: Path) -> Iterator[tuple[str, tuple[int, int, int]]]:
+    """Yield the entries of a folder's manifest."""
     start, folders = len(str(path)) + 1, [str(path)]
     while folders:
         current = folders.pop()

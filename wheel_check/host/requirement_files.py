@@ -1,6 +1,7 @@
 """Prepares a resolution for requirement lists that have `-r FILE` or `-c FILE` lines."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,10 @@ from wheel_check.host.pythons import Python
 from wheel_check.host.requirements import dependencies
 from wheel_check.util.errors import UsageError
 from wheel_check.util.files import write_atomically
+
+_COMMENT_OR_HASH = re.compile(r"(^|\s)#.*|\s--hash[= ]\S+")
+_BY_NAME_OR_URL = re.compile(r"[A-Za-z0-9][^/@$]*|(-i|-f|--(extra-)?index-url|--find-links)[= ]+https?://\S+")
+_ARCHIVE = re.compile(r"\.(whl|zip|tar|t[gbxl]z)\b", re.IGNORECASE)
 
 
 @dataclass
@@ -37,6 +42,13 @@ def split_list(lines: Iterable[str], project: Path) -> SplitList:
         is_constraints = found["option"] in ("-c", "--constraint")
         (result.constraint_files if is_constraints else result.requirement_files).append(file)
     return result
+
+
+def may_name_local_paths(files: Iterable[Path]) -> bool:
+    """Return False if these requirements files have nothing but packages by name, and indexes by URL."""
+    text = "\n".join(file.read_text("utf-8", errors="replace") for file in files).replace("\\\n", " ")
+    lines = (_COMMENT_OR_HASH.sub("", line).strip() for line in text.splitlines())
+    return any(line and (_ARCHIVE.search(line) or not _BY_NAME_OR_URL.fullmatch(line)) for line in lines)
 
 
 def replace_with_stub(copy: Path, name: str, metadata: Metadata, python: Python) -> str:

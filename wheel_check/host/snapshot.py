@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from wheel_check.host import cache
 from wheel_check.host.facts import NO_COMMIT_TIME, RUNS_FOLDER, Source
 from wheel_check.host.git import git, share_history
+from wheel_check.host.spare_copy import CopiedFiles, SpareCopy, state_hash
 from wheel_check.util.errors import UsageError
 from wheel_check.util.files import make_parents, remove
 from wheel_check.util.process import check_cancelled
@@ -32,11 +34,24 @@ class Snapshot:
     empty_submodules: list[Path]  # those that were not initialised
 
 
-def take(project: Path, target: Path, *, include: Sequence[str] = (), avoid: Sequence[Path] = ()) -> Snapshot:
-    """Copy the project's whole repository to `target`, since builds use files outside their own folder."""
+def take(
+    project: Path,
+    target: Path,
+    *,
+    include: Sequence[str] = (),
+    avoid: Sequence[Path] = (),
+    spare: SpareCopy | None = None,
+) -> Snapshot:
+    """Copy the project's whole repository to `target`, since builds use files outside their own folder.
+
+    The result is the same with `spare`, which saves copying the files that it has, and learns those of this copy.
+    """
     top = _repository_of(project)
     caches = [cache.root(), *map(Path, cache.tool_caches().values())]  # GitLab keeps only caches in the checkout
     copier = _Copier(top or project, project, target, {*avoid, *caches, target})
+    if spare:
+        copier.kept = spare.move_to(target)
+        copier.files = spare.files
     if top:
         commit, time = git(top, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
         source = Source(commit, int(time))
@@ -53,6 +68,9 @@ def take(project: Path, target: Path, *, include: Sequence[str] = (), avoid: Seq
             for file in path.rglob("*") if path.is_dir() else [path]:
                 copier.copy_file(file, copy / file.relative_to(project))
                 copier.note_if_outside(file)
+    if copier.kept:  # the checkout has lost files since the spare copy was made
+        remove(target, inside=target.parent)
+        return take(project, target, include=include, avoid=avoid, spare=spare)
     if top:
         source.dirty = sorted(map(printable, {*changed, *copier.from_outside}))
     return Snapshot(copy, source, copier.empty_submodules)
@@ -78,7 +96,10 @@ class _Copier:
     def __init__(self, top: Path, project: Path, target: Path, avoid: set[Path]) -> None:
         self._top, self._project, self._target, self._avoid = top, project, target, avoid
         self._is_sdist = (project / "PKG-INFO").exists()
-        self._real_folders: set[Path] = set()
+        self._real_folders: set[str] = set()
+        self._name_start = len(f"{target}/")
+        self.files: CopiedFiles = {}
+        self.kept: CopiedFiles = {}  # those that are in `target` already, and have not come up yet
         self.time = NO_COMMIT_TIME
         self.empty_submodules: list[Path] = []
         self.from_outside: list[str] = []  # links, and files behind them, whose content the commit does not fix
@@ -102,7 +123,7 @@ class _Copier:
             elif name in changed:
                 self.copy_file(top / name, target / name)
             else:  # with core.fileMode off, the mode on disk is not part of the commit
-                self.copy_file(top / name, target / name, is_program=entry.startswith(_EXECUTABLE))
+                self.copy_file(f"{top}/{name}", f"{target}/{name}", is_program=entry.startswith(_EXECUTABLE))
         for state, name in changes:
             if state != "??":
                 dirty.append(name)
@@ -125,26 +146,42 @@ class _Copier:
             else:
                 self.copy_file(path, target / path.name)
 
-    def copy_file(self, source: Path, target: Path, *, is_program: bool | None = None) -> None:
-        """Copy a file or a link. It replaces what is at `target`, and is never written through a link."""
+    def copy_file(self, source: Path | str, target: Path | str, *, is_program: bool | None = None) -> None:
+        """Copy a file or a link. It replaces what is at `target`, and is never written through a link.
+
+        This works on strings, because pathlib would take longer than the copy of a small file.
+        """
         check_cancelled()
-        is_link = source.is_symlink()
-        if not is_link and not source.is_file():
+        try:
+            status = os.lstat(source)
+        except (FileNotFoundError, NotADirectoryError):
             return
-        self._make_folder(target.parent)
-        if os.path.lexists(target):
-            remove(target, inside=self._target)
+        is_link = stat.S_ISLNK(status.st_mode)
+        if not is_link and not stat.S_ISREG(status.st_mode):
+            return
+        if is_program is None:
+            is_program = bool(status.st_mode & stat.S_IXUSR)
+        name, original = str(target)[self._name_start :], state_hash(status)
+        original = original and hash((original, is_program, self.time))
+        kept = self.kept.pop(name, None)
+        self._make_folder(str(target).rpartition("/")[0])
+        if os.access(target, os.F_OK, follow_symlinks=False):
+            if kept and kept[0] == original:
+                self.files[name] = kept
+                return
+            remove(Path(target), inside=self._target)
             self._real_folders.clear()
         if is_link:
-            target.symlink_to(self._link_target(source))
-            self.note_if_outside(source)
+            Path(target).symlink_to(self._link_target(Path(source)))
+            self.note_if_outside(Path(source))
             return
-        shutil.copyfile(source, target)
-        if is_program is None:
-            is_program = bool(source.stat().st_mode & 0o100)
-        # The caller's umask and clock must not reach the wheel.
-        target.chmod(0o755 if is_program else 0o644)
-        os.utime(target, (self.time, self.time))
+        with open(source, "rb", buffering=0) as old, open(target, "xb") as new:  # noqa: PTH123
+            shutil.copyfileobj(old, new)
+            new.flush()
+            # The caller's umask and clock must not reach the wheel.
+            os.fchmod(new.fileno(), 0o755 if is_program else 0o644)
+            os.utime(new.fileno(), (self.time, self.time))
+            self.files[name] = original, state_hash(os.fstat(new.fileno()))
 
     def note_if_outside(self, path: Path) -> None:
         """Add the path to `from_outside` if it leads to a file or folder outside the source."""
@@ -164,12 +201,16 @@ class _Copier:
         self.empty_submodules.append(target)
         return []
 
-    def _make_folder(self, folder: Path) -> None:
+    def _make_folder(self, folder: Path | str) -> None:
         """Create a folder in the copy. A link on its path that leads out of the copy becomes a folder too."""
-        if folder not in self._real_folders:
+        if str(folder) not in self._real_folders:
             self._target.mkdir(parents=True, exist_ok=True)
-            make_parents(folder / "file", inside=self._target)
-            self._real_folders.add(folder)
+            file = Path(folder, "file")
+            for parent in file.parents:
+                if self.kept.pop(str(parent)[self._name_start :], None):  # it was a file at the time of the spare copy
+                    remove(parent, inside=self._target)
+            make_parents(file, inside=self._target)
+            self._real_folders.add(str(folder))
 
     def _link_target(self, link: Path) -> Path:
         """Return where a link's copy points: into the copy if it leads into the source, or else to the same place."""

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -14,6 +15,7 @@ from wheel_check.host import cache, certificates, pip_settings
 from wheel_check.host.pip_settings import IndexSettings
 from wheel_check.host.pythons import Python
 from wheel_check.host.requirements import exactly, name_of
+from wheel_check.host.unpacked_wheels import UnpackedWheels
 from wheel_check.util import console, process
 from wheel_check.util.errors import Error, RunnerError
 from wheel_check.util.files import scratch_folder
@@ -53,10 +55,11 @@ class Resolution:
 
 
 class Uv:
-    """Runs uv with pip's index settings."""
+    """Runs uv with pip's index settings. `at_end` removes the wheels that it keeps unpacked."""
 
-    def __init__(self, scratch: Path, log: Path) -> None:
+    def __init__(self, scratch: Path, log: Path, at_end: ExitStack | None = None) -> None:
         self.scratch, self._log = scratch, log
+        self._unpacked = UnpackedWheels(at_end or ExitStack())
         self._pip = pip_settings.for_uv()
         self._certificates = Path(mkdtemp(dir=scratch), "certificates.pem")
         self._certificates.write_text(certificates.bundle(self._pip.variables.get("SSL_CERT_FILE", "")), "utf-8")
@@ -147,8 +150,10 @@ class Uv:
             self._run(f"install {', '.join(resolution.pins)}", arguments, resolution.folder, settings.variables)
 
     def install_wheel(self, environment: Path, wheel: Path) -> None:
-        """Install a wheel file without uv's cache, which knows a file by path and time. A rebuild can repeat both."""
-        self._run(f"install {wheel.name}", [*_install_command(environment), "--no-index", "--no-cache", wheel])
+        """Install a wheel file. It is unpacked only for the first environment."""
+        with self._unpacked.uv_cache() as folder:
+            command = _install_command(environment, link_mode="hardlink")
+            self._run(f"install {wheel.name}", [*command, "--no-index", f"--cache-dir={folder}", wheel])
 
     def _compile(self, query: Query, flags: Sequence[str], settings: IndexSettings) -> list[str]:
         with scratch_folder(self.scratch) as folder:
@@ -234,6 +239,6 @@ def _write_lines(path: Path, lines: Sequence[str]) -> Path:
     return path
 
 
-def _install_command(environment: Path) -> list[str | Path]:
-    # Files are copied, not linked: a test that writes into its environment must not change uv's cache.
-    return ["pip", "install", "--python", environment / "bin/python", "--no-deps", "--link-mode=copy"]
+def _install_command(environment: Path, link_mode: str = "copy") -> list[str | Path]:
+    # Files are copied from uv's own cache, which a test that writes into its environment must not change.
+    return ["pip", "install", "--python", environment / "bin/python", "--no-deps", f"--link-mode={link_mode}"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from wheel_check.config.schema import Config
 from wheel_check.formats.archs import Vendor
 from wheel_check.formats.repack import Content, Head, known_after, repack
 from wheel_check.formats.wheel import Wheel, read_wheel
+from wheel_check.host.spare_copy import SpareCopy
 from wheel_check.run.folder import Folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import Artifact, Record, Stage
@@ -31,6 +33,8 @@ class Run:
     scratch: Path  # removed at the end of the run
     background: Executor  # for work that may be cancelled at the end of the run
     stage: Stage = field(default_factory=lambda: Stage(""))  # the current stage's entry in the record
+    at_end: ExitStack = field(default_factory=ExitStack)  # closed at the end of the run
+    spare_copy: SpareCopy = field(default_factory=SpareCopy)  # of the source
     _wheels: dict[tuple[str, str], Wheel] = field(default_factory=dict)  # by path and hash
     _known: dict[str, Wheel] = field(default_factory=dict)  # by hash: what is known of a wheel before it is read
     _heads: dict[Path, Head] = field(default_factory=dict)  # of the wheels that this run has written

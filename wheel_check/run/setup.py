@@ -45,7 +45,9 @@ def open_run(options: Options, plan: CellPlan, stages: tuple[str, ...]) -> Itera
         if options.repeat:
             folder.reset_to_copy_of(Folder(options.repeat))
         record = _open_record(folder, new_record(plan, options, replay), plan.settings, options, stages[0])
-        yield Run(options, plan.settings.config, project, folder, record, replay, stages, progress, scratch, background)
+        run = Run(options, plan.settings.config, project, folder, record, replay, stages, progress, scratch, background)
+        with run.at_end:
+            yield run
         with cancelling():
             background.shutdown(cancel_futures=True)
 

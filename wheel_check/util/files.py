@@ -159,12 +159,16 @@ def copy_and_hash(source: Path, target: BinaryIO) -> str:
 
 
 def state_of(path: Path) -> tuple[int, ...] | None:
-    """Return numbers that differ after any change to the file, or None if its file system cannot tell.
+    """Return `state_from` for a file."""
+    with path.open("rb") as file:  # on NFS, only opening makes the client ask the server
+        return state_from(os.fstat(file.fileno()))
+
+
+def state_from(status: os.stat_result) -> tuple[int, ...] | None:
+    """Return numbers that differ after any change to a file, or None if its file system cannot tell.
 
     They include the time of the last change, which no program can set. Whole seconds are too coarse for that.
     """
-    with path.open("rb") as file:  # on NFS, only opening makes the client ask the server
-        status = os.fstat(file.fileno())
     if status.st_ctime_ns % 1_000_000_000 == 0:
         return None
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

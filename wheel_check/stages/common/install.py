@@ -26,12 +26,17 @@ from wheel_check.util.errors import Error
 from wheel_check.util.progress import if_slow
 
 
-def copy_project(run: Run) -> Path:
-    """Return a copy of the project. If it differs from what was built, the stage is not a full pass."""
+def copy_project(run: Run, *, reuse: bool = False) -> Path:
+    """Return a clean copy of the project. If it differs from what was built, the stage is not a full pass.
+
+    With `reuse`, it is made from the files of the build's copy or the previous such copy, and lasts until the next.
+    """
     target = Path(mkdtemp(dir=run.scratch), "tree")
-    avoid = [run.folder.path, run.scratch]
+    avoid, spare = [run.folder.path, run.scratch], run.spare_copy if reuse else None
     with if_slow(run.progress, "copying the source tree"):
-        copy = snapshot.take(run.project.path, target, include=run.config.build.include, avoid=avoid)
+        copy = snapshot.take(run.project.path, target, include=run.config.build.include, avoid=avoid, spare=spare)
+    if spare:
+        spare.offer(target)
     if run.record.stage("build").status == "passed":
         change = describe_change(run.record.source, copy.source, run.project.path, run.options.config, run.config)
         if change:

@@ -136,7 +136,7 @@ def _bounds_to_check(replay: Record | None) -> list[str]:
 def _import_settings(run: Run, wheel: Wheel) -> ImportSettings:
     smoke, script = run.config.smoke, None
     if smoke.script:
-        script = copy_project(run) / smoke.script
+        script = copy_project(run, reuse=True) / smoke.script
         if not script.is_file():
             message = f"smoke.script: there is no {smoke.script} in the project, or git ignores it"
             raise UsageError(message, "Give the path of a Python file, relative to the project.")

@@ -15,6 +15,8 @@ from wheel_check.stages.test import rules
 from wheel_check.stages.test.tree import Tree
 from wheel_check.util.text import join_truncated
 
+_CONTENT_FIELDS = ("st_ino", "st_mode", "st_size", "st_mtime_ns")
+
 
 class InstalledFiles:
     """The state of the wheel's installed files and of their folders, site-packages included."""
@@ -28,7 +30,7 @@ class InstalledFiles:
     def check_unchanged(self) -> Iterator[Finding]:
         """Report the files that have been changed, removed or added. Other packages may be installed."""
         versions = self._read_versions()
-        changed = {file for file, version in self._versions.items() if versions.get(file) != version}
+        changed = {file for file, version in self._versions.items() if _differ(version, versions.get(file))}
         if added := self._list_folders() - self._entries:
             owned = {Path(file) for package in installed_packages(self._environment) for file in package.hashes}
             owned |= {parent for file in owned for parent in file.parents}
@@ -37,12 +39,11 @@ class InstalledFiles:
             message = f"test.before changed the installed wheel: {join_truncated(sorted(changed))}"
             yield rules.WHEEL_CHANGED.at(min(changed), message)
 
-    def _read_versions(self) -> dict[str, tuple[int, int]]:
+    def _read_versions(self) -> dict[str, os.stat_result]:
         versions = {}
         for file in self._files:
             with suppress(OSError):
-                status = (self._site / file).lstat()
-                versions[file] = status.st_ino, status.st_ctime_ns
+                versions[file] = (self._site / file).lstat()
         return versions
 
     def _list_folders(self) -> set[Path]:
@@ -51,6 +52,13 @@ class InstalledFiles:
             with suppress(OSError):
                 entries.update(folder / name for name in os.listdir(self._site / folder) if name != "__pycache__")  # noqa: PTH208
         return entries
+
+
+def _differ(old: os.stat_result, new: os.stat_result | None) -> bool:
+    """Return whether a file has changed. Its ctime also moves when another run removes a link to it from the cache."""
+    if not new or any(getattr(old, name) != getattr(new, name) for name in _CONTENT_FIELDS):
+        return True
+    return old.st_nlink == new.st_nlink and old.st_ctime_ns != new.st_ctime_ns
 
 
 def check_rewritten_files(wheel: Wheel, site: Path, since_ns: int, written_by_wheel: set[str]) -> Iterator[Finding]:

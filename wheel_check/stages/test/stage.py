@@ -51,7 +51,7 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
         requirements = test_requirements(settings, run.project, wheel.metadata)
         with installed(run, runner, "test", wheel, requirements) as environment:
             state.suite = _new_suite(run, wheel, environment, last_failed)
-            session = Session(run, wheel, environment, state, copy_project(run))
+            session = Session(run, wheel, environment, state, copy_project(run, reuse=True))
             try:
                 if is_prepared := session.run_before():
                     if runs_pytest:

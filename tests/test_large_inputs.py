@@ -1,0 +1,63 @@
+"""The number of passes over a large wheel and over a large repository. It is counted in bytes, never in time."""
+
+import pytest
+from support import check, command, make_wheel, project
+from support.large import FILE_SIZE, counting_command, large_project, many_files_project, passes
+
+SIZE = 12 << 20  # too large for the reader to hold in memory
+
+
+def count(folder):
+    counts = folder.parent / "counts"
+    assert command("run", program=counting_command(counts)[1:], cwd=folder).status == 0
+    return counts
+
+
+def passes_over(small, large, size):
+    count(small)  # fills the caches
+    found = passes(count(small), count(large), size)
+    return {part: (round(read), round(written)) for part, (read, written) in found.items() if read + written > 0.5}
+
+
+@pytest.mark.parametrize(
+    ("kind", "in_build", "in_test"),
+    [("gpu", (3, 2), {"test": (1, 0)}), pytest.param("data", (2, 1), {}, marks=pytest.mark.slow)],
+)
+def test_passes_over_a_large_wheel(offline, kind, in_build, in_test):
+    """The test stage searches the strings of a library that is as small as this one."""
+    found = passes_over(large_project("small", kind, 1), large_project("large", kind, SIZE), SIZE)
+    assert found == {"backend": (1, 1), "build": in_build, "smoke": (1, 1), "publish": (2, 0)} | in_test
+
+
+@pytest.mark.slow
+def test_a_repository_is_copied_once(offline):
+    found = passes_over(many_files_project("small", 0), many_files_project("large", 2000), 2000 * FILE_SIZE)
+    assert found == {"build": (1, 1)}
+
+
+def test_the_tests_see_neither_what_the_build_nor_what_the_smoke_stage_changed(offline):
+    module = """
+        import os, pathlib
+        data = pathlib.Path(__file__).with_name("data.txt")
+        if "PYTEST_VERSION" not in os.environ:
+            data.write_text("changed")
+    """
+    test = """
+        import pathlib, demo
+        def test_clean():
+            assert demo.data.read_text() == "shipped"
+            assert sorted(path.read_text() for path in pathlib.Path("notes").iterdir()) == ["kept", "one", "two"]
+            pathlib.Path("notes/kept").write_text("by the test")
+    """
+    wheel = make_wheel({"demo/__init__.py": module, "demo/data.txt": "shipped"})
+    files = {"pyproject.toml": '[project]\nname = "demo"\nversion = "1.0"', "tests/test_a.py": test}
+    files |= {"notes/one": "one", "notes/two": "two", "notes/kept": "kept"}
+    files["smoke.py"] = "import pathlib; pathlib.Path(__file__).with_name('notes').joinpath('more').touch()"
+    config = f"""
+        build.command = "echo 1 > notes/one; rm notes/two; touch notes/new; cp {wheel} {{out}}"
+        smoke.script = "smoke.py"
+        publish.rules = "none"
+    """
+    folder = project(files, config, "project")
+    assert check("run", cwd=folder).tests == {"test_clean": "passed"}
+    assert (folder / "notes/kept").read_text() == "kept"
