@@ -105,8 +105,8 @@ def _is_bare_tuple(node: "Any", lines: "list[bytes]") -> bool:
 
 def _has_equals_field(node: "Any", lines: "list[bytes]") -> bool:
     """Return whether an f-string has a field such as {x=}. In the tree, that is the text "x=" before a plain field."""
-    texts = [getattr(part, "value", None) for part in node.values[:-1]]
-    texts = [text for text in texts if isinstance(text, str) and text.rstrip().endswith("=")]
+    values = [getattr(part, "value", None) for part in node.values[:-1]]
+    texts = [text for text in values if isinstance(text, str) and text.rstrip().endswith("=")]
     if not texts:
         return False
     source = b"\n".join(lines[node.lineno - 1 : node.end_lineno]).decode()
