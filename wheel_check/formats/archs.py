@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import Literal, NamedTuple
 
 Vendor = Literal["cuda", "rocm"]
@@ -92,6 +93,7 @@ def worst(levels: Iterable[Support]) -> Support:
     return max(levels, key=BEST_FIRST.index)
 
 
+@cache
 def _runs_on_nvidia(image: str, gpu: str) -> Support:
     found = re.fullmatch(r"(sm|compute)_(\d+)([af]?)", image)
     if not found:
@@ -107,6 +109,7 @@ def _runs_on_nvidia(image: str, gpu: str) -> Support:
     return "PTX only" if is_ptx else "compatible"
 
 
+@cache
 def _runs_on_amd(image: str, gpu: str) -> Support:
     built_for, built_features = _split_features(image)
     processor, features = _split_features(gpu)

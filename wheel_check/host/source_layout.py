@@ -52,12 +52,12 @@ def top_level_sources(tree: Path, wheel: Wheel) -> dict[str, Path]:
         folders = [base / top for base in bases if os.path.isdir(base / top)]  # noqa: PTH112  # never raises
         renamed = [tree / name for name in _RENAMED_FOLDERS if _has_all(tree / name, files)]
         if candidates := folders + renamed:
-            sources[top] = _most_alike(candidates, files)
+            sources[top] = _most_alike(candidates, files) if len(candidates) > 1 else candidates[0]
     return sources
 
 
 def _has_all(folder: Path, files: list[str]) -> bool:
-    return "__init__.py" in files and _count_present(folder, files) == len(files)
+    return "__init__.py" in files and all(os.path.isfile(folder / file) for file in files)  # noqa: PTH113
 
 
 def _most_alike(folders: list[Path], files: list[str]) -> Path:
