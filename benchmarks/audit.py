@@ -1,8 +1,11 @@
-"""The whole audit against `auditwheel show`, then a tiny wheel, memory, and growth with size.
+"""The whole audit against `auditwheel show` and against bare_pass.py. With no wheel: a tiny one, and growth with size.
 
-python benchmarks/audit.py WHEEL...
+ROUNDS=3 python benchmarks/audit.py [WHEEL...]
+
+No audit can be faster than the bare pass, so "show / bare" is the most that "show / audit" could be.
 """
 
+import compileall
 import os
 import random
 import shutil
@@ -11,13 +14,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
 from timing import BIN, WHEEL_CHECK, medians, row, seconds
 
+import wheel_check
+
 from support.binaries import SUFFIX, extension  # isort: skip
 from support.wheels import make_wheel  # isort: skip
+
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
+BARE_PASS = Path(__file__).with_name("bare_pass.py").absolute()
 
 
 def audit(wheel):
@@ -36,15 +45,17 @@ def private_megabytes(wheel):
 
 
 def against_auditwheel(wheels):
-    row("wheel", "MB", "auditwheel show (s)", "audit (s)", "ratio", "private MB")
+    times = "auditwheel show (s)", "bare pass (s)", "audit (s)"
+    row("wheel", "MB", *times, "show / audit", "show / bare", "audit / bare", "private MB")
     ratios = []
     for wheel in wheels:
-        show = [BIN / "auditwheel", "show", wheel]
-        theirs, ours = medians(lambda s=show: seconds(s, statuses=(0, 1)), lambda w=wheel: audit(w))
-        ratios.append(theirs / ours)
+        show = partial(seconds, [BIN / "auditwheel", "show", wheel], statuses=(0, 1))
+        bare_pass = partial(seconds, [sys.executable, BARE_PASS, wheel])
+        theirs, bare, ours = medians(show, bare_pass, partial(audit, wheel), rounds=ROUNDS)
+        ratios.append((theirs / ours, theirs / bare, ours / bare))
         name = " ".join(wheel.name.split("-")[:2])
-        row(name, round(wheel.stat().st_size / 1e6), theirs, ours, ratios[-1], private_megabytes(wheel))
-    row("geometric mean", "", "", "", statistics.geometric_mean(ratios), "")
+        row(name, round(wheel.stat().st_size / 1e6), theirs, bare, ours, *ratios[-1], private_megabytes(wheel))
+    row("geometric mean", "", "", "", "", *map(statistics.geometric_mean, zip(*ratios, strict=True)), "")
 
 
 def tiny():
@@ -52,22 +63,25 @@ def tiny():
     peers = ([BIN / "twine", "check", wheel], [BIN / "auditwheel", "show", wheel])
     row(
         "tiny wheel: twine check + auditwheel show, audit",
-        *medians(lambda: sum(map(seconds, peers)), lambda: audit(wheel)),
+        *medians(lambda: sum(map(seconds, peers)), lambda: audit(wheel), rounds=ROUNDS),
     )
 
 
 def growth():
     for members in (10_000, 100_000):
         wheel = make_wheel({f"demo/m{number}.py": f"x = {number}\n" * 20 for number in range(members)})
-        row(f"{members} members", *medians(lambda w=wheel: audit(w)), f"{private_megabytes(wheel)} MB")
+        row(f"{members} members", *medians(partial(audit, wheel), rounds=ROUNDS), f"{private_megabytes(wheel)} MB")
     block = random.Random(0).randbytes(1 << 18) * 1024  # does not compress
     for blocks in (4, 17):
         wheel = make_wheel({f"demo/{number}.bin": block for number in range(blocks)})
         row(
-            f"{wheel.stat().st_size / 1e9:.1f} GB", *medians(lambda w=wheel: audit(w)), f"{private_megabytes(wheel)} MB"
+            f"{wheel.stat().st_size / 1e9:.1f} GB",
+            *medians(partial(audit, wheel), rounds=ROUNDS),
+            f"{private_megabytes(wheel)} MB",
         )
 
 
+compileall.compile_dir(Path(wheel_check.__file__).parent, quiet=1)  # as an installer does, and did for the peers
 given = [Path(name).resolve() for name in sys.argv[1:]]
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)

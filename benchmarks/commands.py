@@ -25,11 +25,12 @@ from wheel_check.run.options import Shard
 from wheel_check.run.record import Suite, TestResult, load_record
 from wheel_check.stages.test.rules import FAILED
 
+from support.binaries import SUFFIX, extension, library  # isort: skip
 from support.matrix import FRONT_ENDS  # isort: skip
 from support.sources import PURE_PROJECT, project  # isort: skip
 from support.static import Place  # isort: skip
 from support.uploads import passed_folder  # isort: skip
-from support.wheels import make_wheel  # isort: skip
+from support.wheels import make_wheel, tagged  # isort: skip
 
 ROUNDS = int(os.environ.get("ROUNDS", "1"))
 CONFIG = """
@@ -180,6 +181,31 @@ def modules(number):
         yield "init", cpu([*CLI, "init"])
 
 
+def binaries(number):
+    """Half are libraries and half are extensions. Each extension needs a library of its own, and one that all share."""
+    shared = library("libshared.so")
+    own = library("libm0000.so", "-Wl,-rpath,$ORIGIN", against=[shared])
+    module = extension("-Wl,-rpath,$ORIGIN/../libs", against=[own, shared])
+    files = {"demo/__init__.py": "", "demo/libs/libshared.so": shared}
+    for name in (f"m{n:04}" for n in range(number // 2)):
+        files[f"demo/libs/lib{name}.so"] = own.replace(b"m0000", name.encode())
+        files[f"demo/{name}/_c{SUFFIX}"] = module.replace(b"m0000", name.encode())
+    with new_project(""):
+        wheel = make_wheel(files, tag=tagged("manylinux_2_28"), folder="..")
+        yield "audit", cpu([*CLI, "audit", wheel])
+        yield "smoke", cpu([*CLI, "smoke", wheel])
+        del files["demo/libs/libshared.so"]
+        faulty = make_wheel(files, tag=tagged("manylinux_2_28"), folder="../faulty")
+        yield "audit, the shared one is missing", cpu([*CLI, "audit", faulty], statuses=(1,))
+        yield "diff", cpu([*CLI, "diff", wheel, faulty], statuses=(1,))
+
+
+def wheels(number):
+    with new_project(""):
+        files = [make_wheel(version=f"1.{n}", folder="..") for n in range(number)]
+        yield "audit", cpu([*CLI, "audit", *files])
+
+
 def published(number):
     with new_project():
         with contextlib.chdir(".."):
@@ -192,7 +218,8 @@ def published(number):
         yield "upload, keep = 10", cpu([*CLI, "upload"])
 
 
-SIZES = {cells: 200, tests: 50_000, shards: 100, findings: 20_000, modules: 4_000, published: 2_000}
+SIZES = {cells: 200, tests: 50_000, shards: 100, findings: 20_000, modules: 4_000}
+SIZES |= {binaries: 1_000, wheels: 200, published: 2_000}
 
 
 def growth(cases):
