@@ -1,6 +1,6 @@
 """The whole `wheel-check test` command against plain pytest in an environment that is already there.
 
-python benchmarks/supervision.py
+[ROUNDS=5] python benchmarks/supervision.py
 """
 
 import os
@@ -10,6 +10,8 @@ from pathlib import Path
 from timing import WHEEL_CHECK, environment, medians, row, seconds
 
 from support.wheels import make_wheel  # isort: skip
+
+ROUNDS = int(os.environ.get("ROUNDS", "5"))
 
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
@@ -23,5 +25,5 @@ with tempfile.TemporaryDirectory() as scratch:
             test = f"import demo, pytest\n@pytest.mark.parametrize('n', range({each}))\ndef test_it(n): assert n >= 0\n"
             (project / f"test_{number}.py").write_text(test)
         commands = ([python, "-m", "pytest"], [*WHEEL_CHECK, "test", wheel])
-        plain, ours = medians(*(lambda c=c, p=project: seconds(c, cwd=p) for c in commands), rounds=5)
+        plain, ours = medians(*(lambda c=c, p=project: seconds(c, cwd=p) for c in commands), rounds=ROUNDS)
         row(files * each, plain, ours, ours - plain)

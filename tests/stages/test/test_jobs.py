@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies
-from support import write
+from support import check, make_wheel, write
 from support.suites import suite
 
 from wheel_check.config import schema
@@ -85,6 +85,42 @@ def test_crashes_and_retries_lose_no_shared_test(tmp_path):
     assert list(result.tests.values()) == ["crashed", *["passed"] * 4, "crashed", "passed", "passed", "flaky", "passed"]
     assert result.errors == {"test-crashed"}
     assert sorted(int(n) for (n,) in ran()) == sorted([*range(10), 8])
+
+
+def with_stand_in_torch(tmp_path, local_wheels, files, config=""):
+    """Run tests beside a torch that notes each time that it is really imported."""
+    torch = f"""
+        import os, types
+        default_generator = types.SimpleNamespace(seed=int)
+        MODE = os.environ.get("MODE")
+        with open("{tmp_path}/ran", "a") as file: print("torch", os.getpid(), file=file)
+    """
+    make_wheel({"torch/__init__.py": textwrap.dedent(torch)}, name="torch", folder=local_wheels)
+    write(files)
+    wheel = make_wheel({"demo/__init__.py": "def a():\n 1\ndef b():\n 2"}, metadata="Requires-Dist: torch\n")
+    return check("test", wheel, config=f"[test]\njobs = 2\n{config}")
+
+
+def test_each_job_imports_torch_once_while_the_tests_are_collected(tmp_path, local_wheels):
+    files = {f"test_{name}.py": f"import demo\ndef test_{name}(): demo.{name}()" for name in "ab"}
+    config = 'requires = ["pytest-cov"]\nargs = "--cov=demo --cov-fail-under=100"'
+    result = with_stand_in_torch(tmp_path, local_wheels, files | {"conftest.py": "import torch"}, config)
+    assert (result.status, result.report["findings"], len(ran())) == (0, [], 3)
+
+
+@pytest.mark.parametrize("head", ["", "os.environ['MODE'] = 'x'; import torch"], ids=["in a test", "in collection"])
+def test_a_variable_that_is_set_before_torch_is_imported_reaches_it(tmp_path, local_wheels, head):
+    tests = f"""
+        import demo, os
+        {head}
+        def test_a(): os.environ["MODE"] = "x"
+        def test_b():
+            import torch
+            assert torch.MODE == "x"
+    """
+    result = with_stand_in_torch(tmp_path, local_wheels, {"test_a.py": textwrap.dedent(tests)})
+    assert (result.status, result.tests) == (0, {"test_a": "passed", "test_b": "passed"})
+    assert "test-order" not in result.rules("warning")
 
 
 OWN_LOOP = """

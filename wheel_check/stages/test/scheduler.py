@@ -4,6 +4,7 @@ import itertools
 import os
 import time
 from collections import deque
+from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,19 +50,23 @@ class Scheduler:
         self._deadline = time.monotonic() + settings.session_timeout
         if settings.isolation != "session":
             self._first = Batch("list")
-        else:
-            self._first = Batch("run" if state.jobs == 1 else "collect")
+        else:  # a fork has torch's libraries loaded, so only a new process shows that the tests can be imported
+            self._first = Batch("run" if state.jobs == 1 else "collect", no_fork=True)
         overrides_need_processes = any(override.env or override.retries for override in settings.override)
         self._is_split = self._first.task != "run" or bool(state.shard or state.last_failed) or overrides_need_processes
         self._coverage_numbers = itertools.count()
+        self._fork_servers: dict[Launcher, Future[str]] = {}  # each gives the reason why it cannot be used, or ""
 
     def run(self, copy: Path) -> None:
         """Run the tests in this copy of the project. The results go into the state."""
         state, queue = self._state, _Queue(self._state, deque([self._first]))
         new_files = NewFiles(copy, self._scratch) if self._first.task == "collect" else None
-        with ExitStack() as stack:
+        timeout = min(max(state.settings.timeout, 60), state.settings.session_timeout)
+        with ExitStack() as stack, pool(len(self._jobs)) as threads:
             if self._first.task != "run":
-                self._start_fork_servers(stack)
+                for launcher, log in self._jobs:
+                    own = stack.enter_context(ExitStack())
+                    self._fork_servers[launcher] = threads.submit(launcher.start_fork_server, own, log, timeout)
             self._work(queue)
             if new_files:
                 self._check_order(queue, new_files)
@@ -74,18 +79,6 @@ class Scheduler:
                 batches = [Batch("total coverage", {}, [])]
                 while batches:  # it comes back if a fork cannot be used
                     batches = self._attempt(queue, batches[0], *self._jobs[0])
-
-    def _start_fork_servers(self, stack: ExitStack) -> None:
-        settings = self._state.settings
-        timeout = min(max(settings.timeout, 60), settings.session_timeout)
-        with pool(len(self._jobs)) as threads:
-            starts = [
-                threads.submit(launcher.start_fork_server, stack.enter_context(ExitStack()), log, timeout)
-                for launcher, log in self._jobs
-            ]
-            for start in starts:
-                if reason := start.result():
-                    self._state.note_no_fork(reason)
 
     def _check_order(self, queue: _Queue, new_files: NewFiles) -> None:
         """Check the failures in divided files, and go on with the tests that --maxfail stopped because of them."""
@@ -154,6 +147,9 @@ class Scheduler:
     def _attempt(self, queue: _Queue, batch: Batch, launcher: Launcher, log_path: Path) -> list[Batch]:
         """Run one batch in one process, and return the work that is left."""
         state = queue.state
+        if not batch.no_fork and launcher in self._fork_servers and (reason := self._fork_servers[launcher].result()):
+            with state.lock:
+                state.note_no_fork(reason)
         coverage, variables = self._coverage_of(batch)
         variables = queue.variables | batch.variables | variables
         orders: Orders = {

@@ -87,7 +87,7 @@ def _divide(state: State, batch: Batch, tests: list[Entry], collected: Collected
     plain, later = split_by_variables(tests)
     if batch.task == "collect":
         # A fork may turn out to be unusable when it imports torch. That must not happen in the middle of a file.
-        no_fork = batch.no_fork or collected.may_import_torch
+        no_fork = collected.may_import_torch
         if collected.has_own_loop:
             files = group_in_units(plain, whole_files=True)
             return Choice(later=later + [Batch.of(file, no_fork=no_fork) for file in files])
