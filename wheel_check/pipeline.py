@@ -113,7 +113,9 @@ class Pipeline:
         from wheel_check.stages.common.install import copy_project
         from wheel_check.stages.common.runner import new_runner
 
-        return new_runner(self._run, lambda: copy_project(self._run))
+        runner = new_runner(self._run, lambda: copy_project(self._run))
+        self._at_end.callback(runner.environments.close)
+        return runner
 
     @cached_property
     def _image(self) -> "ImageStages | None":

@@ -7,14 +7,11 @@ import them, and are used only if nothing that they read at import has changed b
 from __future__ import annotations
 
 import ctypes
-import gc
-import json
 import os
 import runpy
 import signal
 import socket
 import sys
-import threading
 import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -24,9 +21,8 @@ from typing import Any
 
 import pytest  # noqa: F401  # as `python -m pytest` does first
 
-from . import reaper
 from .channel import VARIABLE, channel
-from .runtimes import is_gpu_initialised
+from .forking import fork_for_each_request
 
 _UNREAD = ("PYTEST_", "COV_CORE_", "COVERAGE_", "COLUMNS", "LINES", VARIABLE)  # readline sets the two sizes
 
@@ -111,31 +107,7 @@ _USUAL_FILTERS = list(warnings.filters)
 def serve(requests: socket.socket) -> None:
     """Fork a worker for each request. This function returns only in the workers."""
     preloaded = Preloaded() if find_spec("torch") else None
-    if is_gpu_initialised() or threading.active_count() > 1:
-        requests.send(b"importing torch initialises the GPU or starts a thread")
-        os._exit(0)
-    gc.freeze()  # else each worker's exit would walk, and so copy, all of torch's objects
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    requests.send(b"ready")
-    while True:
-        message, descriptors, _, _ = socket.recv_fds(requests, 1 << 17, 4)
-        if not message:
-            os._exit(0)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            if os.fork() == 0:
-                break
-        for descriptor in descriptors:
-            os.close(descriptor)
-    requests.close()
-    parent_pipe, output, status_pipe, channel_end = descriptors
-    for source, target in ((parent_pipe, 0), (output, 1), (output, 2)):
-        os.dup2(source, target)
-    os.close(parent_pipe)
-    os.close(output)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    reaper.split(status_pipe)
-    request = json.loads(message)
+    request, (channel_end,) = fork_for_each_request(requests)
     os.environ.update(request["variables"], **{VARIABLE: str(channel_end)})
     sys.argv[1:] = request["arguments"]
     if preloaded:

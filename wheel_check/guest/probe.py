@@ -33,16 +33,26 @@ class Attempt(NamedTuple):
 class Probe:
     """Starts the steps, and tries again where a failure may be the fault of the fork."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self) -> None:
+        self._wheel_files: set[str] = set()
+        self.monitor = ImportMonitor(self._wheel_files, lambda path: self.report.write(loading=path))
+
+    def load_plan(self, folder: str) -> None:
+        """Read the steps from this folder, which also gets their reports."""
         self.folder = folder
         with open(f"{folder}/plan.json", "rb") as file:
             self.plan = json.load(file)
         self.steps: list[Step] = self.plan["steps"]
         self.report = ReportFile(folder, 0)  # of the step that this process runs
-        self.monitor = ImportMonitor(set(self.plan["files"].values()), lambda path: self.report.write(loading=path))
+        self._wheel_files.update(self.plan["files"].values())
 
-    def run_children(self, numbers: list[int]) -> None:
-        """Run these steps, several at a time, and wait for them."""
+    def run_children(self, numbers: list[int], *, as_part_of_them: bool = False) -> None:
+        """Run these steps, several at a time, and wait for them.
+
+        With `as_part_of_them`, each step reports what this process has imported as if it had done that itself.
+        """
+        if not as_part_of_them:
+            self.monitor.reset()
         waiting = [Attempt(number) for number in reversed(numbers)]
         running: dict[int, Attempt] = {}
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -52,7 +62,7 @@ class Probe:
             while waiting and len(running) < self.plan["width"]:
                 attempt = waiting.pop()
                 step = self.steps[attempt.number]
-                if self._is_done_already(step):
+                if not as_part_of_them and self._is_done_already(step):
                     ReportFile(self.folder, attempt.number).write(done=True, status=0)
                     waiting += (Attempt(child) for child in step["children"])
                 else:
@@ -67,7 +77,6 @@ class Probe:
         step = self.steps[number]
         self.report = report = ReportFile(self.folder, number)
         report.attach()
-        self.monitor.reset()
         report.set_deadline(self.plan["timeout"])
         try:
             Actions(self.plan, report, self.monitor).perform(step)
@@ -147,19 +156,26 @@ class _ForkRisk(NamedTuple):
         return self.of_any_failure or (self.of_hang_or_crash and "error" not in facts)
 
 
-def main(folder: str, number: str = "", *first: str) -> None:
-    """Run the whole plan, or one step of it."""
+def hide_own_start() -> None:
+    """Remove what `python -m` has added to this process."""
     del sys.path[0], sys.argv[1:]
     # A package that uses importlib.util without importing it must fail here, as it does for users.
     del sys.modules["importlib.util"], vars(sys.modules["importlib"])["util"]
-    probe = Probe(folder)
+
+
+def main(folder: str, number: str = "", *first: str) -> None:
+    """Run the steps of the plan that probe_server.py has not run, or one step."""
+    hide_own_start()
+    probe = Probe()
+    probe.load_plan(folder)
     at_start = probe.monitor.conclude("")
     if number:
         step = probe.steps[int(number)]
         step.update(is_inner=False, before=[*first, *step["before"]])
+        probe.monitor.reset()
         probe.run(int(number))
     probe.report.write(done=True, **at_start)
-    probe.run_children(probe.steps[0]["children"])
+    probe.run_children([child for child in probe.steps[0]["children"] if not ReportFile(folder, child).read()])
     probe.report.write(status=0)
 
 

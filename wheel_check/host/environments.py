@@ -43,6 +43,16 @@ class Request:
     keeps_nothing: bool = False  # not even bytecode stays in the cache, because a person works in it
 
 
+@dataclass(frozen=True)
+class _Opened:
+    """An environment that is ours until `stack` is closed."""
+
+    environment: Environment
+    identity: list[str]
+    slot: cache.Slot
+    stack: ExitStack
+
+
 class Environments:
     """Resolves requests and hands out environments from the cache.
 
@@ -65,27 +75,41 @@ class Environments:
         self._host_packages: dict[str, dict[str, Distribution]] = {}
         self._locks: dict[str, threading.RLock] = defaultdict(threading.RLock)
         self._shared = shared_torch.SharedCopies()
+        self._opened_ahead: dict[str, _Opened] = {}
+        self._closing, self._is_closed = threading.Lock(), False
 
     @contextmanager
     def open(self, request: Request) -> Iterator[Environment]:
         """Return an environment that only the caller uses until the end of the block."""
-        with self._locks[request.purpose], ExitStack() as stack:  # wait for a prefetch, and do not make a second
-            python, resolution = request.python, self._resolve(request)
-            identity = self._identity(python, resolution)
-            torch, _ = shared_torch.split(resolution)
-            copy = stack.enter_context(self._shared.lock(self._identity(python, torch))) if torch.pins else None
-            if copy:
-                identity.append(copy.folder.name)
-            create = partial(self._create_with_links, copy) if copy else self._create
-            slot = stack.enter_context(
-                cache.environment(identity, partial(create, python, resolution), keeps_nothing=request.keeps_nothing)
-            )
-            from_host = self._host_packages_of(python)
-            host_pins = [f"{name}=={package.version}" for name, package in from_host.items()]
-            environment = Environment(slot.path, python, resolution.pins + host_pins)
-            if from_host:
-                _add_host_packages(environment, from_host.values())
-            yield environment
+        with self._locks[request.purpose]:  # if the same one is being prefetched, wait and do not make a second
+            resolution = self._resolve(request)
+            opened = self._opened_ahead.pop(request.purpose, None)
+            fits = opened and opened.identity == self._identity(request.python, resolution)
+            if opened and not (fits and opened.slot.is_intact()):
+                opened.stack.close()
+                opened = None
+            opened = opened or self._open(request, resolution)
+            with opened.stack:
+                yield opened.environment
+
+    def open_ahead(self, request: Request, prepare: Callable[[Environment, ExitStack], Environment]) -> None:
+        """Open and prepare an environment for the next `open` with this purpose, which checks that it still fits."""
+        with self._locks[request.purpose]:
+            opened = self._open(request, self._resolve(request))
+            with opened.stack as stack:
+                environment = prepare(opened.environment, stack)
+                with self._closing:
+                    if not self._is_closed:
+                        self._opened_ahead[request.purpose] = replace(
+                            opened, environment=environment, stack=stack.pop_all()
+                        )
+
+    def close(self) -> None:
+        """Give back the environments that were opened ahead and never used."""
+        with self._closing:
+            self._is_closed = True
+        while self._opened_ahead:
+            self._opened_ahead.popitem()[1].stack.close()
 
     def resolve(self, request: Request) -> list[str]:
         """Return the pins that the request's environment would have, apart from host packages."""
@@ -110,6 +134,25 @@ class Environments:
         }
         folders = (environment.host_packages / folder for folder in sorted(searched) if not folder.startswith("."))
         return replace(environment, library_path=tuple(folder for folder in folders if folder.is_dir()))
+
+    def _open(self, request: Request, resolution: Resolution) -> _Opened:
+        python = request.python
+        identity = self._identity(python, resolution)
+        torch, _ = shared_torch.split(resolution)
+        with ExitStack() as stack:
+            key = identity
+            create: Callable[[Path], object] = partial(self._create, python, resolution)
+            if torch.pins:
+                copy = stack.enter_context(self._shared.lock(self._identity(python, torch)))
+                key = [*identity, copy.folder.name]
+                create = partial(self._create_with_links, copy, python, resolution)
+            slot = stack.enter_context(cache.environment(key, create, keeps_nothing=request.keeps_nothing))
+            from_host = self._host_packages_of(python)
+            host_pins = [f"{name}=={package.version}" for name, package in from_host.items()]
+            environment = Environment(slot.path, python, resolution.pins + host_pins)
+            if from_host:
+                _add_host_packages(environment, from_host.values())
+            return _Opened(environment, identity, slot, stack.pop_all())
 
     def _host_packages_of(self, python: Python) -> dict[str, Distribution]:
         if python.executable not in self._host_packages:

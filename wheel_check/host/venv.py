@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wheel_check.host.pythons import Python
 from wheel_check.host.requirements import name_of
+from wheel_check.util.fork_server import ForkServer
 from wheel_check.util.process import clean_env
 
 GUEST_PACKAGE = "_wheel_check"  # the name under which guest/ is installed
@@ -21,6 +22,7 @@ class Environment:
     pins: list[str]
     library_path: tuple[Path, ...] = ()
     loader_variables: Mapping[str, str] = field(default_factory=dict)  # replace the runner's; "" removes one
+    probe_server: ForkServer | None = None  # it has been importing torch since before the wheel was installed
 
     @property
     def executable(self) -> Path:

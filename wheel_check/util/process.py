@@ -177,6 +177,9 @@ def start(
     return Process(log, launch)
 
 
+Starter = Callable[..., Process]  # `start`, or a function with its parameters
+
+
 @dataclass(frozen=True)
 class Result:
     """How a command ended. `stalled` means that we stopped it because its time was up."""
@@ -201,6 +204,7 @@ def run(
     timeout: float = float("inf"),
     deadline: float = float("inf"),
     grace: float = 0,
+    start: Starter = start,
 ) -> Result:
     """Run a command to its end. Stop it after `timeout` seconds of silence, or at the monotonic time `deadline`.
 

@@ -5,8 +5,9 @@ import os
 import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -19,6 +20,7 @@ from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.sdist import extract_sdist
 from wheel_check.host import cache, compilers
 from wheel_check.host.pythons import Python
+from wheel_check.stages.build.hook_server import UNREAD_VARIABLES, start_hook_server
 from wheel_check.util import process
 from wheel_check.util.console import short_path
 from wheel_check.util.errors import Error, UsageError
@@ -65,6 +67,7 @@ class Builder:
         self._settings, self._project, self._executable, self._log = settings, project, executable, log
         self.build_dir, self.tree, self._python = build_dir, tree, python
         self._deadline = time.monotonic() + (settings.timeout or math.inf)
+        self._stack = ExitStack()
         for folder in ("tmp", "out"):
             (build_dir / folder).mkdir()
         configured = {name: value for name, value in env_as_text(settings.env).items() if "{version}" not in value}
@@ -87,6 +90,10 @@ class Builder:
         self.launcher = compilers.Launcher(build_dir / "compilers", "" if is_cache_off else self.installed_cache)
         self.variables |= self.launcher.install(self.variables, self.toolchain)
         self.launcher.hide_python_version(python, tree)
+
+    def close(self) -> None:
+        """End the process that the backend's hooks are forked from."""
+        self._stack.close()
 
     def declared_requirements(self) -> list[str]:
         """Return the build requirements of the configuration and of pyproject.toml."""
@@ -177,18 +184,27 @@ class Builder:
 
     def _backend(self) -> build.ProjectBuilder:
         with _backend_errors():
-            return build.ProjectBuilder(self.tree, str(self._executable), runner=self._call)
+            return build.ProjectBuilder(self.tree, str(self._executable), runner=self._call_hook)
+
+    @cached_property
+    def _hook_starter(self) -> process.Starter:
+        server = start_hook_server(self._project, self.tree, self._executable, self.variables, self._log, self._stack)
+        return server.starter(UNREAD_VARIABLES, self._deadline) if server else process.start
+
+    def _call_hook(
+        self, cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
+        """Run a hook, in the tree. The parameters are those of a runner for PyPA's `build`."""
+        self._call(cmd, "the build backend", extra_environ or {}, self._hook_starter)
 
     def _call(
-        self,
-        cmd: Sequence[str],
-        cwd: str | None = None,
-        extra_environ: Mapping[str, str] | None = None,
-        step: str = "the build backend",
+        self, command: Sequence[str], step: str, more: Mapping[str, str] = {}, start: process.Starter = process.start
     ) -> None:
-        """Run one command of the build. The first three parameters are those of a runner for PyPA's `build`."""
-        variables = {**self.variables, **(extra_environ or {})}
-        result = process.run(cmd, self._log, variables=variables, cwd=Path(cwd or self.tree), deadline=self._deadline)
+        """Run one command of the build, with `more` variables."""
+        variables = {**self.variables, **more}
+        result = process.run(
+            command, self._log, variables=variables, cwd=self.tree, deadline=self._deadline, start=start
+        )
         if result.stalled:
             raise Error(
                 f"{step} was still running when build.timeout ({self._settings.timeout:g} s) ran out\n{result.tail}",

@@ -6,11 +6,13 @@ find the environment in the cache if the guess was right.
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from wheel_check.config.project import Project
 from wheel_check.host.environments import Environments, Request
 from wheel_check.host.venv import Environment
+from wheel_check.stages.common.probe_server import with_probe_server
 from wheel_check.util import process
 from wheel_check.util.errors import Error
 
@@ -37,6 +39,9 @@ def prefetch(environments: Environments, requests: Iterable[Request], log: Path)
     """Put these environments into the cache. Ignore errors, which the stage itself will meet again and report."""
     with suppress(Error, OSError):
         for request in requests:
+            if request.purpose == "smoke":
+                environments.open_ahead(request, partial(with_probe_server, log))
+                continue
             with environments.open(request) as environment:
                 _write_bytecode(environment, log)
 

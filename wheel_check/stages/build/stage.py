@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -155,7 +155,7 @@ class _BuildStage:
             yield from _replay_differences(run.replay, run.record)
         pointers = missing_sources.find_lfs_pointers(self._copy.project)
         started = time.monotonic()
-        with self._environment:
+        with self._environment, closing(builder):
             try:
                 built = self._build()
             except BuildFailed as failure:

@@ -15,6 +15,8 @@ import msgspec
 from wheel_check.formats.wheel import installed_path
 from wheel_check.guest.probe_reports import ReportFile
 from wheel_check.host.venv import GUEST_PACKAGE, Environment
+from wheel_check.stages.common.probe_server import probe_variables
+from wheel_check.stages.smoke.early_torch import steps_that_start_with_torch, top_level_names
 from wheel_check.stages.smoke.plan import Plan
 from wheel_check.stages.smoke.steps import Step, StepTree
 from wheel_check.util import process
@@ -125,11 +127,15 @@ class Prober:
         """Run the steps, and add their output to the log."""
         folder = Path(mkdtemp(dir=self.scratch))
         (folder / "cwd").mkdir()
-        (folder / "plan.json").write_bytes(self._request(tree.steps))
+        start: process.Starter = process.start
+        torch_first: list[int] = []
+        if (server := self.environment.probe_server) and (torch_first := steps_that_start_with_torch(self.plan, tree)):
+            start = server.starter(("PWD",), time.monotonic() + self.timeout)
+        (folder / "plan.json").write_bytes(self._request(tree.steps, torch_first))
         command: process.Command = [self.environment.executable, "-m", f"{GUEST_PACKAGE}.probe", folder]
         with Log(self.log) as log:
-            variables = _variables(self.environment) | {"PWD": str(folder / "cwd")}
-            with process.start(command, log, variables=variables, cwd=folder / "cwd") as probe:
+            variables = probe_variables(self.environment) | {"PWD": str(folder / "cwd")}
+            with start(command, log, variables=variables, cwd=folder / "cwd") as probe:
                 # Each step that starts adds files, so the folder's time tells when the last one did.
                 while probe.status is None and time.time() - folder.stat().st_mtime < 2 * self.timeout + _MARGIN:
                     probe.poll()
@@ -147,9 +153,11 @@ class Prober:
         code = [name for name in wheel.names if name.endswith(".py") or name in wheel.binaries]
         return {os.path.normpath(self.plan.site / installed_path(name)): name for name in code}
 
-    def _request(self, steps: list[Step]) -> bytes:
+    def _request(self, steps: list[Step], torch_first: list[int]) -> bytes:
         request = {
             "steps": steps,
+            "torch_first": torch_first,
+            "top_level": top_level_names(self.plan.wheel),
             "files": {name: path for path, name in self._members.items()},
             "packages": [root.partition(".")[0] for root in self.plan.roots],
             "programs": self.plan.sources.programs,
@@ -159,12 +167,6 @@ class Prober:
             "width": min(process.CORES, _MOST_PROCESSES),
         }
         return msgspec.json.encode(request)
-
-
-def _variables(environment: Environment) -> dict[str, str]:
-    """Return the variables for the environment's Python, without those that change what an import does."""
-    variables = environment.variables() | {"PYTHONUNBUFFERED": "1"}
-    return {name: value for name, value in variables.items() if name not in ("PYTHONWARNINGS", "PYTHON_GIL")}
 
 
 def _read_report(folder: Path, number: int) -> Report:

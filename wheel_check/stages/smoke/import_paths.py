@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheel_check.formats.modules import import_roots, module_name, module_path, with_packages
+from wheel_check.formats.python_source import parse
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
 from wheel_check.stages.smoke.entry_points import entry_points_of
 from wheel_check.stages.smoke.selection import is_named_like_project
-from wheel_check.stages.smoke.sources import is_by_product, parse
+from wheel_check.stages.smoke.sources import is_by_product
 
 _VERSION_CHECK = re.compile(r"version_info|hexversion|python_?version|py_?version|py_?(ge_?|lt_?)?\d", re.IGNORECASE)
 _CATCHES_SYNTAX_ERROR = re.compile(r"\b(SyntaxError|Exception|BaseException)\b")

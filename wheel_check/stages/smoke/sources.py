@@ -2,13 +2,13 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from wheel_check.formats.libraries import stem
 from wheel_check.formats.modules import module_name, with_packages
+from wheel_check.formats.python_source import parse
 from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code
 from wheel_check.stages.smoke.entry_points import entry_points_of
@@ -66,15 +66,6 @@ def _run_at_import(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         if not is_conditional and not isinstance(node, _NOT_RUN):
             yield node
             yield from _run_at_import(ast.iter_child_nodes(node))
-
-
-def parse(source: bytes) -> ast.Module:
-    """Return the syntax tree of a module. It is empty if this Python cannot parse the source."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
 
 
 class Sources:
