@@ -4,7 +4,7 @@ python benchmarks/large_repository.py [FILES]     # 100000; ROUNDS defaults to 3
 
 The wheel has one module, and the test requirements come from a file. The copies are the bytes that the whole process
 tree writes (see tests/support/passes.py), less those of the same project without the files, over the files' size.
-git's index of the copy is part of those bytes. `cp -r` of the files is timed for scale.
+git's index of the copy is part of those bytes. `cp -r`, and pytest's own walk of the tree, are timed for scale.
 """
 
 import json
@@ -41,4 +41,6 @@ with tempfile.TemporaryDirectory() as scratch:
     row("files", "copies", "seconds", "user CPU", "build", "repair", "audit", "smoke", "test", "publish")
     row(0, "", *base[1:])
     row(FILES, (written - base[0]) / FILES / FILE_SIZE, *times)
+    collect = [sys.executable, "-B", "-m", "pytest", "--collect-only", "-p", "no:cacheprovider"]
+    row("pytest --collect-only", "", seconds(collect, cwd=large))
     row("cp -r", 1, seconds([shutil.which("cp"), "-r", large / "third_party", f"{scratch}/copy"]))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheel_check.host.snapshot import Snapshot
+from wheel_check.util.files import entries_below
 
 TREE = "src"  # the snapshot's place in a build folder
 # A link into one of these means the image's file, since this machine's would not fit the image's other files.
@@ -34,13 +35,13 @@ class BuildSource:
     def outside_paths(self) -> set[Path]:
         """Return what it needs from other folders: git's objects, and the targets of its symbolic links."""
         paths: set[Path] = set()
-        for folder, children, files in os.walk(self.folder / TREE):
-            if ".git" in children:
-                children.remove(".git")
-                paths.update(_borrowed_objects(Path(folder, ".git/objects")))
-            links = (Path(folder, name) for name in children + files if Path(folder, name).is_symlink())
-            targets = (link.readlink() for link in links)  # a snapshot makes those absolute that leave it
-            paths.update(target for target in targets if target.is_absolute() and _is_users_own(target))
+        for entry in entries_below(self.folder / TREE, skip=".git"):
+            if entry.name == ".git" and entry.is_dir():
+                paths.update(_borrowed_objects(Path(entry.path, "objects")))
+            elif entry.is_symlink():
+                target = Path(entry.path).readlink()  # a snapshot makes those absolute that leave it
+                if target.is_absolute() and _is_users_own(target):
+                    paths.add(target)
         return paths
 
 

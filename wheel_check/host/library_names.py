@@ -5,6 +5,7 @@ A name in a string is the only sign of a `dlopen` or a `ctypes.CDLL` that has no
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ _SUFFIX = re.compile(rb"\.so\b")
 _NAME_AT_END = re.compile(rb"[\w+.-]+\Z")
 _FIND_LIBRARY = re.compile(rb"""find_library\(\s*["']([\w+.-]+)["']""")
 _LONGEST_NAME = 100
+_PIECE = 4 << 20
 
 
 def is_library_name(name: str) -> bool:
@@ -58,13 +60,18 @@ def named_by(path: Path, elf: Elf | None = None) -> set[str]:
     with path.open("rb") as file:
         for section in elf.sections:
             if section.name == ".rodata":  # the strings; a GPU library's other sections can be gigabytes
-                file.seek(section.offset)
-                names |= _names_in(file.read(min(section.size, path.stat().st_size)))
+                end = min(section.offset + section.size, path.stat().st_size)
+                for start in range(section.offset, end, _PIECE):
+                    before = min(start - section.offset, _LONGEST_NAME)
+                    file.seek(start - before)
+                    piece = file.read(before + min(_PIECE + len(".so."), end - start))
+                    names |= _names_in(piece, before, before + _PIECE)
     return names
 
 
-def _names_in(data: bytes) -> set[str]:
+def _names_in(data: bytes, start: int = 0, stop: int = sys.maxsize) -> set[str]:
+    """Return the names whose suffix begins from `start` on, and before `stop`."""
     # Searching for the suffix first is many times faster than one expression for the whole name.
-    ends = (suffix.start() for suffix in _SUFFIX.finditer(data))
+    ends = (suffix.start() for suffix in _SUFFIX.finditer(data, start) if suffix.start() < stop)
     matches = (_NAME_AT_END.search(data[max(0, end - _LONGEST_NAME) : end]) for end in ends)
     return {match[0].decode() for match in matches if match}

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from wheel_check.host.git import git
-from wheel_check.util.files import make_parents, remove
+from wheel_check.util.files import entries_below, make_parents, remove
 from wheel_check.util.process import check_cancelled
 
 # A link to more than this, such as a toolkit or a data set, stays as it is.
@@ -51,10 +51,7 @@ def redirect(tree: Path, build_dir: Path) -> None:
 
 
 def _links_in(top: Path) -> list[Path]:
-    links = []
-    for folder, children, files in os.walk(top):
-        links += [Path(folder, name) for name in children + files if Path(folder, name).is_symlink()]
-    return sorted(links)
+    return sorted(Path(entry.path) for entry in entries_below(top) if entry.is_symlink())
 
 
 def _can_copy(top: Path) -> bool:

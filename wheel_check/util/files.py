@@ -138,6 +138,20 @@ def expand_home(path: str) -> Path:
     return Path(os.devnull, expanded) if expanded.partition("/")[0] == "~" else Path(expanded)
 
 
+def entries_below(top: Path | str, skip: str = "") -> Iterator[os.DirEntry[str]]:
+    """Yield all that is in a folder and below it, in any order. Links, and folders named `skip`, are not entered.
+
+    An entry knows its kind without a system call, which makes this much faster than `os.walk` with `Path`.
+    """
+    folders = [os.fspath(top)]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.name != skip and entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                yield entry
+
+
 def sha256(path: Path) -> str:
     """Return a file's SHA-256 hash, in hexadecimal."""
     with path.open("rb") as file:

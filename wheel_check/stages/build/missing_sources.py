@@ -17,6 +17,7 @@ from wheel_check.host.source_layout import top_level_sources
 from wheel_check.run.findings import Finding
 from wheel_check.stages.build import rules
 from wheel_check.stages.build.shipped import ShippedFiles
+from wheel_check.util.files import entries_below
 from wheel_check.util.text import join_truncated
 
 _BUILD_SCRIPTS = ("setup.py", "MANIFEST.in", "CMakeLists.txt", "cmake/*.cmake", "meson.build", "Cargo.toml", "build.rs")
@@ -52,7 +53,7 @@ def check_submodules(copy: Snapshot, wheels: Sequence[Wheel], used: CompilerFold
         return
     tree = copy.project
     packages = _shipped_packages(tree, wheels)
-    links = [file for file in _files_in(tree) if file.is_symlink()]
+    links = sorted(Path(entry.path) for entry in entries_below(tree, skip=".git") if entry.is_symlink())
     for folder in empty:
         name = os.path.relpath(folder, tree)
         places = [folder, *(link for link in links if Path(os.path.realpath(link)).is_relative_to(folder))]
@@ -65,12 +66,12 @@ def check_submodules(copy: Snapshot, wheels: Sequence[Wheel], used: CompilerFold
 def find_lfs_pointers(tree: Path) -> dict[str, bytes]:
     """Return the line with the object's hash for each Git LFS pointer in the project, by its relative path."""
     pointers = {}
-    for file in _files_in(tree):
+    for entry in entries_below(tree, skip=".git"):
         with suppress(OSError):
-            may_be_pointer = file.is_file() and file.stat().st_size in _POINTER_SIZES
-            if may_be_pointer and (found := _POINTER.match(file.read_bytes())):
-                pointers[str(file.relative_to(tree))] = found[1]
-    return pointers
+            may_be_pointer = entry.is_file() and entry.stat().st_size in _POINTER_SIZES
+            if may_be_pointer and (found := _POINTER.match(Path(entry.path).read_bytes())):
+                pointers[os.path.relpath(entry.path, tree)] = found[1]
+    return dict(sorted(pointers.items()))
 
 
 def check_embedded_pointers(pointers: dict[str, bytes], shipped: ShippedFiles) -> Iterator[Finding]:
@@ -91,13 +92,6 @@ def check_sdist_pointers(sdist: Sdist, unpacked: Path) -> Iterator[Finding]:
     if names := sorted(inside.intersection(find_lfs_pointers(unpacked))):
         message = f"it has Git LFS pointers instead of {join_truncated(names)}"
         yield rules.LFS_POINTER.at(sdist.path.name, message, severity="warning")
-
-
-def _files_in(tree: Path) -> Iterator[Path]:
-    for folder, children, files in os.walk(tree):
-        children[:] = sorted(child for child in children if child != ".git")
-        linked_folders = [child for child in children if Path(folder, child).is_symlink()]
-        yield from (Path(folder, name) for name in sorted(files + linked_folders))
 
 
 def _shipped_packages(tree: Path, wheels: Sequence[Wheel]) -> dict[Path, str]:

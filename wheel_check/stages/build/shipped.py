@@ -27,7 +27,8 @@ class ShippedFiles:
     def __init__(self, wheels: Sequence[Wheel], to_graft: Sequence[Path], scratch: Path) -> None:
         self._scratch = scratch
         self._wheel_of = {name: wheel for wheel in wheels for name in wheel.names}
-        self._files = {file.name: file for file in to_graft}
+        self._files = {name: file for wheel in wheels for name, file in wheel.unpacked.items()}
+        self._files |= {file.name: file for file in to_graft}
         self.binaries = {name: elf for wheel in wheels for name, elf in wheel.binaries.items()}
         self.binaries |= {file.name: elf for file in to_graft if (elf := read_elf_file(file))}
         self._by_file_name = {name.rpartition("/")[2]: name for name in (*self._wheel_of, *self._files)}

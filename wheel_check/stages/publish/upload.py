@@ -55,10 +55,12 @@ def _copy_files(upload_set: UploadSet, target: Path) -> None:
     hashes = {}
     for job in upload_set.jobs:
         for file in job.record.files:
-            if file.name not in hashes:
+            path = job.folder.path / file.path
+            if file.name not in hashes and path.is_file():
                 with (target / file.name).open("xb") as copy:
-                    hashes[file.name] = copy_and_hash(job.folder.verified(file), copy)
-            if hashes[file.name] != file.sha256:
+                    hashes[file.name] = copy_and_hash(path, copy)
+            if hashes.get(file.name) != file.sha256:
+                job.folder.verified(file)  # says whether it is missing or has changed
                 raise Error(f"refusing to upload: {file.name} has changed since it was tested")
 
 
