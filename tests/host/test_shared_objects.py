@@ -276,7 +276,7 @@ def threads_for(monkeypatch, folder, idle=16, gibibytes=128, caller="sh", **vari
     monkeypatch.setattr(capacity, "cores", lambda: 16)
     monkeypatch.setattr(capacity, "idle_cores", lambda: idle)
     monkeypatch.setattr(capacity, "free_memory", lambda: gibibytes << 30)
-    monkeypatch.setattr(nvcc_threads, "callers", lambda: [["sh"], caller.split()])
+    monkeypatch.setattr(capacity, "callers", lambda: [["sh"], caller.split()])
     monkeypatch.setattr(nvcc_threads, "_TIME_FOR_OTHERS_TO_START", 0)
     monkeypatch.setattr(nvcc_threads, "execute", commands.append)
     command = ["nvcc", *(f"-gencode=arch=compute_{each},code=sm_{each}" for each in (75, 80, 86, 89, 90, 100))]

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import math
 import os
+import re
+
+from .compiler_words import callers, plain_name
 
 _CGROUPS = "/sys/fs/cgroup"
+_MEMORY_OF_A_COMPILER = 4 << 30  # the largest CUTLASS kernels take about this much
+_JOB_LIMITS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
 
 def cores() -> int:
@@ -36,6 +41,19 @@ def free_memory() -> int:
             used = sum(int(size) for kind, size in zip(stat[::2], stat[1::2]) if kind in ("anon", "shmem", "total_rss"))
             limits.append(int(limit[0]) - used)
     return max(0, min(limits))
+
+
+def compilers() -> int:
+    """Return how many compiler processes may run at once, by the cores, the free memory and the build's own limits."""
+    limits = [int(os.environ[name]) for name in _JOB_LIMITS if os.environ.get(name, "").isdigit()]
+    return min(cores(), free_memory() // _MEMORY_OF_A_COMPILER, *filter(None, limits + _job_options()))
+
+
+def _job_options() -> list[int]:
+    """Return the numbers that the build gave to ninja or make with -j."""
+    lines = [" ".join(command) for command in callers() if plain_name(command) in ("ninja", "make", "gmake")]
+    text = " ".join(["", os.environ.get("MAKEFLAGS", ""), *lines])
+    return list(map(int, re.findall(r" (?:-j ?|--jobs[= ])(\d+)", text)))
 
 
 def _cgroup_folders() -> list[str]:

@@ -12,7 +12,9 @@ import time
 
 from .ccache_key import prepare_ccache
 from .compiler_words import (
+    EARLY_COMPILE,
     INCLUDE_OPTIONS,
+    NESTED,
     OUTPUT_OPTIONS,
     SOURCES,
     all_words,
@@ -31,7 +33,6 @@ _UNSAFE = ("-fmodule", "-fprebuilt-module", "-fprofile-", "-fcoverage-", "-ftest
 _UNSAFE_FOR_CLANG = (*_UNSAFE, "-frecord-", "-grecord-")
 _NEVER_CACHED = ("ar", "rustc", "hipcc", "distcc", "icecc", "fortran")
 _SCCACHE_KEY = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
-_NESTED = "WHEEL_CHECK_IN_COMPILER"
 
 
 def main(folder: str, cache: str, *arguments: str) -> None:
@@ -48,24 +49,39 @@ def main(folder: str, cache: str, *arguments: str) -> None:
         command = command[1:]  # the project's own use of ccache gets our settings too
         while len(command) > 1 and "=" in command[0]:
             command = command[1:]
-    if _NESTED in os.environ or command[0].startswith(folder + "/"):  # another launcher records it
+    if NESTED in os.environ or command[0].startswith(folder + "/"):  # another launcher records it
         execute(command)
-    os.environ[_NESTED] = "1"
+    os.environ[NESTED] = "1"
 
     if caller := _calling_compiler(command):
         _record(folder, all_words(caller, ""))
         execute(command)
     has_sccache = os.path.basename(command[0]) == "sccache"
     words = all_words(command[1:] if has_sccache else command, "")
-    _record(folder, words)
+    if EARLY_COMPILE not in os.environ:
+        _record(folder, words)
     if has_sccache or not {"-c", "-dc"} & set(words):
         execute(command)
+    _compile(folder, cache if _is_cacheable(words) else "", command, words)
+
+
+def _compile(folder: str, cache: str, command: list[str], words: list[str]) -> None:
+    """Replace this process with a compile command, through the cache if there is one."""
+    cache_name, is_early = os.path.basename(cache), EARLY_COMPILE in os.environ
+    if is_early and not cache:
+        return
+    # setuptools compiles one file at a time. Where torch hands that work to ninja, the path is absolute.
+    if cache_name == "ccache" and any(word.startswith("build/temp.") for word in command) and not is_early:
+        from .compile_ahead import before_compile
+
+        before_compile(folder, command, words)
     command, words = _with_aliases(folder, command, words)
     may_get_threads = is_nvcc(words) and _register_nvcc(folder, words)
-    cache_name = os.path.basename(cache) if _is_cacheable(words) else ""
     if cache_name == "ccache":
         if may_get_threads:
             os.environ.setdefault("CCACHE_PREFIX", "nvcc-threads")  # ccache runs it only after a miss
+        if is_early:
+            os.environ["CCACHE_PREFIX"] = f"early-compile {os.environ.get('CCACHE_PREFIX', '')}"
         execute([cache, *prepare_ccache(folder, command, words)])
     if cache_name and not is_nvcc(command):  # sccache runs nvcc's steps itself, and fails on unknown releases
         from .preprocessed_files import checksum_for

@@ -9,6 +9,8 @@ _FORTRAN = (".f", ".for", ".f90", ".f95", ".f03", ".f08", ".F", ".FOR", ".F90", 
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cppm", ".cu", ".hip", ".i", ".ii", *_FORTRAN)
 INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
 OUTPUT_OPTIONS = ("-o", "--output-file", "-MF", "--dependency-output", "-MT", "-MQ")
+NESTED = "WHEEL_CHECK_IN_COMPILER"  # set for what a launcher runs
+EARLY_COMPILE = "WHEEL_CHECK_EARLY_COMPILE"  # set for what compile_ahead.py starts, to the path of its lock
 _MOST_NESTED_FILES = 10
 _MOST_CALLERS = 3  # gcc, a shell and nvcc; or ccache, a shell and ninja
 

@@ -28,6 +28,14 @@ class HeaderSearch:
         for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
             tops += filter(None, os.environ.get(name, "").split(":"))
         self._tops = sorted(set(map(os.path.abspath, tops)))
+        self._listed: list[str] = []
+
+    def folders_of_build(self) -> list[str]:
+        """Return the folders in the build folder in which the compiler could find a header."""
+        for top in self._tops:
+            if top.startswith(f"{self._build_dir}/"):
+                self._headers(top)
+        return self._listed
 
     def describe(self) -> list[str]:
         """Return texts that change when the compiler could find another file.
@@ -64,6 +72,7 @@ class HeaderSearch:
                 entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
             except OSError:
                 continue
+            self._listed.append(folder)
             seen += len(entries)
             if seen > _MOST_LISTED:
                 return [str(time.time_ns())]  # never a direct hit

@@ -6,26 +6,21 @@ The compiler launcher starts this only where nvcc really has to compile, so a ca
 from __future__ import annotations
 
 import os
-import re
 import time
 
 from . import capacity
 from .compiler_launcher import execute
-from .compiler_words import all_words, callers, count_architectures, plain_name
+from .compiler_words import all_words, count_architectures
 
-_MEMORY_OF_A_THREAD = 4 << 30  # each is a compiler process; the largest CUTLASS kernels take about this much
 _TIME_FOR_OTHERS_TO_START = 0.3
-_JOB_LIMITS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
 
 def main(folder: str, *command: str) -> None:
     """Replace this process with the command. `folder` is the launcher's."""
     time.sleep(_TIME_FOR_OTHERS_TO_START)
     jobs, granted = _running_jobs(folder)
-    limits = [int(os.environ[name]) for name in _JOB_LIMITS if os.environ.get(name, "").isdigit()] + _job_options()
     # The other jobs are either waiting here, or are running and so are not among the idle cores.
-    processes = min(capacity.cores(), capacity.idle_cores() + jobs - 1, *filter(None, limits))
-    processes = min(processes, capacity.free_memory() // _MEMORY_OF_A_THREAD)
+    processes = min(capacity.compilers(), capacity.idle_cores() + jobs - 1)  # each thread is a compiler process
     threads = min(count_architectures(all_words(list(command), "")), processes // jobs, processes - jobs - granted + 1)
     if threads > 1:
         os.close(os.open(os.path.join(folder, "nvcc-jobs", f"{os.getpid()}+{threads - 1}"), os.O_CREAT))
@@ -38,10 +33,3 @@ def _running_jobs(folder: str) -> tuple[int, int]:
     entries = (name.partition("+") for name in os.listdir(os.path.join(folder, "nvcc-jobs")))
     running = [more for pid, _, more in entries if os.path.exists(f"/proc/{pid}")]
     return max(1, running.count("")), sum(map(int, filter(None, running)))
-
-
-def _job_options() -> list[int]:
-    """Return the numbers that the build gave to ninja or make with -j."""
-    lines = [" ".join(command) for command in callers() if plain_name(command) in ("ninja", "make", "gmake")]
-    text = " ".join(["", os.environ.get("MAKEFLAGS", ""), *lines])
-    return list(map(int, re.findall(r" (?:-j ?|--jobs[= ])(\d+)", text)))

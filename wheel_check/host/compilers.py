@@ -61,6 +61,7 @@ class Launcher:
         (folder / "commands").mkdir(parents=True)
         (folder / "nvcc-jobs").mkdir()
         _write_script(folder / "nvcc-threads", "nvcc_threads", str(folder))
+        _write_script(folder / "early-compile", "compile_ahead", str(folder))
         _write_script(folder / "preprocess", "preprocessed_files")
 
     def install(self, variables: Mapping[str, str], toolchain: Mapping[str, str]) -> dict[str, str]:
@@ -115,6 +116,15 @@ class Launcher:
                 shutil.copytree(python.include, headers, ignore_dangling_symlinks=True)
             links[Path(python.include)] = headers
         (self.folder / "aliases").write_bytes(b"\0".join(os.fsencode(path) for pair in links.items() for path in pair))
+
+    def compile_ahead(self, python: Python) -> None:
+        """Hand over the commands of the last build with this folder and Python, and keep this build's for the next."""
+        if self._cache_program:
+            # They are in the one folder that the CI workflow keeps. The user's CCACHE_DIR may be shared with others.
+            stored = cache.folder("ccache") / f"{self.folder.parent.parent.name}-{python.abi}.commands"
+            with suppress(FileNotFoundError):
+                shutil.move(stored, self.folder / "previous-commands")
+            (self.folder / "next-commands").symlink_to(stored)
 
     def recorded(self) -> list[tuple[Path, list[str]]]:
         """Return the working folder and the words of each command so far, in the order in which they started."""

@@ -90,6 +90,7 @@ class Builder:
         self.launcher = compilers.Launcher(build_dir / "compilers", "" if is_cache_off else self.installed_cache)
         self.variables |= self.launcher.install(self.variables, self.toolchain)
         self.launcher.hide_python_version(python, tree)
+        self.launcher.compile_ahead(python)
 
     def close(self) -> None:
         """End the process that the backend's hooks are forked from."""
