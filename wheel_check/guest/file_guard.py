@@ -1,7 +1,8 @@
 """Makes the project's files look absent when the wheel's code looks for them on its own.
 
 The wheel's `__file__` cannot lead to them, but the working folder can. A hidden file is not an error by itself: code
-that looks for an optional file goes on without it, as it does for a user.
+that looks for an optional file goes on without it, as it does for a user. What cannot be decided here is reported as a
+use of the file, which stages/test/suspect_files.py judges afterwards.
 """
 
 from __future__ import annotations
@@ -16,8 +17,9 @@ from posix import access, scandir, stat, utime
 from stat import S_ISDIR
 from sys import _getframe
 
-from .provenance import Provenance, modules_in
-from .view import PYTEST, TESTS, WHEEL, View, absolute, as_import_machinery
+from .listings import Listings
+from .provenance import Provenance, modules_in, shell_words
+from .view import BY_ABSOLUTE_PATH, BY_RELATIVE_PATH, DOUBTFUL, GIVEN, UNOWNED, WHEEL, View, absolute, as_import_machinery
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,8 +29,9 @@ if TYPE_CHECKING:
 
     from .import_guard import ImportGuard
 
+_OTHER_STARTS = ("os.exec", "os.posix_spawn")
 _WATCHED_EVENTS = frozenset(
-    ("open", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system", "os.chdir", "exec")
+    ("open", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system", "os.chdir", "exec", *_OTHER_STARTS)
 )
 _SHELL_LOGIC = ("||", "&&", ";", ">", "\n", "test ", "[ ")  # such a command may do without a file that it names
 _CREATES_FILE = os.O_CREAT
@@ -41,6 +44,7 @@ class FileGuard:
     def __init__(self, view: View, provenance: Provenance, imports: ImportGuard) -> None:
         self._view, self._layout, self._provenance = view, view.layout, provenance
         self._imports = imports
+        self._listings = Listings(view, provenance, self._hide)
         self._deciding: set[int] = set()  # threads; a decision reads files too
 
     def install(self) -> None:
@@ -62,7 +66,8 @@ class FileGuard:
             ("mkdir", self._is_hidden_folder, utime),  # it then counts as made during the tests
         ):
             original = getattr(os, name)
-            replacement = _Guarded(original, is_hidden, answer)
+            adjust = self._listings.filter if name in ("listdir", "scandir") else None
+            replacement = _Guarded(original, is_hidden, answer, adjust)
             setattr(os, name, replacement)
             for supported in (
                 os.supports_fd,
@@ -76,18 +81,21 @@ class FileGuard:
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         __tracebackhide__ = True
         if event == "exec":
-            if self._view.owner_of_file(getattr(arguments[0], "co_filename", "<>")) == WHEEL:
+            file = getattr(arguments[0], "co_filename", "<>")
+            if self._view.owner_of_file(file) == WHEEL:
                 self._view.report("WheelUsed")
+            elif not file.startswith("<"):
+                self._imports.check_script(file)
         elif event == "subprocess.Popen":
             _, command, folder, _ = arguments
             if folder is not None:
                 self._require_enterable(folder)
             stays_here = folder is None or absolute(fsdecode(folder)) == absolute(".")
-            if stays_here and isinstance(command, list) and self._wheel_frame():
-                self._check_command(command)
+            self._check_command(command if stays_here and isinstance(command, list) else [])
         elif event == "os.system":
-            if self._wheel_frame():
-                self._check_command(["/bin/sh", "-c", fsdecode(arguments[0])])
+            self._check_command(["/bin/sh", "-c", fsdecode(arguments[0])])
+        elif event in _OTHER_STARTS:
+            self._check_command([])
         elif event == "os.chdir":
             self._require_enterable(arguments[0])
         elif event == "open":
@@ -101,32 +109,44 @@ class FileGuard:
             self._require_visible(arguments[0])
 
     def _note_opened(self, path: Any, *, is_written: bool) -> None:
-        """Note a file that the wheel's code opens: one of its own, or one of the project that it was given."""
-        if not isinstance(path, (str, os.PathLike)) or get_ident() in self._deciding:
+        """Note who opens a file of the project, and which of its own files the wheel's code opens."""
+        if not isinstance(path, (str, bytes, os.PathLike)) or get_ident() in self._deciding:
             return
-        file = absolute(fsdecode(path))
-        is_data = not is_written and not file.endswith((".py", ".pyc"))
-        if not (is_data or is_written) or not file.startswith((self._layout["site"], self._layout["copy"])):
+        given = fsdecode(path)
+        file = absolute(given)
+        is_data = not is_written and not file.endswith(".py")
+        is_in_project = file.startswith(self._layout["copy"])
+        if file.endswith(".pyc") or not (is_in_project or ((is_data or is_written) and file.startswith(self._layout["site"]))):
             return
-        if not self._wheel_frame():
+        owner, _ = self._view.caller()
+        if is_in_project:
+            by_tests = BY_ABSOLUTE_PATH if given.startswith("/") else BY_RELATIVE_PATH
+            self._view.report_use({WHEEL: GIVEN, "": UNOWNED}.get(owner, by_tests), file)
+        if owner != WHEEL:
             return
         installed = self._view.installed_path(file)
         if installed and is_written:
             self._view.report("WrittenByWheel", file=installed)
-        elif installed:
+        elif installed and is_data:
             self._provenance.shipped_data.add(file)
-        elif is_data and self._view.in_project(file):
+        elif is_in_project and is_data:
             self._provenance.given_data.add(file)
 
     def _check_command(self, command: list[Any]) -> None:
         """Check what the wheel names in a command. The new process cannot know that it runs for the wheel."""
         __tracebackhide__ = True
-        program, *arguments = _unwrap_shell(command)
-        if "/" in str(program):  # a bare name is looked up in PATH
-            self._require_visible(program)
-        for argument in arguments:
-            is_option = isinstance(argument, str) and argument.startswith("-")
-            self._require_visible(argument.rpartition("=")[2] if is_option else argument)
+        if self._view.caller()[0] != WHEEL:
+            return
+        self._view.report("ProcessStarted")
+        is_shell = len(command) == 3 and command[1] == "-c" and str(command[0]).endswith("sh")
+        has_logic = is_shell and any(sign in str(command[2]) for sign in _SHELL_LOGIC)
+        for index, word in enumerate(shell_words(str(command[2])) if is_shell else command):
+            is_option = isinstance(word, str) and word.startswith("-")
+            path = word.rpartition("=")[2] if is_option else word
+            if has_logic:
+                self._is_hidden(path, lambda _, is_folder: not is_folder, only_reports=True)
+            elif index or "/" in str(path):  # a program's bare name is looked up in PATH
+                self._require_visible(path)
         text = " ".join(map(str, command))
         if "python" in text:
             for module in modules_in(text):
@@ -152,26 +172,28 @@ class FileGuard:
         """Return whether a path is hidden. A folder with an absolute path is not: it may lie above a test's file."""
         return self._is_hidden(path, lambda is_relative, is_folder: is_relative or not is_folder)
 
-    def _is_hidden(self, path: Any, can_hide: Callable[[bool, bool], bool]) -> bool:
+    def _is_hidden(self, path: Any, can_hide: Callable[[bool, bool], bool], *, only_reports: bool = False) -> bool:
         """Return whether a path is hidden. `can_hide` is told whether it is relative, and whether it is a folder."""
         if isinstance(path, int) or get_ident() in self._deciding:
             return False
         self._deciding.add(get_ident())
         try:
-            return self._decide(fsdecode(path), can_hide)
+            return self._decide(fsdecode(path), can_hide, only_reports)
         except Exception:  # a bad path, a removed folder or a test's mock: the real call deals with it
             return False
         finally:
             self._deciding.discard(get_ident())
 
-    def _decide(self, given: str, can_hide: Callable[[bool, bool], bool]) -> bool:
+    def _decide(self, given: str, can_hide: Callable[[bool, bool], bool], only_reports: bool) -> bool:
         is_relative = not given.startswith("/")
         if not is_relative and not given.startswith(self._layout["copy"]):
             return False
         if self._view.is_known_test_file(given):  # pytest examines it for each test
             return False
-        frame = self._wheel_frame()
-        start = self._view.working_folder() if frame else ""
+        owner, frame = self._view.caller()
+        if not owner:
+            self._view.report_use(UNOWNED, absolute(given))
+        start = self._view.working_folder() if owner == WHEEL else ""
         if not frame or not start:  # a test that changes the folder chooses what is in it
             return False
         path = absolute(given)
@@ -181,9 +203,17 @@ class FileGuard:
         if not can_hide(is_relative, S_ISDIR(status.st_mode)) or status.st_ctime_ns > self._view.prepared_at:
             return False  # what was written during the tests is not the project's
         if not self._wheel_chose(path, start, frame, is_relative=is_relative):
+            if not is_relative and self._provenance.wheel_may_have_chosen(path, relpath(path, start).split("/"), frame):
+                self._view.report_use(DOUBTFUL, path)
             return False
-        if path in sys.path:  # as when importlib.metadata searches: the tests' settings put it there
+        if only_reports:
+            self._view.report_use(DOUBTFUL, path)
             return False
+        # As when importlib.metadata searches: the tests' settings put it on sys.path.
+        return path not in sys.path and self._hide(path, frame)
+
+    def _hide(self, path: str, frame: FrameType) -> bool:
+        """Report that the wheel looked for a file. Return whether it is hidden, which a waiver prevents."""
         name = relpath(path, self._layout["project"])
         is_waived = name in self._layout["waived_files"]
         reader = self._view.installed_path(frame.f_code.co_filename)
@@ -211,25 +241,15 @@ class FileGuard:
     def _is_shipped(self, installed: str) -> bool:
         return access(join(self._layout["site"], installed), os.F_OK)
 
-    def _wheel_frame(self) -> FrameType | None:
-        """Return the wheel's frame that the current operation is done for, if there is one."""
-        frame: FrameType | None = _getframe(1)
-        while frame and frame.f_code.co_name != "_find_and_load":  # imports are the import guard's job
-            owner = self._view.owner(frame)
-            if owner == WHEEL:
-                return frame
-            if owner in (TESTS, PYTEST):
-                return None
-            frame = frame.f_back
-        return None
-
 
 class _Guarded:
     """A function of `os` that returns `answer` for a hidden path. Like a built-in, it does not bind to a class."""
 
     def __init__(
-        self, function: Callable[..., Any], is_hidden: Callable[[Any], bool], answer: Callable[[Any], Any]
+        self, function: Callable[..., Any], is_hidden: Callable[[Any], bool], answer: Callable[[Any], Any],
+        adjust: Callable[[Any, Any], Any] | None,
     ) -> None:
+        self._adjust = adjust  # gets the path and the real result
         self.__wrapped__, self._is_hidden, self._answer = function, is_hidden, answer
         self.__module__, self.__name__, self.__qualname__ = "os", function.__name__, function.__name__
 
@@ -238,20 +258,11 @@ class _Guarded:
         __tracebackhide__ = True
         if arguments and options.get("dir_fd") is None and self._is_hidden(arguments[0]):
             return self._answer(arguments[0])
-        return self.__wrapped__(*arguments, **options)
+        result = self.__wrapped__(*arguments, **options)
+        return self._adjust(arguments[0] if arguments else options.get("path"), result) if self._adjust else result
 
     def __reduce__(self) -> str:
         return self.__name__
-
-
-def _unwrap_shell(command: list[Any]) -> list[Any]:
-    """Return the words of a simple command that a shell is told to run. Return any other command as it is."""
-    if len(command) != 3 or command[1] != "-c" or not str(command[0]).endswith("sh"):
-        return command
-    text = str(command[2])
-    if any(sign in text for sign in _SHELL_LOGIC):
-        return command
-    return [word.strip("'\"<") for word in text.split()] or command
 
 
 def _raise_not_found(path: Any) -> None:

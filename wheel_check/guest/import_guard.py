@@ -35,10 +35,17 @@ class Importer:
     def __init__(self, view: View) -> None:
         self.owner, self.file = "", ""
         self.is_statement = False  # if so, the importer itself chose the name
+        self.is_search = False  # it only asks whether the module exists
         frame: FrameType | None = _getframe(1)
+        called = ""
         while frame and not self._is_importer(view, frame):
+            called = frame.f_code.co_name
+            self.is_search |= called == "find_spec" and frame.f_globals.get("__name__") == "importlib.util"
             frame = frame.f_back
         self.frame = frame
+        # Compiled code has no frame, so the import seems to come straight from the line that called it.
+        self.is_compiled = called in ("__import__", "_find_and_load") and not self.is_statement
+        self.is_compiled &= frame is not None and "__import__" not in frame.f_code.co_names
 
     def _is_importer(self, view: View, frame: FrameType) -> bool:
         owner, code = view.owner(frame), frame.f_code
@@ -62,6 +69,7 @@ class ImportGuard:
     def __init__(self, view: View, provenance: Provenance) -> None:
         self._view, self._layout, self._provenance = view, view.layout, provenance
         self._find_in_folder = FileFinder.find_spec
+        self._guards_find_spec = False
         self._checked: set[tuple[object, ...]] = set()  # places in the code whose imports need no second look
 
     def install(self) -> None:
@@ -72,6 +80,8 @@ class ImportGuard:
         def __import__(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
             __tracebackhide__ = True
             module = plain_import(name, globals, locals, fromlist, level)
+            if name.startswith("importlib"):
+                self._guard_find_spec()
             self._after_import(name, module, fromlist, level)
             return module
 
@@ -97,6 +107,39 @@ class ImportGuard:
             (SourceFileLoader, create_module),
         ):
             setattr(owner, function.__name__, function)
+        self._guard_find_spec()
+
+    def _guard_find_spec(self) -> None:
+        """Replace importlib.util.find_spec, which answers from sys.modules. Its module is slow to import, so wait."""
+        namespace = namespace_of(sys.modules.get("importlib.util"))
+        plain = namespace.get("find_spec")
+        if self._guards_find_spec or not plain:
+            return
+        self._guards_find_spec = True
+
+        @as_import_machinery
+        def find_spec(name: str, package: str | None = None) -> Any:
+            spec = plain(name, package)
+            if isinstance(spec, ModuleSpec) and (location := _location(spec)) and self._view.in_project(location):
+                importer = Importer(self._view)
+                importer.is_search = True
+                if importer.owner == WHEEL and not self._allow_project_module(spec, importer):
+                    return spec if self._is_installed(spec.name) else None
+            return spec
+
+        find_spec.__module__, find_spec.__qualname__ = "importlib.util", "find_spec"
+        namespace["find_spec"] = find_spec
+
+    def check_script(self, file: str) -> None:
+        """Report a left-out file of one of the wheel's packages that is run by its path."""
+        in_package = self._view.in_project(file) and self._view.path_in_package(absolute(file))
+        if not in_package or not in_package.endswith(".py") or is_test_code(in_package):
+            return
+        owner, frame = self._view.caller()
+        if owner in (TESTS, "") and in_package not in self._layout["shipped_tests"]:
+            module = in_package.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            importer = frame.f_code.co_filename if frame else ""
+            self._view.report("LeftOutScript", module=module, file=absolute(file), importer=importer)
 
     def check_for_subprocess(self, name: str) -> None:
         """Report a module that the wheel tells a new Python to import, if that would find it only in the project."""
@@ -164,7 +207,7 @@ class ImportGuard:
             statement = (file, caller.f_lasti, name, *(fromlist or ()))
             if statement in self._checked:
                 return
-        elif caller and "__import__" not in caller.f_code.co_names and not Importer(self._view).is_statement:
+        elif caller and "__import__" not in caller.f_code.co_names and not self._is_by_extension(name):
             return  # C code looks up the module of an object, as pickle does
         named = module if fromlist or level else sys.modules.get(name)
         if spec := self._check_loaded(named, name):
@@ -172,6 +215,21 @@ class ImportGuard:
                 self._check_loaded(namespace_of(named).get(attribute), f"{spec.name}.{attribute}")
         if statement:
             self._checked.add(statement)
+
+    def _is_by_extension(self, name: str) -> bool:
+        """Return whether compiled code imports a loaded module while it is imported itself, or one of the project."""
+        if Importer(self._view).is_statement:
+            return True
+        spec = namespace_of(sys.modules.get(name)).get("__spec__")
+        if not isinstance(spec, ModuleSpec) or not (location := _location(spec)):
+            return False
+        return self._view.in_project(location) and bool(self._extension_behind(name, Importer(self._view)))
+
+    def _extension_behind(self, name: str, importer: Importer) -> str:
+        """Return the wheel's extension that asks for a module from inside a call, or ""."""
+        if not importer.is_compiled or not importer.frame or is_test_code(name.replace(".", "/") + ".py"):
+            return ""
+        return self._provenance.extension_chose_module(name, importer.frame)
 
     def _check_loaded(self, module: object, name: str) -> ModuleSpec | None:
         """Check an import that has succeeded, perhaps only because other code had loaded the module before.
@@ -207,9 +265,11 @@ class ImportGuard:
         is_shipped = in_package in self._layout["shipped_tests"] or name in self._layout["packages_and_namespaces"]
         if is_shipped or self._is_fixture(spec):
             return True
+        if extension := self._extension_behind(name, importer):
+            importer.owner, importer.file, importer.is_statement = WHEEL, extension, True
         is_package_code = bool(in_package) and not is_test_code(in_package if spec.origin else f"{in_package}/")
         if importer.owner == WHEEL and (is_package_code or self._wheel_chose(name, importer)):
-            if not self._is_installed(name):
+            if not self._is_installed(name) and not importer.is_search:
                 self._view.report("HiddenModule", module=name, file=location, stack=self._stack(importer))
             return False
         is_left_out = is_package_code or name in self._layout["project_names"]

@@ -53,6 +53,21 @@ class OpenedData:
         return found
 
 
+def has_c_string(file: str, module: str) -> bool:
+    """Return whether a binary has a string that is the name of this module, or of something in it."""
+    from mmap import ACCESS_READ, mmap  # noqa: PLC0415
+
+    with FileIO(file) as stream, mmap(stream.fileno(), 0, access=ACCESS_READ) as data:
+        word = fsencode(module)
+        position = data.find(word)
+        while position > 0:
+            before, after = data[position - 1 : position], data[position + len(word) : position + len(word) + 1]
+            if after in b"\0." and not (before.isalnum() or before in b"_./-"):
+                return True
+            position = data.find(word, position + 1)
+    return False
+
+
 def read_bytes(file: str, size: int = -1) -> bytes:
     """Return the start of a file, or all of it. What is not a readable, regular file is empty."""
     try:

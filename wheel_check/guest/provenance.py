@@ -11,10 +11,11 @@ import sys
 from gc import get_referents
 from itertools import islice
 from os import PathLike, environ, fspath
+from os.path import dirname
 from types import FrameType, GeneratorType, ModuleType
 
 from .code_kinds import is_test_code
-from .opened_data import OpenedData, read_bytes
+from .opened_data import OpenedData, has_c_string, read_bytes
 from .view import LIBRARY, PYTEST, TESTS, WHEEL, View, absolute, namespace_of
 
 TYPE_CHECKING = False
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 _NOT_FROM_TESTS = ("PWD", "OLDPWD", "PYTHONPATH", "PYTEST_", "COV_CORE_", "COVERAGE_")
 _SIGNS_OF_PYTEST = ("/bin/pytest", "/pytest/__main__.py", f"{__package__}.plugin")  # on a command line
+_SHELL_SIGNS = dict.fromkeys(b"'\"`<>|&;()", " ")
+_PICKLE_FUNCTIONS = frozenset(("load", "loads", "dump", "dumps"))
 _MOST_ITEMS = 1000  # of one container
 _MOST_VALUES = 5000  # of one search
 _VARIABLE_ARGUMENTS = (0x04, 0x08)  # the code flags for *args and **kwargs
@@ -36,6 +39,7 @@ class Provenance:
         self._view = view
         self.shipped_data, self.given_data = OpenedData(), OpenedData()  # the wheel's own files, and the project's
         self._strings: dict[str, set[str]] = {}  # by file
+        self._in_extension: dict[tuple[str, str], bool] = {}  # by file and module name
         self._module_count = 0
         self._files: dict[str, set[str]] = {WHEEL: set(), TESTS: set()}
         self._words: dict[tuple[str, str], set[str]] = {}  # by owner and separator
@@ -89,6 +93,44 @@ class Provenance:
         if is_default and is_spelled_out and parts[-1] not in spelled_by_caller:
             return True
         return named > self._count(TESTS, "/", parts, call)
+
+    def wheel_may_have_chosen(self, path: str, parts: list[str], frame: FrameType) -> bool:
+        """Return whether the wheel spells out all of a file's path, and was not visibly handed it."""
+        call = _Call(self._view, frame)
+        if self._count(WHEEL, "/", parts, call) < len(parts) or path in self._files[TESTS]:
+            return False
+        return not self._related(path, [*call.arguments, *self._outside_values()])
+
+    def tests_gave_folder(self, folder: str, frame: FrameType) -> bool:
+        """Return whether the tests passed the wheel a folder, or a pattern for the files in it."""
+        call = _Call(self._view, frame)
+        arguments = {value for value in call.arguments if value.startswith("/") or value in call.constants}
+        arguments |= set(call.arguments).intersection(call.test_values)
+        values = [*arguments, *self._outside_values()]
+        return any(absolute(dirname(value) if "*" in value else value) == folder for value in values)
+
+    def patterns_of_wheel(self, frame: FrameType) -> list[str]:
+        """Return the patterns for file names in the running code of the wheel. A suffix such as ".cfg" is one too."""
+        call = _Call(self._view, frame)
+        values = [value for each in call.wheel_frames for value in (each.f_code.co_consts, *_used_globals(each))]
+        names = {text.rpartition("/")[2] for text in (*_texts(values), *call.plain_arguments)}
+        return [f"*{name}" if name[0] == "." else name for name in names if name.strip("*.") and ("*" in name or name[0] == ".")]
+
+    def extension_chose_module(self, name: str, frame: FrameType) -> str:
+        """Return the wheel's extension that names a module, unless the test that called compiled code does so too."""
+        call = _Call(self._view, frame)
+        if _PICKLE_FUNCTIONS.intersection(frame.f_code.co_names) or self.given_data.names_module(name):
+            return ""
+        if any(f"{value.replace(':', '.')}.".startswith(f"{name}.") for value in (*call.constants, *call.test_values)):
+            return ""
+        files = (namespace_of(module).get("__file__") for module in list(sys.modules.values()))
+        for file in files:
+            if isinstance(file, str) and file.endswith(".so") and self._view.owner_of_file(file) == WHEEL:
+                if (file, name) not in self._in_extension:
+                    self._in_extension[file, name] = has_c_string(file, name)
+                if self._in_extension[file, name]:
+                    return file
+        return ""
 
     def _starts_with_constant(self, path: str, call: _Call) -> bool:
         """Return whether the start of a path is a constant of the running wheel code, and is in none of its globals."""
@@ -148,6 +190,8 @@ class Provenance:
             pieces = source.replace("'", '"').split('"')
             lines = {piece for piece in pieces if "\n" not in piece}
             self._strings[file] = lines | {module for line in lines if " " in line for module in modules_in(line)}
+            commands = (line for line in lines if " " in line)
+            self._strings[file] |= {f"/{word}" for line in commands for word in shell_words(line) if _is_path(word)}
             templates = (line for line in lines if "}." in line or "%s." in line)
             self._strings[file] |= {"." + line.rpartition(".")[2] for line in templates}  # ".txt" of f"{name}.txt"
             if "cwd()" in source:
@@ -202,6 +246,15 @@ def modules_in(command: str) -> list[str]:
         if before[index + 2] in ("-m", "from", "import") and not is_imported_from_module:
             modules.append(word.rstrip(","))
     return modules
+
+
+def shell_words(command: str) -> list[str]:
+    """Return the words of a shell command, without its quotes and operators."""
+    return command.translate(_SHELL_SIGNS).split()
+
+
+def _is_path(word: str) -> bool:
+    return "/" in word or "." in word.strip(".")
 
 
 def _is_spelled(part: str, words: set[str]) -> bool:

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import marshal
 import sys
+from os import fsencode
 from os.path import dirname, join, normpath
 
 # Tests often patch `os`, and the file guard replaces some of it. These are the originals.
 from posix import O_APPEND, O_WRONLY, close, getcwd, stat, write
 from posix import open as open_descriptor
+from sys import _getframe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     Function = TypeVar("Function", bound=Callable[..., object])
 
 LAYOUT_FILE = "layout.marshal"  # beside this module
+ELSEWHERE_VARIABLE = "WHEEL_CHECK_WORKING_FOLDER"  # for plugin_elsewhere.py
 _OWN_FOLDER = join(dirname(__file__), "")
 _MODULE = type(sys)
 
@@ -33,6 +36,14 @@ TESTS = "tests"  # the project's code, and whatever else is not installed
 LIBRARY = "library"  # the standard library and other installed packages
 PYTEST = "pytest"
 PLUMBING = "plumbing"  # the import system, generated code and the guards, which all act for their caller
+
+# How Python code used a file of the project. These are too many to be observations, so they have a file of their own.
+USES_SUFFIX = ".uses"
+BY_ABSOLUTE_PATH = "absolute"  # the tests, pytest or an import opened it
+BY_RELATIVE_PATH = "relative"
+GIVEN = "given"  # the wheel opened it, and had it from the tests
+UNOWNED = "unowned"  # neither the wheel's code nor the tests' was on the stack, as in a pool's thread
+DOUBTFUL = "doubtful"  # the wheel seems to have chosen it, but it was not hidden
 
 
 class View:
@@ -44,7 +55,7 @@ class View:
         self.prepared_at = stat(_OWN_FOLDER + LAYOUT_FILE).st_ctime_ns
         self._installed_folders = (self.layout["environment"], sys.prefix, dirname(dirname(_standard_module())))
         self._owners: dict[str, str] = {}
-        self._reported: set[str] = set()
+        self._reported: set[bytes] = set()
 
     def installed_path(self, path: str) -> str:
         """Return the site-relative path of the wheel's file that `path` is or links to, or ""."""
@@ -93,17 +104,34 @@ class View:
         """Return whose code a frame runs."""
         return self.owner_of_file(frame.f_code.co_filename)
 
+    def caller(self) -> tuple[str, FrameType | None]:
+        """Return whom the current file operation is done for, and their frame. The owner is "" if there is none."""
+        frame: FrameType | None = _getframe(1)
+        while frame:
+            if frame.f_code.co_name == "_find_and_load":  # imports are the import guard's job
+                return PLUMBING, frame
+            if (owner := self.owner(frame)) in (WHEEL, TESTS, PYTEST):
+                return owner, frame
+            frame = frame.f_back
+        return "", None
+
     def report(self, event: str, **fields: object) -> None:
         """Append an observation to the supervisor's file, once. stages/test/observations.py describes them."""
-        line = ascii({"event": event, **fields}) + "\n"
+        self._append(self.layout["observations"], ascii({"event": event, **fields}).encode() + b"\n")
+
+    def report_use(self, how: str, file: str) -> None:
+        """Tell the supervisor how a file of the project was used, once."""
+        self._append(self.layout["observations"] + USES_SUFFIX, fsencode(f"{how} {file}\0"))
+
+    def _append(self, file: str, line: bytes) -> None:
         if line in self._reported:
             return
         self._reported.add(line)
         try:
-            descriptor = open_descriptor(self.layout["observations"], O_WRONLY | O_APPEND)
+            descriptor = open_descriptor(file, O_WRONLY | O_APPEND)
         except OSError:  # a test has used up the descriptors, or runs as another user
             return
-        write(descriptor, line.encode())
+        write(descriptor, line)
         close(descriptor)
 
     def _find_owner(self, file: str) -> str:

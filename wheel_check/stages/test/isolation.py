@@ -14,6 +14,7 @@ from wheel_check.guest.channel import Layout
 from wheel_check.guest.view import LAYOUT_FILE
 from wheel_check.host.venv import GUEST_PACKAGE, Environment
 from wheel_check.stages.test import rules
+from wheel_check.stages.test.observations import uses_file
 from wheel_check.stages.test.tree import Tree, package_roots
 from wheel_check.util.text import matches
 
@@ -30,6 +31,7 @@ def install_guards(
     site = environment.site_packages
     observations, empty_folder = scratch / "observations", scratch / "empty"
     observations.touch()
+    uses_file(observations).touch()
     empty_folder.mkdir()
     roots = package_roots(wheel)
     paths = [path for path in map(installed_path, wheel.names) if path not in tree.shipped_tests]

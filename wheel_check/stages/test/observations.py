@@ -1,9 +1,12 @@
 """What the guards observed, in pytest's processes and in their subprocesses."""
 
 import ast
+import os
 from pathlib import Path
 
 import msgspec
+
+from wheel_check.guest.view import USES_SUFFIX
 
 # The wheel's frames that led to an import, from the innermost one outwards: installed path, and line
 Stack = tuple[tuple[str, int], ...]
@@ -30,6 +33,14 @@ class LeftOutModule(_Observation, frozen=True):
     module: str
     file: str
     importer: str
+
+
+class LeftOutScript(LeftOutModule, frozen=True):
+    """Such a module was run by its path."""
+
+
+class ProcessStarted(_Observation, frozen=True):
+    """The wheel's code started a process."""
 
 
 class HiddenModule(_Observation, frozen=True):
@@ -73,11 +84,27 @@ Observation = (
     | WheelUsed
     | OtherCopy
     | LeftOutModule
+    | LeftOutScript
+    | ProcessStarted
     | HiddenModule
     | HiddenFile
     | WrittenByWheel
     | DependencyImport
 )
+
+
+def uses_file(observations: Path) -> Path:
+    """Return the file in which the guards list the project's files that Python code has used."""
+    return Path(f"{observations}{USES_SUFFIX}")
+
+
+def read_uses(observations: Path) -> dict[str, set[str]]:
+    """Return the ways in which each file was used. guest/view.py names them."""
+    uses: dict[str, set[str]] = {}
+    for record in set(os.fsdecode(uses_file(observations).read_bytes()).split("\0")[:-1]):
+        how, _, file = record.partition(" ")
+        uses.setdefault(file, set()).add(how)
+    return uses
 
 
 def read_observations(file: Path, offset: int = 0) -> list[Observation]:
