@@ -50,14 +50,32 @@ def test_only_a_second_package_may_need_an_extra():
         ("cv2", "opencv-python-headless"),
         ("typing_extensions", "typing-extensions"),
         ("yam", ""),
+        ("torch", ""),
+        ("arrow", ""),
         ("", ""),
     ],
 )
 def test_a_module_is_matched_with_its_project(module, project):
     projects = ["pyyaml", "pillow", "cupy-cuda12x", "opencv-python-headless", "typing-extensions", "numpy"]
+    projects += ["torch-tb-profiler", "pyarrow"]
     assert project_for(module, projects) == project
 
 
 def test_a_namespace_package_has_no_main_module():
     files = {"demo/adapter.py": "import six", "demo/core.py": ""}
     assert check("smoke", make_wheel(files, metadata="Requires-Dist: six; extra == 'all'\n")).status == 0
+
+
+@pytest.mark.parametrize(
+    ("project", "module", "requires", "status"),
+    [
+        ("engine_profiler", "engine_profiler", "", 1),
+        ("engine_profiler", "engine_profiler", "Requires-Dist: engine\n", 0),
+        ("pyengine", "engine", "", 0),
+    ],
+)
+def test_an_extra_with_a_similar_name_must_bring_the_module(local_wheels, project, module, requires, status):
+    make_wheel(name="engine", folder=local_wheels)
+    make_wheel({f"{module}/__init__.py": ""}, name=project, metadata=requires, folder=local_wheels)
+    files = {"demo/inner/__init__.py": "import engine", f"demo/inner/_c{SUFFIX}": extension()}
+    assert smoke(files, metadata=f"Requires-Dist: {project}; extra == 'more'\n").status == status

@@ -22,27 +22,43 @@ _PROJECT_OF = {
     "bs4": "beautifulsoup4",
     "cffi-backend": "cffi",
     "cv2": "opencv",
+    "dateutil": "python-dateutil",
+    "dotenv": "python-dotenv",
     "fitz": "pymupdf",
+    "git": "gitpython",
     "google": "protobuf",
     "grpc": "grpcio",
+    "jwt": "pyjwt",
     "mpl-toolkits": "matplotlib",
+    "opengl": "pyopengl",
+    "openssl": "pyopenssl",
     "pil": "pillow",
     "pkg-resources": "setuptools",
+    "pynvml": "nvidia-ml-py",
     "pywt": "pywavelets",
+    "serial": "pyserial",
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+    "zmq": "pyzmq",
 }
+# What follows the name in another build of the same project, as in cupy-cuda12x or opencv-python-headless
+_BUILD = r"(-(cu(da)?\d+x?|rocm[-\d]*|cpu|gpu|binary|bin|contrib|headless|nightly|python))*"
+_NAMESPACES = ("azure", "backports", "cuda", "google", "jaraco", "nvidia", "opentelemetry", "ruamel", "zope")
 
 
 class NeedsExtras(NamedTuple):
-    """Binaries that cannot be judged without some of the wheel's optional dependencies."""
+    """Binaries and modules that cannot be judged without some of the wheel's optional dependencies."""
 
     members: list[str]
     projects: list[str]
 
 
 def binaries_that_need_extras(plan: Plan, first: Probed, finder: LibraryFinder, faulty: set[str]) -> NeedsExtras | None:
-    """Return the binaries that did not load and that the main package does without, if an extra may be the cause."""
+    """Return the binaries that did not load and that the main package does without, if an extra may be the cause.
+
+    A module counts too if it lacks a package whose name is only similar to an extra's. Installing that one will tell.
+    """
     optional = optional_projects(plan.wheel.metadata)
     if not optional:
         return None
@@ -68,7 +84,11 @@ def binaries_that_need_extras(plan: Plan, first: Probed, finder: LibraryFinder, 
         if missing:
             names.update(family_of(name) or stem(name).removeprefix("lib") for name in missing)
             names.update(re.findall(r"\.\./(\w+)", ":".join(plan.binaries[member].search_path)))
-    projects = {project_for(name, optional) for name in names} - {""}
+    projects = {project for name in names for project in _candidates(name, optional)}
+    for step, report in first:
+        if step.may_need_extra and step.label in faulty and (more := _candidates(report.missing_module, optional)):
+            members.append(step.label)
+            projects |= more
     return NeedsExtras(members, sorted(projects)) if projects else None
 
 
@@ -93,13 +113,21 @@ def requirements_for(projects: Iterable[str], metadata: Metadata, python: Python
 
 
 def project_for(module: str, projects: Iterable[str]) -> str:
-    """Return the one of these projects that provides the module, judging by their names, or "" if none does."""
-    package = str(canonicalize_name(module.partition(".")[0].strip("_")))
-    if not package:
-        return ""
-    for project in sorted(projects):
-        for name in (package, _PROJECT_OF.get(package, package)):
-            # For example yaml and pyyaml, cupy and cupy-cuda12x, dateutil and python-dateutil, git and gitpython.
-            if re.search(rf"(^|-)(py)?{re.escape(name)}(py|python)?\d*(-|$)", project):
-                return project
-    return ""
+    """Return the one of these projects that is known to provide the module, or "" if none is."""
+    package = _package_of(module)
+    names = "|".join(map(re.escape, (package, _PROJECT_OF.get(package, package))))
+    pattern = f"({names})" + ("(-.+)?" if package in _NAMESPACES else _BUILD)
+    return next((project for project in sorted(projects) if package and re.fullmatch(pattern, project)), "")
+
+
+def _candidates(module: str, projects: set[str]) -> set[str]:
+    """Return the project that provides the module, or else those with a similar name, which may provide or need it."""
+    if known := project_for(module, projects):
+        return {known}
+    package = _package_of(module)
+    pattern = rf"(^|-)(py)?{re.escape(package)}(py|python)?\d*(-|$)"
+    return {project for project in projects if package and re.search(pattern, project)}
+
+
+def _package_of(module: str) -> str:
+    return canonicalize_name(module.partition(".")[0].strip("_"))

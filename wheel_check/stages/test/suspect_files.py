@@ -24,7 +24,7 @@ _LARGE_BINARY = 64 << 20  # mostly device code, and slow to search
 _MOST_BYTES = 1 << 18  # of each file of the tests
 # Compilers embed the names of source files, and pytest or the tests open these and the project's settings anyway.
 _SOURCE = re.compile(r".*\.(py|pyx|pxd|pxi|c|cc|cpp|cxx|h|hpp|cu|cuh|rs|f|f90)")
-_SETTINGS = re.compile(r"(pyproject\.toml|setup\.(cfg|py)|(tox|pytest)\.ini|MANIFEST\.in|.*\.(md|rst)|\..*)")
+_SETTINGS = re.compile(r"(pyproject\.toml|setup\.(cfg|py)|(tox|pytest)\.ini|MANIFEST\.in|.*\.(md|rst)|\.[^./].*)")
 _PATH = re.compile(r"[\w.*%{}$/-]+")
 _PLACEHOLDER = re.compile(r"\$?\{\w*\}|%[-.\d]*l*[a-z]|\$\w+")
 _QUOTED = re.compile(r""""([^"\n]*)"|'([^'\n]*)'""")
@@ -61,7 +61,8 @@ class _Names:
 
     def starting_with(self, name: str) -> set[str]:
         """Return the paths whose first part is this name. A placeholder in them is written as `*`."""
-        paths = self._search(re.escape(name) + r"""(?:/[\w.*%{}$/-]{0,200}|(?=["'\0])|(?<=\.\w\w\w)\b|(?<=\.\w\w)\b)""")
+        end = r"\b" if "." in name.strip("./") else r"""(?=["'\0])"""  # a plain word must be the end of a string
+        paths = self._search(rf"{re.escape(name)}(?:/{_PATH.pattern}|/|{end})")
         return {_PLACEHOLDER.sub("*", path) for path in paths}
 
     def has_suffix(self, suffix: str) -> bool:
