@@ -15,11 +15,20 @@ from os import fsdecode
 from os.path import dirname, join, relpath
 from posix import access, scandir, stat, utime
 from stat import S_ISDIR
-from sys import _getframe
 
 from .listings import Listings
 from .provenance import Provenance, modules_in, shell_words
-from .view import BY_ABSOLUTE_PATH, BY_RELATIVE_PATH, DOUBTFUL, GIVEN, UNOWNED, WHEEL, View, absolute, as_import_machinery
+from .view import (
+    BY_ABSOLUTE_PATH,
+    BY_RELATIVE_PATH,
+    DOUBTFUL,
+    GIVEN,
+    UNOWNED,
+    WHEEL,
+    View,
+    absolute,
+    as_import_machinery,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -116,7 +125,9 @@ class FileGuard:
         file = absolute(given)
         is_data = not is_written and not file.endswith(".py")
         is_in_project = file.startswith(self._layout["copy"])
-        if file.endswith(".pyc") or not (is_in_project or ((is_data or is_written) and file.startswith(self._layout["site"]))):
+        if file.endswith(".pyc") or not (
+            is_in_project or ((is_data or is_written) and file.startswith(self._layout["site"]))
+        ):
             return
         owner, _ = self._view.caller()
         if is_in_project:
@@ -137,7 +148,9 @@ class FileGuard:
         __tracebackhide__ = True
         if self._view.caller()[0] != WHEEL:
             return
-        self._view.report("ProcessStarted")
+        is_our_python = bool(command) and str(command[0]).startswith(self._layout["environment"] + "/bin/python")
+        if not is_our_python or any(str(word).startswith("-") and "S" in str(word) for word in command):
+            self._view.report("ProcessStarted")
         is_shell = len(command) == 3 and command[1] == "-c" and str(command[0]).endswith("sh")
         has_logic = is_shell and any(sign in str(command[2]) for sign in _SHELL_LOGIC)
         for index, word in enumerate(shell_words(str(command[2])) if is_shell else command):
@@ -246,7 +259,10 @@ class _Guarded:
     """A function of `os` that returns `answer` for a hidden path. Like a built-in, it does not bind to a class."""
 
     def __init__(
-        self, function: Callable[..., Any], is_hidden: Callable[[Any], bool], answer: Callable[[Any], Any],
+        self,
+        function: Callable[..., Any],
+        is_hidden: Callable[[Any], bool],
+        answer: Callable[[Any], Any],
         adjust: Callable[[Any, Any], Any] | None,
     ) -> None:
         self._adjust = adjust  # gets the path and the real result

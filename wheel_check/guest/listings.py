@@ -47,7 +47,7 @@ class Listings:
             return _Entries([each for each in entries if not self._is_hidden(folder, each.name, patterns, frame)])
 
     def _is_hidden(self, folder: str, name: str | bytes, patterns: list[str], frame: FrameType) -> bool:
-        from fnmatch import fnmatchcase  # noqa: PLC0415
+        from fnmatch import fnmatchcase
 
         if not any(fnmatchcase(fsdecode(name), pattern) for pattern in patterns):
             return False

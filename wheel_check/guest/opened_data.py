@@ -55,7 +55,7 @@ class OpenedData:
 
 def has_c_string(file: str, module: str) -> bool:
     """Return whether a binary has a string that is the name of this module, or of something in it."""
-    from mmap import ACCESS_READ, mmap  # noqa: PLC0415
+    from mmap import ACCESS_READ, mmap
 
     with FileIO(file) as stream, mmap(stream.fileno(), 0, access=ACCESS_READ) as data:
         word = fsencode(module)

@@ -106,15 +106,19 @@ class Provenance:
         call = _Call(self._view, frame)
         arguments = {value for value in call.arguments if value.startswith("/") or value in call.constants}
         arguments |= set(call.arguments).intersection(call.test_values)
-        values = [*arguments, *self._outside_values()]
-        return any(absolute(dirname(value) if "*" in value else value) == folder for value in values)
+        folders = [dirname(value) if "*" in value else value for value in arguments]
+        return folder in map(absolute, [*folders, *self._outside_values()])
 
     def patterns_of_wheel(self, frame: FrameType) -> list[str]:
         """Return the patterns for file names in the running code of the wheel. A suffix such as ".cfg" is one too."""
         call = _Call(self._view, frame)
         values = [value for each in call.wheel_frames for value in (each.f_code.co_consts, *_used_globals(each))]
         names = {text.rpartition("/")[2] for text in (*_texts(values), *call.plain_arguments)}
-        return [f"*{name}" if name[0] == "." else name for name in names if name.strip("*.") and ("*" in name or name[0] == ".")]
+        return [
+            f"*{name}" if name[0] == "." else name
+            for name in names
+            if name.strip("*.") and ("*" in name or name[0] == ".")
+        ]
 
     def extension_chose_module(self, name: str, frame: FrameType) -> str:
         """Return the wheel's extension that names a module, unless the test that called compiled code does so too."""

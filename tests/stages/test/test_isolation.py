@@ -264,7 +264,7 @@ def test_indirect_ways_into_the_project(is_complete):
     assert outcomes.pop("test_given_to_worker") == "passed"
     assert outcomes.pop("test_optional_in_shell") == "passed"
     if is_complete:
-        assert (result.status, result.report["findings"]) == (0, [])
+        assert [(each["severity"], each["where"]) for each in result.report["findings"]] == [("note", "data/table.txt")]
     else:
         assert "cannot import generator" in result.says("test-source-imported")
         assert [name for name, outcome in outcomes.items() if outcome != "failed"] == ["test_child_in_folder"]

@@ -29,7 +29,7 @@ CODE = f"""
     def shell_asks(): run("test -f marker.txt && true", shell=True)
     def script(): run("sh", HERE + "/run.sh")
     def without_site(): run(sys.executable, "-I", "-S", HERE + "/reader.py")
-    def other_python(): run({sys.executable!r}, HERE + "/importer.py", env={{"PYTHONPATH": os.pathsep.join(sys.path[:1])}})
+    def other_python(): run({sys.executable!r}, HERE + "/importer.py", env={{"PYTHONPATH": os.getcwd()}})
     def kept_path(): return open(COMPARED).read()
 """
 SHIPPED = {
@@ -47,7 +47,7 @@ OTHERS = ["data/unused.bin", "data/given.bin", "samples/a.bin", "tests/data/b.bi
 
 
 def run(tests, config="", shipped=SHIPPED):
-    write(shipped | dict.fromkeys([*NEEDED, *OTHERS], "true"))
+    write(shipped | dict.fromkeys([*NEEDED, *OTHERS], "#"))
     package = shipped | {"demo/libdemo.so": compile_c(LIBRARY)}
     return suite({"tests/test_a.py": LOAD + tests}, config, package=package)
 
@@ -85,6 +85,13 @@ def test_an_optional_file_is_no_error():
     assert opened(run(f"def test_a(): library.whole()\n{once}")) == {"data/whole.bin": "warning"}
 
 
+def test_a_check_is_repeated_too():
+    load = "import ctypes, demo; library = ctypes.CDLL(demo.__path__[0] + '/libdemo.so')\n"
+    write({"bench.py": load + "assert library.whole()", "given.py": load + "assert library.either(input().encode())"})
+    config = '[[check]]\nname = "a"\ncommand = "python bench.py && echo data/given.bin | python given.py"'
+    assert opened(run("def test_a(): pass", config)) == {"data/whole.bin": "error"}
+
+
 def test_a_waiver_saves_the_second_run():
     waiver = '[[allow]]\nrule = "test-file-opened"\nwhere = "data/*"\nreason = "users have it"'
     result = run("def test_a(): assert library.whole()", waiver)
@@ -107,12 +114,13 @@ def test_searches_do_not_find_the_project():
         def test_pattern(): assert demo.settings() == demo.from_cwd() == []
         def test_given_folder(): assert demo.search(".") == demo.search(os.getcwd()) == ["local.cfg"]
         def test_written(): open("new.cfg", "w").close(); assert demo.settings() == ["new.cfg"] * 2
-        def test_spec(): assert not demo.has_helper() and not demo.has_unloaded() and demo.has("helper")
+        def test_spec(): assert not demo.has_helper() and not demo.has_unloaded()
+        def test_given_name(): assert demo.has("helper")
         def test_modules(): assert "helper" not in demo.modules() >= {"demo"} and "helper" in demo.modules(os.getcwd())
     """
     write({"local.cfg": "", "helper.py": "", "unloaded.py": ""})
     result = suite(tests, package={"demo/__init__.py": code})
-    assert (result.status, list(result.tests.values())) == (0, ["passed"] * 5)
+    assert (result.status, list(result.tests.values())) == (0, ["passed"] * 6)
 
 
 def test_an_extension_that_a_test_calls_cannot_import_the_project():

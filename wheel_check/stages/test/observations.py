@@ -40,7 +40,7 @@ class LeftOutScript(LeftOutModule, frozen=True):
 
 
 class ProcessStarted(_Observation, frozen=True):
-    """The wheel's code started a process."""
+    """The wheel's code started a process that does not load the guards."""
 
 
 class HiddenModule(_Observation, frozen=True):

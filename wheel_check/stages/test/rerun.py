@@ -51,7 +51,9 @@ def check_suspects(
         used = f"the wheel seems to use {name} from the project"
         without = "without it" if len(absent) == 1 else f"without these {len(absent)} files"
         if needing:
-            yield rules.FILE_OPENED.at(name, f"{used}. These tests fail {without}: {join_truncated(sorted(needing), 3)}")
+            yield rules.FILE_OPENED.at(
+                name, f"{used}. These tests fail {without}: {join_truncated(sorted(needing), 3)}"
+            )
         elif lost:
             message = f"{used}. These tests cannot be repeated to check that: {join_truncated(sorted(lost), 3)}"
             yield rules.FILE_OPENED.at(name, message, severity="warning")

@@ -18,6 +18,7 @@ from wheel_check.formats.wheel import Wheel, installed_path
 from wheel_check.guest.code_kinds import is_test_code, is_test_helper
 from wheel_check.guest.opened_data import read_bytes
 from wheel_check.guest.view import BY_ABSOLUTE_PATH, BY_RELATIVE_PATH, DOUBTFUL, GIVEN, UNOWNED
+from wheel_check.stages.test.observations import Observation, ProcessStarted
 from wheel_check.stages.test.tree import Tree
 
 _LARGE_BINARY = 64 << 20  # mostly device code, and slow to search
@@ -89,28 +90,37 @@ class _Names:
         return self._found[expression]
 
 
-class Suspects:
-    """Judges the files of the project that were used during the tests."""
+@dataclass(frozen=True)
+class Usage:
+    """What was seen while the tests ran."""
 
-    def __init__(
-        self, wheel: Wheel, site: Path, tree: Tree, opened: set[str], uses: dict[str, set[str]], *, has_children: bool
-    ) -> None:
-        """`opened` is what the kernel saw, also of the wheel. `has_children` says that the wheel started a process."""
-        self._tree, self._opened, self._uses, self._has_children = tree, opened, uses, has_children
+    files: list[str]  # all of the project's
+    opened: set[str]  # by the kernel, also among the wheel's programs
+    unwatched: set[str]  # these may have been opened
+    uses: dict[str, set[str]]  # by the guards
+    observations: list[Observation]
+
+
+class Suspects:
+    """Judges the files of the project that were used during the tests. `settings` may name files as a test does."""
+
+    def __init__(self, wheel: Wheel, site: Path, tree: Tree, usage: Usage, settings: list[str]) -> None:
+        self._tree, self._usage, self._settings = tree, usage, settings
+        self._has_children = ProcessStarted() in usage.observations
         members = {name: site / installed_path(name) for name in wheel.names if not name.startswith(wheel.dist_info)}
-        programs = [file for name, file in members.items() if name in wheel.binaries or str(file) in opened]
+        programs = [file for name, file in members.items() if name in wheel.binaries or str(file) in usage.opened]
         scripts = [file for name, file in members.items() if name.endswith((".py", ".sh")) and not is_test_code(name)]
         self._site, self._programs, self._scripts = site, programs, scripts
 
-    def among(self, files: Iterable[str], unwatched: set[str]) -> Iterator[Suspect]:
-        """Yield the suspects. The `unwatched` files may have been opened."""
-        for file in files:
-            uses = self._uses.get(file, set())
+    def __iter__(self) -> Iterator[Suspect]:
+        unwatched = self._usage.unwatched
+        for file in self._usage.files:
+            uses = self._usage.uses.get(file, set())
+            is_used = bool(uses) or file in self._usage.opened or file in unwatched
             if DOUBTFUL in uses:
-                yield Suspect(Path(file), tests_may_need_it=True)
-            elif (file in self._opened or uses or file in unwatched) and GIVEN not in uses:
-                if suspect := self._judge(Path(file), uses, is_opened=file not in unwatched):
-                    yield suspect
+                yield Suspect(Path(file), tests_may_need_it=len(uses) > 1 or self._tests_have(Path(file).name))
+            elif is_used and (suspect := self._judge(Path(file), uses, is_opened=file not in unwatched)):
+                yield suspect
 
     def _judge(self, file: Path, uses: set[str], *, is_opened: bool) -> Suspect | None:
         route = os.path.relpath(file, self._tree.start)
@@ -118,7 +128,7 @@ class Suspects:
         is_unexplained = is_opened and not is_link and uses <= {UNOWNED}
         if is_unexplained and not uses and self._is_left_out_code(file):
             return Suspect(file, tests_may_need_it=False)
-        if _SETTINGS.fullmatch(route):
+        if GIVEN in uses or _SETTINGS.fullmatch(route):
             return None
         names = [] if _SOURCE.fullmatch(route) else [self._in_programs if is_unexplained else self._in_small_programs]
         if not is_link and (self._has_children or UNOWNED in uses):
@@ -146,7 +156,9 @@ class Suspects:
             return Suspect(file, tests_may_need_it=False) if has_suffix and not is_named else None
         if not paths or self._tests_have_pattern(route):
             return None
-        starts = {path.rstrip("/") for path in paths if fnmatchcase(route, path) or route.startswith(f"{path.rstrip('/')}/")}
+        starts = {
+            path.rstrip("/") for path in paths if fnmatchcase(route, path) or route.startswith(f"{path.rstrip('/')}/")
+        }
         if not starts:
             return None
         if not any(self._tests_have(folder) for folder in folders):
@@ -174,7 +186,9 @@ class Suspects:
         return name in self._ends_in_tests
 
     def _tests_have_pattern(self, route: str) -> bool:
-        return any(fnmatchcase(route, pattern) or fnmatchcase(route, f"*/{pattern}") for pattern in self._patterns_in_tests)
+        return any(
+            fnmatchcase(route, pattern) or fnmatchcase(route, f"*/{pattern}") for pattern in self._patterns_in_tests
+        )
 
     @cached_property
     def _in_programs(self) -> _Names:
@@ -192,8 +206,8 @@ class Suspects:
     @cached_property
     def _paths_in_tests(self) -> set[str]:
         """The words in the strings of the tests, and in the project's other text files that were opened."""
-        texts = []
-        for file in map(Path, self._opened | self._uses.keys()):
+        texts = list(self._settings)
+        for file in map(Path, self._usage.opened | self._usage.uses.keys()):
             if file.is_relative_to(self._tree.project) and not file.is_symlink() and not _SETTINGS.fullmatch(file.name):
                 text = read_bytes(str(file), _MOST_BYTES).decode(errors="replace")
                 if file.suffix == ".py":
