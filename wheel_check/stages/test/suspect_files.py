@@ -8,7 +8,7 @@ the tests do not. A suspect is no fault yet: rerun.py finds out whether the test
 import mmap
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
