@@ -146,24 +146,32 @@ class FileGuard:
     def _check_command(self, command: list[Any]) -> None:
         """Check what the wheel names in a command. The new process cannot know that it runs for the wheel."""
         __tracebackhide__ = True
-        if self._view.caller()[0] != WHEEL:
-            return
-        is_our_python = bool(command) and str(command[0]).startswith(self._layout["environment"] + "/bin/python")
-        if not is_our_python or any(str(word).startswith("-") and "S" in str(word) for word in command):
-            self._view.report("ProcessStarted")
         is_shell = len(command) == 3 and command[1] == "-c" and str(command[0]).endswith("sh")
         has_logic = is_shell and any(sign in str(command[2]) for sign in _SHELL_LOGIC)
-        for index, word in enumerate(shell_words(str(command[2])) if is_shell else command):
+        words = shell_words(str(command[2])) if is_shell else command
+        text = " ".join(map(str, command))
+        has_guards = self._loads_guards(list(map(str, words)))
+        is_for_wheel = self._view.caller()[0] == WHEEL
+        if not has_guards and (is_for_wheel or "python" in text):
+            self._view.report("ProcessStarted")
+        if not is_for_wheel:
+            return
+        for index, word in enumerate(words):
             is_option = isinstance(word, str) and word.startswith("-")
             path = word.rpartition("=")[2] if is_option else word
             if has_logic:
                 self._is_hidden(path, lambda _, is_folder: not is_folder, only_reports=True)
             elif index or "/" in str(path):  # a program's bare name is looked up in PATH
                 self._require_visible(path)
-        text = " ".join(map(str, command))
         if "python" in text:
             for module in modules_in(text):
-                self._imports.check_for_subprocess(module)
+                self._imports.check_for_subprocess(module, finds_source=not has_guards and "-I" not in words)
+
+    def _loads_guards(self, words: list[str]) -> bool:
+        """Return whether a command starts the environment's Python with its site-packages."""
+        program = words[0] if words else ""
+        is_ours = program.startswith(self._layout["environment"] + "/bin/python")
+        return is_ours and not any(word.startswith("-") and "S" in word for word in words)
 
     def _require_visible(self, path: Any) -> None:
         __tracebackhide__ = True

@@ -19,7 +19,7 @@ from os.path import dirname, join
 from sys import _getframe
 
 from .code_kinds import is_test_code
-from .view import LIBRARY, PLUMBING, PYTEST, TESTS, WHEEL, View, absolute, as_import_machinery, namespace_of
+from .view import DOUBTFUL, LIBRARY, PLUMBING, PYTEST, TESTS, WHEEL, View, absolute, as_import_machinery, namespace_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -141,11 +141,19 @@ class ImportGuard:
             importer = frame.f_code.co_filename if frame else ""
             self._view.report("LeftOutScript", module=module, file=absolute(file), importer=importer)
 
-    def check_for_subprocess(self, name: str) -> None:
-        """Report a module that the wheel tells a new Python to import, if that would find it only in the project."""
+    def check_for_subprocess(self, name: str, *, finds_source: bool) -> None:
+        """Report a module that the wheel tells a new Python to import, if that would find it only in the project.
+
+        `finds_source` says that this Python would also take the wheel's own packages from the working folder.
+        """
         top = name.partition(".")[0]
         folder = self._view.working_folder()
-        if not folder or top in self._layout["top_names"]:
+        if not folder:
+            return
+        if top in self._layout["top_names"]:
+            for source in self._layout["sources"].values():
+                if finds_source and source.removesuffix(".py") == join(folder, top):
+                    self._view.report_use(DOUBTFUL, source)
             return
         if spec := self._find_in_folder(_finder_for(folder), top):
             self._allow_project_module(spec, Importer(self._view))

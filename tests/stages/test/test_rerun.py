@@ -85,6 +85,17 @@ def test_an_optional_file_is_no_error():
     assert opened(run(f"def test_a(): library.whole()\n{once}")) == {"data/whole.bin": "warning"}
 
 
+@pytest.mark.parametrize(("variables", "severity"), [("{}", "error"), ("{'PYTHONPATH': HERE + '/..'}", "note")])
+def test_a_python_without_site_packages_must_not_find_the_wheel_in_the_project(variables, severity):
+    code = CODE + f"    def worker(): run(sys.executable, '-S', '-c', 'from demo import run', env={variables})"
+    assert opened(run("def test_a(): demo.worker()", shipped={"demo/__init__.py": code})) == {"demo": severity}
+
+
+def test_the_wheel_in_such_a_python_that_a_test_starts():
+    tests = "def test_a(): subprocess.run(['python', '-S', demo.HERE + '/reader.py'], check=True)"
+    assert opened(run(tests)) == {"assets/child.txt": "error"}
+
+
 def test_a_check_is_repeated_too():
     load = "import ctypes, demo; library = ctypes.CDLL(demo.__path__[0] + '/libdemo.so')\n"
     write({"bench.py": load + "assert library.whole()", "given.py": load + "assert library.either(input().encode())"})

@@ -40,7 +40,7 @@ class LeftOutScript(LeftOutModule, frozen=True):
 
 
 class ProcessStarted(_Observation, frozen=True):
-    """The wheel's code started a process that does not load the guards."""
+    """The wheel's code started a process that may not load the guards, or the tests started such a Python."""
 
 
 class HiddenModule(_Observation, frozen=True):

@@ -68,6 +68,9 @@ def _passed(results: list[TestResult]) -> set[str]:
 
 def _working_folder(tree: Tree, absent: set[Path], scratch: Path) -> Path:
     """Return a folder like the one in which pytest starts, made of links to all of the project but these files."""
+    # Of a package's source folder, only the links to the wheel are left out. Tests in it keep their data.
+    packages = {path for path in absent if path.is_dir()}
+    absent = (absent - packages) | {path for package in packages for path in package.rglob("*") if path.is_symlink()}
     top = Path(mkdtemp(dir=scratch))
     folders = {tree.start, *tree.start.parents, *(parent for file in absent for parent in file.parents)}
     for folder in sorted(each for each in folders if each.is_relative_to(tree.copy) and each.is_dir()):

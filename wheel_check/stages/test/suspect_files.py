@@ -23,9 +23,9 @@ from wheel_check.stages.test.tree import Tree
 
 _LARGE_BINARY = 64 << 20  # mostly device code, and slow to search
 _MOST_BYTES = 1 << 18  # of each file of the tests
-# Compilers embed the names of source files, and pytest or the tests open these and the project's settings anyway.
+# Compilers embed the names of source files, so a binary's having one proves little.
 _SOURCE = re.compile(r".*\.(py|pyx|pxd|pxi|c|cc|cpp|cxx|h|hpp|cu|cuh|rs|f|f90)")
-_SETTINGS = re.compile(r"(pyproject\.toml|setup\.(cfg|py)|(tox|pytest)\.ini|MANIFEST\.in|.*\.(md|rst)|\.[^./].*)")
+_SETTINGS = re.compile(r"(pyproject\.toml|setup\.(cfg|py)|(tox|pytest)\.ini|MANIFEST\.in|[^/]*\.(md|rst)|\.[^/]*)")
 _PATH = re.compile(r"[\w.*%{}$/-]+")
 _PLACEHOLDER = re.compile(r"\$?\{\w*\}|%[-.\d]*l*[a-z]|\$\w+")
 _QUOTED = re.compile(r""""([^"\n]*)"|'([^'\n]*)'""")
@@ -113,6 +113,9 @@ class Suspects:
         self._site, self._programs, self._scripts = site, programs, scripts
 
     def __iter__(self) -> Iterator[Suspect]:
+        for source in self._tree.sources.values():  # a Python without the guards may import it from the working folder
+            if DOUBTFUL in self._usage.uses.get(str(source), ()):
+                yield Suspect(source, tests_may_need_it=True)
         unwatched = self._usage.unwatched
         for file in self._usage.files:
             uses = self._usage.uses.get(file, set())
@@ -130,7 +133,14 @@ class Suspects:
             return Suspect(file, tests_may_need_it=False)
         if GIVEN in uses or _SETTINGS.fullmatch(route):
             return None
-        names = [] if _SOURCE.fullmatch(route) else [self._in_programs if is_unexplained else self._in_small_programs]
+        is_source = bool(_SOURCE.fullmatch(route))
+        if is_source and is_unexplained and not route.endswith(".py") and self._tests_have_pattern(route):
+            return None  # such as a test that compiles or lints the sources
+        names = []
+        if is_unexplained and not route.endswith(".py"):
+            names.append(self._in_programs)
+        elif not is_source:
+            names.append(self._in_small_programs)
         if not is_link and (self._has_children or UNOWNED in uses):
             if route.endswith(".py") and is_test_code(route):
                 return None
