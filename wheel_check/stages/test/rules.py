@@ -103,9 +103,9 @@ FILE_HIDDEN = Rule(
 FILE_OPENED = Rule(
     "test-file-opened",
     "error",
-    "A binary of the wheel has the relative path of a project file that no test names, and that file was opened during "
-    "the tests. Users do not have it in their working folder.",
-    "Ship the file, and pass its installed path to the compiled code. Waive this if the file is optional.",
+    "The wheel used a file of the project where it could not be hidden, as in compiled code or a shell, and the tests "
+    "fail when they run again without it. It is a note if they pass again, and a warning if they cannot be repeated.",
+    "Ship the file, and use its installed path. Waive this if it stands for a file of the user's.",
 )
 UNDECLARED = Rule(
     "test-undeclared-import",

@@ -1,33 +1,49 @@
 """The steps of the test stage for one installed wheel."""
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
 from wheel_check.config.pytest_paths import expand_test_paths
+from wheel_check.config.schema import Check
 from wheel_check.formats.wheel import Wheel
+from wheel_check.guest.view import ELSEWHERE_VARIABLE
 from wheel_check.host.gpus import split_between_workers
 from wheel_check.host.requirements import dependencies
 from wheel_check.host.venv import GUEST_PACKAGE, Environment
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
 from wheel_check.run.options import split_words
+from wheel_check.run.record import TestResult
 from wheel_check.stages.test.commands import Commands
 from wheel_check.stages.test.installed_changes import InstalledFiles, check_copied_files, check_rewritten_files
 from wheel_check.stages.test.isolation import install_guards
 from wheel_check.stages.test.jobs import check_kept_together, number_of_jobs, thread_variables
+from wheel_check.stages.test.last_failed import LastFailed
 from wheel_check.stages.test.launcher import Launcher
-from wheel_check.stages.test.native_files import check_opened, files_named_in_binaries
-from wheel_check.stages.test.observations import DependencyImport, WheelUsed, WrittenByWheel, read_observations
+from wheel_check.stages.test.observations import (
+    DependencyImport,
+    LeftOutScript,
+    Observation,
+    WheelUsed,
+    WrittenByWheel,
+    read_observations,
+    read_uses,
+    uses_file,
+)
 from wheel_check.stages.test.open_watch import OpenWatch
 from wheel_check.stages.test.project_use import check_project_use
+from wheel_check.stages.test.rerun import RunTests, check_suspects
 from wheel_check.stages.test.scheduler import Scheduler
 from wheel_check.stages.test.shards import checks_of_shard
 from wheel_check.stages.test.state import State
 from wheel_check.stages.test.status import describe_progress
+from wheel_check.stages.test.suspect_files import Suspect, Suspects, Usage, project_files
 from wheel_check.stages.test.system_libraries import check_system_libraries
-from wheel_check.stages.test.tree import prepare_tree
+from wheel_check.stages.test.tree import Tree, prepare_tree
 from wheel_check.stages.test.undeclared import check_undeclared, requested_names
 from wheel_check.stages.test.units import Durations
 from wheel_check.stages.test.usage import check_unused, files_to_watch
@@ -46,6 +62,8 @@ class Session:
         self.variables["PYTHONHASHSEED"] = run.record.hash_seed
         if run.options.verbose:
             self.variables["PYTHONUNBUFFERED"] = "1"
+        self._wheel_files = list(map(str, files_to_watch(wheel, environment.site_packages)))
+        self._of_pytest: list[Observation] = []
         self._commands = Commands(state, self.variables)
         copy = run.scratch / project.relative_to(run.scratch).parts[0]
         self.tree = prepare_tree(copy, project, run.config.test.directory, wheel, environment.site_packages)
@@ -75,33 +93,72 @@ class Session:
         """Run the tests. Only they count as a use of the wheel or the GPU, not `test.before` or a check."""
         wheel, state, site, start = self._wheel, self._state, self._environment.site_packages, self.tree.start
         expand_test_paths(state.settings, start)  # by now, `test.before` has made its files
-        wheel_files, project_files = files_to_watch(wheel, site), files_named_in_binaries(wheel, site, start)
-        earlier, started = self._observations.stat().st_size, time.time_ns()
-        with OpenWatch([*project_files, *wheel_files]) as watch:
-            self._supervise()
-            opened = watch.opened()
-        observations = read_observations(self._observations, earlier)
+        wheel_files, started = self._wheel_files, time.time_ns()
+        usage = self._watch(lambda: self._supervise(state))
+        observations = self._of_pytest = usage.observations
         written_by_wheel = {each.file for each in observations if isinstance(each, WrittenByWheel)}
         state.findings += check_rewritten_files(wheel, site, started, written_by_wheel)
         state.findings += check_copied_files(self.tree, site, started)
-        opened_in_project = {file: binary for file, binary in project_files.items() if file in opened}
-        state.findings += check_opened(opened_in_project, self.tree.project, state.test_modules)
-        is_used = WheelUsed() in observations or not opened.isdisjoint(wheel_files)
+        is_used = WheelUsed() in observations or not usage.opened.isdisjoint(wheel_files)
         if not is_used and not self._run.options.narrows_tests:
-            state.findings += check_unused(wheel, state.results.all, is_certain=watch.is_complete)
+            state.findings += check_unused(wheel, state.results.all, is_certain=usage.unwatched.isdisjoint(wheel_files))
+        self._check_suspects(self._suspects(usage, self.tree), state.results.all, self._run_tests_again)
 
     def run_checks(self) -> None:
         """Run this shard's checks."""
-        run = self._run
-        checks = [check for check in run.config.check if check.name in self._state.suite.checks]
-        for check in checks_of_shard(checks, self._state.shard):
-            log = run.folder.log(f"check-{check.name}")
-            self._commands.run_check(check, self._wheel.path.absolute(), self.tree.project, log)
+        state = self._state
+        wanted = [check for check in self._run.config.check if check.name in state.suite.checks]
+        if not (checks := list(checks_of_shard(wanted, state.shard))):
+            return
+        usage = self._watch(lambda: self._run_checks(checks, state))
+        # A check is repeated in the project's folder, since its command has paths that start there.
+        suspects = self._suspects(usage, replace(self.tree, start=self.tree.project))
+        removable = [suspect for suspect in suspects if not suspect.tests_may_need_it]
+        self._check_suspects(removable, state.results.checks, lambda _, __: self._run_checks(checks, state.for_trial()))
+
+    def _run_checks(self, checks: list[Check], state: State) -> list[TestResult]:
+        commands = Commands(state, self.variables)
+        for check in checks:
+            log = self._run.folder.log(f"check-{check.name}" if state is self._state else "test-again")
+            commands.run_check(check, self._wheel.path.absolute(), self.tree.project, log)
+        return state.results.checks
+
+    def _run_tests_again(self, ids: set[str], folder: Path) -> list[TestResult]:
+        trial = self._state.for_trial()
+        trial.last_failed = LastFailed(sorted(ids))
+        self._supervise(trial, folder)
+        return trial.results.all
+
+    def _watch(self, step: Callable[[], object]) -> Usage:
+        """Run a step, and return what the kernel and the guards saw of it."""
+        files, earlier = project_files(self.tree), self._observations.stat().st_size
+        uses_file(self._observations).write_bytes(b"")
+        with OpenWatch([*self._wheel_files, *files]) as watch:
+            step()
+            opened = watch.opened()
+        observations = read_observations(self._observations, earlier)
+        return Usage(files, opened, watch.unwatched, read_uses(self._observations), observations)
+
+    def _suspects(self, usage: Usage, tree: Tree) -> list[Suspect]:
+        config = self._run.config
+        settings = [*self.configured_arguments, *self._run.options.pytest_args, *map(str, config.test.env.values())]
+        settings += [check.command for check in config.check]
+        return list(Suspects(self._wheel, self._environment.site_packages, tree, usage, settings))
+
+    def _check_suspects(self, suspects: list[Suspect], results: list[TestResult], run_again: RunTests) -> None:
+        size, waivers = self._observations.stat().st_size, self._run.config.allow
+        self._state.findings += check_suspects(suspects, results, self.tree, self._scratch, waivers, run_again)
+        os.truncate(self._observations, size)  # what the guards saw in those runs says nothing about the wheel
 
     def check_observations(self, wanted: list[str]) -> Iterator[Finding]:
         """Report what the guards have seen. `wanted` are the test requirements."""
         run, wheel, environment = self._run, self._wheel, self._environment
-        observations = read_observations(self._observations)
+        # `test.before` and the checks may run any script of the project.
+        observations = [
+            each
+            for each in read_observations(self._observations)
+            if not isinstance(each, LeftOutScript) or each in self._of_pytest
+        ]
         results, test_modules = self._state.results.all, self._state.test_modules
         have_all_passed = bool(results) and all(result.outcome == "passed" for result in results)
         yield from check_project_use(
@@ -114,10 +171,15 @@ class Session:
             requested = requested_names(requirements, run.project.path)
             yield from check_undeclared(imports, wheel, environment, run.config.environment.provided_names, requested)
 
-    def _supervise(self) -> None:
-        run, environment, settings = self._run, self._environment, self._state.settings
+    def _supervise(self, state: State, folder: Path | None = None) -> None:
+        """Run pytest. With a `folder`, this is a further run, whose tests have that working folder."""
+        run, environment, settings = self._run, self._environment, state.settings
         arguments = [*self.configured_arguments, *run.options.pytest_args]
         variables = self.variables | {"PWD": str(self.tree.start)}
+        name = "test-again" if folder else "test"
+        if folder:
+            arguments = ["-p", f"{GUEST_PACKAGE}.plugin_elsewhere", *arguments, "--maxfail=0"]
+            variables[ELSEWHERE_VARIABLE] = str(folder)
         gpu_variables: list[dict[str, str]] = []
         if vendor := run.gpu_to_use(self._wheel):
             hook = environment.site_packages / "wheel-check-gpu-usage.pth"
@@ -125,16 +187,16 @@ class Session:
             chooses_gpus = any(name.endswith("_VISIBLE_DEVICES") for name in settings.env)
             if settings.jobs != 1 and not chooses_gpus:
                 gpu_variables = split_between_workers(vendor, len(run.record.gpus), run.config.min_gpus)
-        jobs = self._state.jobs = number_of_jobs(settings, run.record.gpus if vendor else [], len(gpu_variables) or 1)
-        self._state.durations = Durations(run.record.durations)
+        jobs = state.jobs = number_of_jobs(settings, run.record.gpus if vendor else [], len(gpu_variables) or 1)
+        state.durations = Durations(run.record.durations)
         variables |= thread_variables(settings, jobs, variables, self.tree.project)
         launchers, logs = [], []
         for job in range(jobs):
             own_gpus = gpu_variables[job % len(gpu_variables)] if gpu_variables and jobs > 1 else {}
             launchers.append(Launcher(environment, self.tree.start, arguments, variables | own_gpus))
-            logs.append(run.folder.log(f"test-{job + 1}" if jobs > 1 else "test"))
-        run.progress.doing("running pytest")
-        with counting(run.progress, lambda: describe_progress(self._state)):
-            Scheduler(self._state, launchers, logs, self._scratch, uses_gpu=bool(vendor)).run(self.tree.copy)
-        self._state.findings += check_kept_together(self._state.results.entries, jobs, settings)
-        self._state.suite.used_gpu |= (environment.path / "used-gpu").exists()
+            logs.append(run.folder.log(f"{name}-{job + 1}" if jobs > 1 else name))
+        run.progress.doing("running pytest again, to see which files the wheel needs" if folder else "running pytest")
+        with counting(run.progress, lambda: describe_progress(state)):
+            Scheduler(state, launchers, logs, self._scratch, uses_gpu=bool(vendor)).run(self.tree.copy)
+        state.findings += check_kept_together(state.results.entries, jobs, settings)
+        state.suite.used_gpu |= (environment.path / "used-gpu").exists()
