@@ -170,7 +170,7 @@ class FileGuard:
     def _loads_guards(self, words: list[str]) -> bool:
         """Return whether a command starts the environment's Python with its site-packages."""
         program = words[0] if words else ""
-        is_ours = program.startswith(self._layout["environment"] + "/bin/python")
+        is_ours = program in ("python", "python3") or program.startswith(self._layout["environment"] + "/bin/python")
         return is_ours and not any(word.startswith("-") and "S" in word for word in words)
 
     def _require_visible(self, path: Any) -> None:
