@@ -156,14 +156,23 @@ def test_a_library_that_the_environment_has_too_is_not_reported(runner_folder):
 
 
 @pytest.mark.skipif(not system_copies("libgmp.so.10"), reason="needs the system's libgmp, which gcc brings")
-def test_a_system_library_that_the_wheel_opens_only_in_the_tests_is_named():
+@pytest.mark.parametrize(
+    ("caller", "config", "severity"),
+    [
+        ("", "", "error"),
+        ("import demo\ntry: demo.used()\nexcept OSError: pass", "", "warning"),
+        ("", 'repair.exclude = ["libgmp.so*"]', "warning"),
+    ],
+)
+def test_a_system_library_that_the_wheel_opens_only_in_the_tests_is_named(caller, config, severity):
     code = "import ctypes\n" + "".join(
         f"def {name}(): return ctypes.CDLL('{library}')\n"
         for name, library in {"used": "libgmp.so.10", "on_the_list": "libm.so.6", "unused": "libmpfr.so.6"}.items()
     )
     project({"tests/test_a.py": "import demo\ndef test_a(): assert demo.used() and demo.on_the_list()"})
-    result = check("test", make_wheel({"demo/__init__.py": code}, tag=tagged("manylinux_2_17", "py3-none"), folder="d"))
-    assert [(each["rule"], each["where"]) for each in result.report["findings"]] == [
-        ("test-host-library", "demo/__init__.py")
+    files = {"demo/__init__.py": code, "demo/caller.py": caller}
+    result = check("test", make_wheel(files, tag=tagged("manylinux_2_17", "py3-none"), folder="d"), config=config)
+    assert [(each["rule"], each["where"], each["severity"]) for each in result.report["findings"]] == [
+        ("test-host-library", "demo/__init__.py", severity)
     ]
     assert "libgmp.so.10" in result.says("test-host-library")

@@ -125,7 +125,8 @@ HOST_LIBRARY = Rule(
     "test-host-library",
     "warning",
     "The tests loaded a library of this machine that the wheel's code names. It is not on the platform's list, not the "
-    "GPU driver, and not from a dependency, so the feature that uses it may fail for users.",
+    "GPU driver, and not from a dependency, so the feature that uses it may fail for users. It is an error if "
+    "Python code loads it by name, with no fallback.",
     "Graft it, or depend on the package that ships it. Waive it if users install it themselves.",
 )
 WHEEL_UNUSED = Rule(

@@ -165,7 +165,7 @@ class Session:
             observations, self.tree, environment.site_packages, test_modules, have_all_passed=have_all_passed
         )
         named_by_smoke = " ".join(finding.message for finding in run.record.findings if finding.stage == "smoke")
-        yield from check_system_libraries(observations, wheel, environment, named_by_smoke)
+        yield from check_system_libraries(observations, wheel, environment, named_by_smoke, run.config.repair.exclude)
         if imports := [each for each in observations if isinstance(each, DependencyImport)]:
             requirements = dependencies(wheel.metadata, environment.python, wanted, self._names)
             requested = requested_names(requirements, run.project.path)

@@ -3,12 +3,15 @@
 They cannot be withheld like those on LD_LIBRARY_PATH, and smoke sees only those that an import opens.
 """
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
 from wheel_check.formats.elf import read_elf_file
 from wheel_check.formats.libraries import family_of
+from wheel_check.formats.modules import module_name
 from wheel_check.formats.platforms import linux_platforms
 from wheel_check.formats.policy import Platform
 from wheel_check.formats.wheel import Wheel, installed_path
@@ -20,11 +23,16 @@ from wheel_check.run.findings import Finding
 from wheel_check.stages.test import rules
 from wheel_check.stages.test.observations import LoadedLibraries, Observation
 
+_MAY_DO_WITHOUT = re.compile(rb"\bexcept\s*(:|[^:]*\b(OS|Environment|IO)Error|[^:]*Exception)|suppress|find_library")
+
 
 def check_system_libraries(
-    observations: Iterable[Observation], wheel: Wheel, environment: Environment, reported: str
+    observations: Iterable[Observation], wheel: Wheel, environment: Environment, reported: str, excluded: Sequence[str]
 ) -> Iterator[Finding]:
-    """Report each that the wheel names and no loaded binary links to. `reported` is the text of earlier findings."""
+    """Report each that the wheel names and no loaded binary links to.
+
+    `reported` is the text of earlier findings. `excluded` are patterns of libraries that users install themselves.
+    """
     processes = [set(map(Path, each.paths)) for each in observations if isinstance(each, LoadedLibraries)]
     from_system = _from_system({path for loaded in processes for path in loaded}, wheel, environment)
     if not from_system:
@@ -40,7 +48,18 @@ def check_system_libraries(
             continue
         if any(path in loaded and not any(library in links(other) for other in loaded) for loaded in processes):
             message = f"it names {soname}, which the tests took from this machine, at {path}"
-            yield rules.HOST_LIBRARY.at(users[0], message)
+            is_users_own = family_of(soname) in ("cuda", "rocm") or any(fnmatchcase(soname, each) for each in excluded)
+            needs_it = [] if is_users_own else [user for user in users if _cannot_do_without(library, user, code, site)]
+            yield rules.HOST_LIBRARY.at([*needs_it, *users][0], message, severity="error" if needs_it else "warning")
+
+
+def _cannot_do_without(library: str, member: str, code: list[str], site: Path) -> bool:
+    """Return whether a Python file loads a library by name, and neither it nor a module that uses it has a fallback."""
+    sources = {name: (site / installed_path(name)).read_bytes() for name in code if name.endswith(".py")}
+    load = rf"""\b(CDLL|LoadLibrary|dlopen)\(\s*["']{re.escape(library)}\.so""".encode()
+    module = re.compile(rf"\b{re.escape(module_name(member).rpartition('.')[2])}\b".encode())
+    callers = (source for name, source in sources.items() if name == member or module.search(source))
+    return bool(re.search(load, sources.get(member, b""))) and not any(map(_MAY_DO_WITHOUT.search, callers))
 
 
 def _from_system(paths: set[Path], wheel: Wheel, environment: Environment) -> dict[Path, str]:
