@@ -1,6 +1,6 @@
 #!/bin/sh
-# The same job with stock tools, as a careful team would script it. Prints the seconds that the tests took.
-# stock.sh pip|uv PROJECT WORK INDEX_URL
+# The same job with stock tools, as a careful team would script it. Prints when the tests began and ended.
+# PACKAGE=NAME TESTS=EXPRESSION stock.sh pip|uv PROJECT WORK INDEX_URL
 set -eu
 installer=$1 project=$2 work=$3 index=$4
 rm -rf "$work"
@@ -22,7 +22,7 @@ cd "$work"
   mkdir run
   cp -r src/tests src/pyproject.toml run
   started=$(date +%s.%N)
-  (cd run && ../env/bin/python -m pytest tests)
+  (cd run && ../env/bin/python -m pytest tests -k "$TESTS")
   ended=$(date +%s.%N)
   twine upload --non-interactive -u any -p any --repository-url "$index" dist/*.whl
 } >&2

@@ -85,3 +85,11 @@ open(torch.__file__, "a").write("\\nPATCHED = True")
 )
 def test_which_modules_start_with_torch(source, expected):
     assert starts_with_torch(source.encode(), own={"json"}) == expected
+
+
+def test_the_last_builds_requirements_are_only_a_guess(run):
+    run()
+    project({"setup.py": "import setuptools\n" + SETUP.format(more="").replace("['torch']", "[]")})
+    result = check("run", env={"IMPORTS": "/dev/null"})
+    assert result.stages["smoke"] == "failed"
+    assert result.report["environments"]["smoke"] == []

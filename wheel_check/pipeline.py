@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -71,6 +72,8 @@ class Pipeline:
         from wheel_check.stages.build import reuse
         from wheel_check.stages.build.stage import execute
 
+        later = [f"wheel_check.stages.{name}.stage" for name in self._run.stages[1:]]
+        self._run.background.submit(lambda: list(map(import_module, later)))  # the build mostly waits for processes
         if built := reuse.find_usable_build(self._same_builds, self._run):
             return reuse.execute(self._run, built)
         if self._image:

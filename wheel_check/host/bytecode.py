@@ -4,12 +4,12 @@ Python checks only the header of a .pyc file. One that a full disk or a crash ha
 """
 
 import os
-import zlib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from zlib_ng import zlib_ng
 
 from wheel_check.util.process import GUEST, query
 
@@ -48,4 +48,5 @@ class Checksums:
                         yield f"{folder}/__pycache__/{file}"
 
     def _checksum(self, name: str) -> int:
-        return zlib.crc32((self._environment / name).read_bytes())
+        with open(f"{self._environment}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  # pathlib is slower
+            return zlib_ng.crc32(file.read())

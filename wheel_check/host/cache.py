@@ -162,18 +162,23 @@ def _restore(path: Path, manifest_file: Path, known_bytecode: bytecode.Checksums
 
 def listing(path: Path) -> Iterator[tuple[str, tuple[int, int, int]]]:
     """Yield the entries of a folder's manifest."""
-    start, folders = len(str(path)) + 1, [str(path)]
+    folders = [""]
     while folders:
-        current = folders.pop()
-        if not os.access(current, os.F_OK):  # the caller has just removed it
+        prefix = folders.pop()
+        try:
+            opened = os.open(f"{path}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)  # each stat then looks up one name
+        except (FileNotFoundError, NotADirectoryError):  # the caller has just removed it
             continue
-        for entry in list(os.scandir(current)):
-            if entry.is_dir(follow_symlinks=False):
-                folders.append(entry.path)
-                yield entry.path[start:], _FOLDER
-            else:
-                stat = entry.stat(follow_symlinks=False)
-                yield entry.path[start:], (stat.st_mode, stat.st_size, stat.st_mtime_ns)
+        try:
+            for entry in list(os.scandir(opened)):
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{prefix}{entry.name}/")
+                    yield prefix + entry.name, _FOLDER
+                else:
+                    stat = entry.stat(follow_symlinks=False)
+                    yield prefix + entry.name, (stat.st_mode, stat.st_size, stat.st_mtime_ns)
+        finally:
+            os.close(opened)
 
 
 def _evict() -> None:

@@ -95,6 +95,8 @@ class Environments:
     def open_ahead(self, request: Request, prepare: Callable[[Environment, ExitStack], Environment]) -> None:
         """Open and prepare an environment for the next `open` with this purpose, which checks that it still fits."""
         with self._locks[request.purpose]:
+            if earlier := self._opened_ahead.pop(request.purpose, None):
+                earlier.stack.close()
             opened = self._open(request, self._resolve(request))
             with opened.stack as stack:
                 environment = prepare(opened.environment, stack)
@@ -108,8 +110,9 @@ class Environments:
         """Give back the environments that were opened ahead and never used."""
         with self._closing:
             self._is_closed = True
-        while self._opened_ahead:
-            self._opened_ahead.popitem()[1].stack.close()
+        for purpose in list(self._opened_ahead):
+            if opened := self._opened_ahead.pop(purpose, None):
+                opened.stack.close()
 
     def resolve(self, request: Request) -> list[str]:
         """Return the pins that the request's environment would have, apart from host packages."""

@@ -4,17 +4,22 @@ The wheel's requirements are only a guess at that time. The later stages resolve
 find the environment in the cache if the guess was right.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from wheel_check.config.project import Project
+from wheel_check.host import cache
 from wheel_check.host.environments import Environments, Request
 from wheel_check.host.venv import Environment
 from wheel_check.stages.common.probe_server import with_probe_server
 from wheel_check.util import process
 from wheel_check.util.errors import Error
+from wheel_check.util.files import write_atomically
+
+_RELEVANT_LINE = re.compile(rb"^(?:Name|Requires-Dist|Provides-Extra):.*\n", re.MULTILINE)
 
 
 def expected_metadata(project: Project, tree: Path) -> bytes:
@@ -33,6 +38,34 @@ def expected_metadata(project: Project, tree: Path) -> bytes:
             separator = " and" if ";" in line else " ;"
             lines.append(f"Requires-Dist: {line}{separator} extra == '{extra}'")
     return "\n".join(lines).encode()
+
+
+class Guesses:
+    """Passes on guesses at the wheel's metadata. The first is that of the last build, since it is known much sooner."""
+
+    def __init__(self, build_name: str, on_expected: Callable[[bytes], object]) -> None:
+        self._file, self._on_expected = cache.folder("requirements") / build_name, on_expected
+        self._last = b""
+
+    def repeat_last_build(self, torch: str) -> None:
+        """Guess that the requirements are those of the last build, if that had the same torch."""
+        with suppress(OSError):
+            last = self._file.read_bytes()
+            if last.startswith(_heading(torch)):
+                self._last = last
+                self._on_expected(last)
+
+    def add(self, metadata: bytes, torch: str) -> None:
+        """Pass on this build's metadata and keep it for the next one, unless it has the same requirements."""
+        guess = _heading(torch) + b"".join(_RELEVANT_LINE.findall(metadata.partition(b"\n\n")[0] + b"\n"))
+        if metadata and guess != self._last:
+            self._on_expected(metadata)
+            with suppress(OSError):
+                write_atomically(self._file, guess, inside=self._file.parent)
+
+
+def _heading(torch: str) -> bytes:
+    return f"Summary: built with torch {torch}\n".encode()
 
 
 def prefetch(environments: Environments, requests: Iterable[Request], log: Path) -> None:

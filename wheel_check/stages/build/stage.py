@@ -34,7 +34,7 @@ from wheel_check.stages.build.compile_progress import CompileProgress
 from wheel_check.stages.build.diagnose import BuildLog
 from wheel_check.stages.build.environment import BuildEnvironment
 from wheel_check.stages.build.normalize import Normalizer
-from wheel_check.stages.build.prefetch_envs import expected_metadata, prefetch
+from wheel_check.stages.build.prefetch_envs import Guesses, expected_metadata, prefetch
 from wheel_check.stages.build.shipped import ShippedFiles
 from wheel_check.stages.common import archive
 from wheel_check.stages.common.epoch import source_date_epoch
@@ -122,7 +122,7 @@ class _BuildStage:
     ) -> None:
         build_dir, copy = source.folder, source.snapshot
         self._run, self._runner, self._python, self._copy = run, runner, python, copy
-        self._on_expected = on_expected
+        self._guesses = Guesses(build_dir.name, on_expected)
         # What a build installs in its container is gone when the repair stage runs in another one.
         self._temporary_since = time.time() if run.record.image else math.inf
         record, settings = run.record, run.config.build
@@ -183,14 +183,14 @@ class _BuildStage:
         run, builder = self._run, self._builder
         self._provide(builder.declared_requirements())
         builder.run_before_commands()
+        self._guesses.repeat_last_build(run.record.torch)
         more = builder.backend_requirements()
         if not all(map(self._environment.has, more)):
             self._provide(more)
         if self._naming and (own := builder.own_identity()):
             self._own = own
             builder.export_identity(self._naming.apply(own))
-        if metadata := expected_metadata(run.project, builder.tree):
-            self._on_expected(metadata)
+        self._guesses.add(expected_metadata(run.project, builder.tree), run.record.torch)
         run.progress.doing("building the wheel")
         with counting(run.progress, CompileProgress(builder.launcher, builder.build_dir, self._log).describe):
             return builder.build_files()

@@ -67,6 +67,8 @@ def _rehearse(run: Run) -> Iterator[Finding]:
 
 def _python_of(run: Run) -> str:
     """Return the Python that the wheels were tested with, or ours if this machine does not have that one."""
+    if not run.options.python and run.record.python == find_python(None).version:
+        return sys.executable
     if version := run.options.python or request_for_build(run.record.python, (file.name for file in run.record.wheels)):
         with suppress(RunnerError):
             return find_python(version).executable
