@@ -108,6 +108,7 @@ def test_each_job_imports_torch_once_while_the_tests_are_collected(tmp_path, loc
     assert (result.status, result.report["findings"], len(ran())) == (0, [], 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["", "os.environ['MODE'] = 'x'; import torch"], ids=["in a test", "in collection"])
 def test_a_variable_that_is_set_before_torch_is_imported_reaches_it(tmp_path, local_wheels, head):
     tests = f"""
@@ -201,6 +202,7 @@ def test_a_file_is_divided_only_when_no_other_is_left_and_it_has_run_for_a_secon
     assert shared.join(results, cases).take()[0][1].case.id == "b::f1"
 
 
+@pytest.mark.slow
 def test_a_note_says_why_slow_tests_stayed_in_one_job():
     head = "SEEN = []\ndef test_a(): SEEN.append(1)\n"
     result = suite({"test_a.py": head + "def test_b(): time.sleep(3)", "test_b.py": head}, "jobs = 4")
