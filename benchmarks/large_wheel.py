@@ -3,7 +3,7 @@
 python benchmarks/large_wheel.py [MEGABYTES [KIND...]]     # 150, and every kind in tests/support/large.py
 
 STATIC=1 rehearses on a static index and not with twine. ROUNDS (default 1) repeats each run for the median time.
-Making the input takes about four times its size in memory. Up to 64 MB, the test stage reads a library once more.
+Making the input takes about four times its size in memory.
 
 tests/support/passes.py does the counting, for the whole process tree, and says how mmap, sendfile, copy_file_range and
 sockets are counted. The large member does not compress, so reading it packed or unpacked is one pass either way. The

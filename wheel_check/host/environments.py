@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import Distribution
 from pathlib import Path
+from tempfile import mkdtemp
 
 from wheel_check.config import schema
 from wheel_check.formats.loader import folder_of, is_relative
@@ -18,7 +19,7 @@ from wheel_check.formats.wheel import Wheel
 from wheel_check.host import cache, host_packages, shared_torch
 from wheel_check.host.installed_files import share_package
 from wheel_check.host.pythons import Python
-from wheel_check.host.requirement_files import replace_with_stub, split_list
+from wheel_check.host.requirement_files import may_name_local_paths, replace_with_stub, split_list
 from wheel_check.host.requirements import accepts, applies, exactly, name_of, parse_requirement
 from wheel_check.host.torch_index import TorchIndex
 from wheel_check.host.uv import Query, Resolution, Uv
@@ -190,7 +191,9 @@ class Environments:
                 query = replace(query, constraints=[*query.constraints, *self._lowest_pins(query, request.lowest)])
             flags = []
             if query.requirement_files:
-                query = replace(query, folder=self._copy_project())
+                needs_project = may_name_local_paths([*query.requirement_files, *query.constraint_files])
+                folder = self._copy_project() if needs_project else Path(mkdtemp(dir=self._uv.scratch))
+                query = replace(query, folder=folder)
             if query.folder and request.metadata:
                 name = name_of(next(filter(None, reversed(request.own_names))))  # the name before any renaming
                 stub = replace_with_stub(query.folder, name, request.metadata, request.python)

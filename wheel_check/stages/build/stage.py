@@ -76,13 +76,16 @@ def locked_source(run: Run, root: Path) -> Iterator[BuildSource]:
     with lock_build_dir(root, name, run.progress.doing) as folder:
         avoid = [run.folder.path, folder.parent]
         with if_slow(run.progress, "copying the source tree"):
-            copy = snapshot.take(run.project.path, folder / TREE, include=run.config.build.include, avoid=avoid)
+            include = run.config.build.include
+            copy = snapshot.take(run.project.path, folder / TREE, include=include, avoid=avoid, spare=run.spare_copy)
         run.record.source = copy.source
         if run.options.ends_in_upload and (obstacle := copy.source.obstacle_to_upload):
             hint = "Commit your work. To check it without an upload, use `wheel-check run`."
             raise Error(f"the wheel could not be uploaded, because {obstacle}", hint)
         run.record.tags = _tags(run)
         yield BuildSource(folder, copy)
+        if "test" in run.stages:
+            run.spare_copy.rescue(folder / TREE, run.scratch)
 
 
 def build(
