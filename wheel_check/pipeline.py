@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 from functools import cached_property
 from importlib import import_module
@@ -47,6 +48,7 @@ class Pipeline:
     def __init__(self, run: Run, settings: Settings, same_builds: Sequence[Path]) -> None:
         self._run, self._settings, self._same_builds = run, settings, same_builds
         self._at_end = ExitStack()
+        self._imports: list[Future[object]] = []
         self._stages: dict[str, Callable[[], Iterable[Finding]]] = {
             "build": self._build,
             "repair": self._repair,
@@ -73,7 +75,8 @@ class Pipeline:
         from wheel_check.stages.build.stage import execute
 
         later = [f"wheel_check.stages.{name}.stage" for name in self._run.stages[1:]]
-        self._run.background.submit(lambda: list(map(import_module, later)))  # the build mostly waits for processes
+        # The build mostly waits for other processes.
+        self._imports.append(self._run.background.submit(lambda: list(map(import_module, later))))
         if built := reuse.find_usable_build(self._same_builds, self._run):
             return reuse.execute(self._run, built)
         if self._image:
@@ -138,6 +141,7 @@ class Pipeline:
 
     def _run_stage(self, name: str) -> int:
         run = self._run
+        wait(self._imports)  # two threads that import the same package can deadlock
         run.stage = stage = start_stage(run.record, name, self._settings)
         run.folder.save(run.record)
         started = time.monotonic()

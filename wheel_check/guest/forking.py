@@ -12,6 +12,7 @@ import threading
 import warnings
 from collections.abc import Iterable
 from importlib import import_module, invalidate_caches
+from types import ModuleType
 from typing import Any, NoReturn
 
 from . import reaper
@@ -64,7 +65,9 @@ class EarlyImports:
         except BaseException:  # the command will meet this itself, and report it
             os._exit(0)
         sys.meta_path.remove(self)
-        self._files = [vars(module).get("__file__") for module in sys.modules.values() if hasattr(module, "__dict__")]
+        imported = [module for module in sys.modules.values() if issubclass(type(module), ModuleType)]
+        # A plain attribute access would load a lazy module.
+        self._files = [ModuleType.__getattribute__(module, "__dict__").get("__file__") for module in imported]
         self._stamps = list(map(_stamp, self._files))
 
     def find_spec(self, name: str, *_: Any) -> None:

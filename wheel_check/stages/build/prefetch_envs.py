@@ -4,6 +4,8 @@ The wheel's requirements are only a guess at that time. The later stages resolve
 find the environment in the cache if the guess was right.
 """
 
+import hashlib
+import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -43,8 +45,9 @@ def expected_metadata(project: Project, tree: Path) -> bytes:
 class Guesses:
     """Passes on guesses at the wheel's metadata. The first is that of the last build, since it is known much sooner."""
 
-    def __init__(self, build_name: str, on_expected: Callable[[bytes], object]) -> None:
-        self._file, self._on_expected = cache.folder("requirements") / build_name, on_expected
+    def __init__(self, project: Path, cell: str, on_expected: Callable[[bytes], object]) -> None:
+        name = hashlib.sha256(os.fsencode(project / cell)).hexdigest()[:24]
+        self._file, self._on_expected = cache.folder("requirements") / name, on_expected
         self._last = b""
 
     def repeat_last_build(self, torch: str) -> None:

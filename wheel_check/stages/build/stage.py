@@ -125,7 +125,7 @@ class _BuildStage:
     ) -> None:
         build_dir, copy = source.folder, source.snapshot
         self._run, self._runner, self._python, self._copy = run, runner, python, copy
-        self._guesses = Guesses(build_dir.name, on_expected)
+        self._guesses = Guesses(run.project.path, run.record.cell_name, on_expected)
         # What a build installs in its container is gone when the repair stage runs in another one.
         self._temporary_since = time.time() if run.record.image else math.inf
         record, settings = run.record, run.config.build

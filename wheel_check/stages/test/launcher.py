@@ -1,6 +1,5 @@
 """Starts pytest workers: as new processes, or as forks of one that has imported torch."""
 
-import json
 import socket
 import time
 from contextlib import ExitStack
@@ -9,6 +8,7 @@ from pathlib import Path
 from wheel_check.guest.channel import VARIABLE
 from wheel_check.host.venv import GUEST_PACKAGE, Environment
 from wheel_check.util import process
+from wheel_check.util.fork_server import ForkServer
 from wheel_check.util.log import Log
 
 _NO_TORCH = "torch cannot be imported on its own"
@@ -20,31 +20,19 @@ class Launcher:
     def __init__(self, environment: Environment, tree: Path, arguments: list[str], variables: dict[str, str]) -> None:
         self._python, self._tree, self._variables = environment.executable, tree, variables
         self._arguments = ["-p", f"{GUEST_PACKAGE}.plugin", *arguments]
-        self._fork_server: socket.socket | None = None
+        self._fork_server: ForkServer | None = None
 
     def start_fork_server(self, stack: ExitStack, log_path: Path, timeout: float) -> str:
         """Start the process that later workers are forked from, and let `stack` end it.
 
         Return the reason why forks cannot be used, or "" if they can.
         """
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        stack.enter_context(ours)
-        with theirs:
-            command: process.Command = [self._python, "-m", f"{GUEST_PACKAGE}.fork_server", str(theirs.fileno())]
-            log = stack.enter_context(Log(log_path))
-            fork_server = process.start(
-                command, log, variables=self._variables, cwd=self._tree, pass_fds=[theirs.fileno()]
-            )
-            stack.enter_context(fork_server)
-        deadline = time.monotonic() + timeout
-        while fork_server.status is None and time.monotonic() < deadline:
-            if ours.fileno() in fork_server.poll(also=[ours.fileno()]):
-                answer = ours.recv(1000).decode()
-                if answer == "ready":
-                    self._fork_server = ours
-                    return ""
-                return answer or _NO_TORCH
-        return _NO_TORCH
+        command: process.Command = [self._python, "-m", f"{GUEST_PACKAGE}.fork_server"]
+        server = ForkServer(command, log_path, stack, variables=self._variables, cwd=self._tree)
+        if (answer := server.wait(time.monotonic() + timeout)) != "ready":
+            return answer or _NO_TORCH
+        self._fork_server = server
+        return ""
 
     def start(self, log: Log, channel: socket.socket, variables: dict[str, str], *, no_fork: bool) -> process.Process:
         """Start one worker, which reports to `channel` and has these additional variables."""
@@ -52,9 +40,4 @@ class Launcher:
             command: process.Command = [self._python, "-m", "pytest", *self._arguments]
             variables = self._variables | variables | {VARIABLE: str(channel.fileno())}
             return process.start(command, log, variables=variables, cwd=self._tree, pass_fds=[channel.fileno()])
-
-        def fork(parent_pipe: int, output: int, status_pipe: int) -> None:
-            request = json.dumps({"arguments": self._arguments, "variables": variables})
-            socket.send_fds(fork_server, [request.encode()], [parent_pipe, output, status_pipe, channel.fileno()])
-
-        return process.Process(log, fork)
+        return fork_server.fork({"arguments": self._arguments, "variables": variables}, log, [channel.fileno()])
