@@ -191,9 +191,8 @@ def _nvcc(variables: Mapping[str, str]) -> str:
 
 def _programs_in(folder: Path, *patterns: re.Pattern[str]) -> dict[str, Path]:
     """Return the programs in a folder whose names match one of the patterns, by name."""
-    programs = {}
+    is_wanted = re.compile("|".join(pattern.pattern for pattern in patterns)).fullmatch
     with suppress(OSError):
-        for file in folder.iterdir():
-            if any(pattern.fullmatch(file.name) for pattern in patterns) and shutil.which(file):
-                programs[file.name] = file
-    return programs
+        names = filter(is_wanted, os.listdir(folder))  # noqa: PTH208 (a path for each file of /usr/bin would be slow)
+        return {name: folder / name for name in names if shutil.which(folder / name)}
+    return {}
