@@ -117,3 +117,20 @@ def test_without_a_matrix_several_pythons_drop_no_named_variant(sent):
     wheels = {run_folder(f"{v}-{p}", v, f"demo_{v}", python=f"{p}.1") for v in "ab" for p in ("3.11", "3.12")}
     assert main(["upload", ".wheel-check", "--python=3.11", "--python=3.12"]) == 0
     assert set(sent) == wheels
+
+
+def test_an_upload_before_any_run_says_what_to_do(capsys):
+    write({"wheel-check.toml": DESTINATION})
+    assert main(["upload"]) == 2
+    assert "there is no wheel in .wheel-check/default\n  Run `wheel-check run` first" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("setting", "conclusion"),
+    [('static-index = "a file"', "Nothing was uploaded."), ('command = "false {files}"', "The upload did not finish.")],
+)
+def test_the_report_says_whether_a_failed_upload_may_have_sent_something(setting, conclusion):
+    write({"wheel-check.toml": f"publish.{setting}", "a file": ""})
+    run_folder("default", "default", "one")
+    assert main(["upload"]) == 3
+    assert f"1 error. {conclusion}" in Path(".wheel-check/default/report.html").read_text()

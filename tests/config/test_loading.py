@@ -13,6 +13,7 @@ from support import ROOT, write
 
 from wheel_check.cli.handlers import load_configuration
 from wheel_check.config import loading
+from wheel_check.config.checking import json_schema
 from wheel_check.config.checking import json_schema as schema
 from wheel_check.config.loading import Configuration
 from wheel_check.config.schema import Config, Table
@@ -159,6 +160,14 @@ def test_any_value_of_any_key_loads_or_gets_a_plain_sentence(monkeypatch):
 )
 def test_times(text, seconds):
     assert load(f'build.timeout = "{text}"')["default"].build.timeout == seconds
+
+
+def test_every_time_in_the_schema_takes_text():
+    tables = json_schema()["$defs"].values()
+    times = [key for table in tables for key in table["properties"].values() if "a time of" in str(key)]
+    assert len(times) > 5
+    assert all("minutes" in str(key) for key in times)
+    assert load('publish.verify-wait = "2m"')["default"].publish.verify_wait == 120
 
 
 def test_pyproject_and_its_near_misses():

@@ -18,7 +18,7 @@ from wheel_check.stages.publish.configured import destination_of
 from wheel_check.stages.publish.gate import Approval, Job, approve
 from wheel_check.stages.publish.upload import send
 from wheel_check.util import console
-from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, as_runner_error
+from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, UsageError, as_runner_error
 from wheel_check.util.text import join_truncated
 
 
@@ -28,6 +28,10 @@ class _Outcome:
     cells: list[str]  # the cells of a matrix that should be among them
     approval: Approval | None = None
     problem: Error | Interrupted | None = None
+    has_begun_sending: bool = False
+
+    def begin_sending(self) -> None:
+        self.has_begun_sending = True
 
 
 def release(options: Options, configuration: Configuration) -> int:
@@ -64,6 +68,10 @@ def upload(options: Options, configuration: Configuration) -> int:
         # The gate names those that are missing, but cannot tell two interpreters of one version apart.
         plans = plan_cells(configuration, options, continues=True)
         paths = [plan.folder for plan in plans if not expected or plan.choice.suffix or Folder(plan.folder).has_record]
+        for path in paths:
+            if not Folder(path).has_record:
+                hint = "Run `wheel-check run` first, or name a run folder."
+                raise UsageError(f"there is no wheel in {console.short_path(path)}", hint)
     others: list[Record] = []
     if options.cells or (configuration.has_matrix and (options.variant or options.pythons)):
         selected = {choice.cell.name for choice in expected}
@@ -115,13 +123,14 @@ def _upload_folders(
             record.clear([])
         try:
             outcome.approval = approve(jobs, expected, others, configuration, options)
-            send(outcome.approval.upload_sets, dry_run=options.dry_run)
+            send(outcome.approval.upload_sets, dry_run=options.dry_run, on_sending=outcome.begin_sending)
         except (Error, OSError, Interrupted) as problem:
             if not outcome.approval and not (note_refusal and jobs):
                 raise
             outcome.problem = as_runner_error(problem) if isinstance(problem, OSError) else problem
+            where = UPLOAD if outcome.has_begun_sending else rules.BEFORE_SENDING
             for record in outcome.records:
-                record.add_finding(UPLOAD, rules.from_error(UPLOAD, outcome.problem), waivers=())
+                record.add_finding(UPLOAD, rules.from_error(where, outcome.problem), waivers=())
         if not options.dry_run:
             for job in jobs:
                 reports.save(job.record, job.folder)

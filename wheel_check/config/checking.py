@@ -10,7 +10,7 @@ from wheel_check.config.files import RawTable
 from wheel_check.config.schema import Config, Table
 from wheel_check.util.text import suggestion
 
-_TIME_KEYS = ("timeout", "session-timeout")
+_TIME_KEYS = ("timeout", "session-timeout", "verify-wait")
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = r"^\s*(?:\d+(?:\.\d+)?|(?:\d+(?:\.\d+)?\s*(?:s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?)\s*)+)$"
 # Keys that mean one thing wherever a user writes them. `jobs`, `exclude`, `command` or `index-url` in the wrong table

@@ -2,7 +2,7 @@
 
 from wheel_check.run.findings import Finding
 from wheel_check.run.record import STAGES, UPLOAD, Record
-from wheel_check.run.rules import LEFT_OUT
+from wheel_check.run.rules import BEFORE_SENDING, LEFT_OUT
 from wheel_check.util.text import count, join_truncated
 
 _SEVERITIES = ("error", "warning", "note")
@@ -52,7 +52,7 @@ def conclusion(record: Record) -> str:
             upload = f"pip installs {wheels} from {record.installed_from}."
         else:
             upload = f"The release on {record.installed_from} is not verified."
-    elif any(finding.stage == UPLOAD and finding.rule != LEFT_OUT.id for finding in record.findings):
+    elif any(map(_broke_off_sending, record.findings)):
         upload = "The upload did not finish."
     elif record.unchanged_since:
         published = join_truncated(record.unchanged_since)
@@ -66,3 +66,7 @@ def conclusion(record: Record) -> str:
     if record.already_published:
         upload += f" The destination already had {join_truncated(record.already_published, 20)}."
     return f"{reason or 'all six stages'}. {upload}"
+
+
+def _broke_off_sending(finding: Finding) -> bool:
+    return finding.stage == UPLOAD and finding.rule != LEFT_OUT.id and finding.where != BEFORE_SENDING

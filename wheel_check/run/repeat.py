@@ -53,10 +53,15 @@ def _words_of(repeat: str) -> list[str]:
         words = shlex.split(repeat)
     except ValueError:
         return []
-    return words if len(words) > 1 and words[0] == _PROGRAM and words[1] in ("shell", *_OTHER_COMMANDS, *STAGES) else []
+    if len(words) < 2 or words[0] != _PROGRAM:
+        return []
+    is_dry_release = words[1] == "release" and "--dry-run" in words
+    return words if is_dry_release or words[1] in ("shell", *_OTHER_COMMANDS, *STAGES) else []
 
 
 def _stage_command(stage: str, record: Record, options: Options) -> list[str]:
+    if stage == "build" and options.ends_in_upload and record.source.obstacle_to_upload:
+        return ["release", "--dry-run"]  # `build` would accept this source
     words = [stage]
     if stage == "build":
         words.append("-v")
@@ -80,7 +85,7 @@ def _folder_options(command: str, folder: str) -> list[str]:
     """Return the options that make a command use this run folder's files and versions, and keep its results."""
     if command in _OTHER_COMMANDS:
         return []
-    if command == "build":
+    if command in ("build", "release"):
         return ["--replay", folder, "--out", f"{folder}/{AGAIN}"]
     return ["--out" if command == "shell" else "--repeat", folder]
 

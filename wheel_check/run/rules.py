@@ -46,11 +46,13 @@ LEFT_OUT = Rule(
     waivable=False,
 )
 
+BEFORE_SENDING = "upload checks"  # the place of an error that ended an upload when nothing had been sent
 
-def from_error(stage: str, error: Error | Interrupted) -> Finding:
-    """Return the finding for the error or signal that ended a stage."""
+
+def from_error(where: str, error: Error | Interrupted) -> Finding:
+    """Return the finding for the error or signal that ended a stage or the upload."""
     if isinstance(error, Interrupted):
-        return INTERRUPTED.at(stage, str(error))
+        return INTERRUPTED.at(where, str(error))
     message, _, detail = str(error).partition("\n")
     rule = {UsageError.status: USAGE, RunnerError.status: RUNNER}.get(error.status, STOPPED)
-    return rule.at(stage, message.removesuffix(":"), hint=error.hint, detail=detail)
+    return rule.at(where, message.removesuffix(":"), hint=error.hint, detail=detail)

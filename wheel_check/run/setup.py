@@ -15,6 +15,7 @@ from wheel_check.run.folder import Folder, find_run_folders, lock_folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import STAGES, Record, load_record
 from wheel_check.run.validity import apply_settings, values_to_record
+from wheel_check.util.console import short_path
 from wheel_check.util.errors import UsageError
 from wheel_check.util.files import scratch_folder, sha256
 from wheel_check.util.process import cancelling
@@ -80,7 +81,7 @@ def _replayed_time(replay: Record | None) -> str:
 
 def _folder_path(options: Options, path: Path, continues: bool) -> Path:
     if continues and not Folder(path).has_record:
-        raise UsageError(f"there is no wheel in {path}", "Run `wheel-check build` first, or name a wheel.")
+        raise UsageError(f"there is no wheel in {short_path(path)}", "Run `wheel-check build` first, or name a wheel.")
     if options.arguments and not options.out and _holds_another_build(Folder(path), options.arguments):
         path = path.with_name(f"{path.name}-named")  # checking some other file must not delete the built wheel
     if path == options.replay and not continues:
@@ -134,7 +135,8 @@ def _open_record(folder: Folder, empty: Record, settings: Settings, options: Opt
     if earlier and earlier.cell_name == empty.cell_name:
         empty.earlier_failures = earlier.failed_tests()  # a fix usually needs a new build
     if options.last_failed and not empty.earlier_failures:
-        raise UsageError(f"--last-failed: no failed test is recorded in {folder.path}", "Leave it out to run them all.")
+        message = f"--last-failed: no failed test is recorded in {short_path(folder.path)}"
+        raise UsageError(message, "Leave it out to run them all.")
     if (
         earlier
         and first_stage != "build"
@@ -162,7 +164,7 @@ def _continue_record(folder: Folder, record: Record, empty: Record, settings: Se
         message = f"{folder.path} holds the {record.channel} build of {record.cell_name}"
         raise UsageError(message, "Build again, or choose another --out.")
     if not record.files:
-        raise UsageError(f"there is no wheel in {folder.path}", "Its build has not passed.")
+        raise UsageError(f"there is no wheel in {short_path(folder.path)}", "Its build has not passed.")
     for file in record.files:
         folder.verified(file)
     apply_settings(record, settings)

@@ -47,6 +47,11 @@ def test_a_project_that_ignores_a_failed_compile():
     assert "elf-no-binaries" in check("audit").errors
 
 
+def test_a_build_script_that_needs_pip_is_told_where_to_require_it():
+    project(config='build.command = "python -m pip wheel . -w {out}"')
+    assert "lacks pip. If that is a package, add it to `build.requires`" in check("build").report["findings"][0]["hint"]
+
+
 def test_build_command_and_before():
     config = """
         [build]

@@ -174,9 +174,13 @@ def test_a_release_that_cannot_end_in_an_upload_is_refused_at_once(index):
     releasable(index.url)
     assert [in_process("release", str(flag)).status for flag in ("--no-gpu", "--shard=1/2", make_wheel())] == [2, 2, 2]
     write({"demo/new.py": ""})
-    uncommitted = in_process("release")
+    uncommitted = in_process("release", "--json")
     assert uncommitted.status == 1
-    assert "demo/new.py" in uncommitted.text
+    assert "demo/new.py" in uncommitted.says("run-stopped")
+    _, *repeat = uncommitted.report["findings"][0]["repeat"].split()
+    assert "--dry-run" in repeat
+    assert "demo/new.py" in in_process(*repeat, "--json").says("run-stopped")
+    assert " ".join(repeat) in in_process("report", ".wheel-check/default").text
     shutil.rmtree(".git")
     assert "not built from a git commit" in in_process("release").text
     assert not list(Path(".wheel-check").rglob("*.whl"))

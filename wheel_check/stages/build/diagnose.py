@@ -26,6 +26,7 @@ _NOT_FOUND = re.compile(
     r"|Unknown compiler\(s\)|(?:CUDA|ROCM)_HOME environment variable is not set|cannot execute .cc1\w*."
     r"|Cargo, the Rust package manager, is not installed|Python\.h: No such file"
 )
+_MISSING_MODULE = re.compile(r"No module named '?(\w+)")
 _SAYS_ABSENT = re.compile(r"No such file or directory: '|' failed: |not found|\['which', ")
 
 
@@ -47,6 +48,8 @@ class BuildLog:
         error, context = compiler_error or next(_errors(self._text, _TOOL_ERROR), ("", ""))
         message = error or f"{failure.step} {describe_exit(failure.status)}"
         hint = f"Fix this error first. The whole output is in {self._name}."
+        if not compiler_error and (missing := _MISSING_MODULE.search(last_lines(self._text))):
+            hint = f"The build's Python lacks {missing[1]}. If that is a package, add it to `build.requires`."
         return rules.FAILED.at(failure.step, message, hint=hint, detail=context or last_lines(self._text))
 
     def check_fallback(self, project: Path, *, has_binaries: bool) -> Iterator[Finding]:

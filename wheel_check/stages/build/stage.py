@@ -81,7 +81,7 @@ def locked_source(run: Run, root: Path) -> Iterator[BuildSource]:
         run.record.source = copy.source
         if run.options.ends_in_upload and (obstacle := copy.source.obstacle_to_upload):
             hint = "Commit your work. To check it without an upload, use `wheel-check run`."
-            raise Error(f"the wheel could not be uploaded, because {obstacle}", hint)
+            raise Error(f"refusing to release the wheel: {obstacle}", hint)
         run.record.tags = _tags(run)
         yield BuildSource(folder, copy)
         if "test" in run.stages:

@@ -1,5 +1,6 @@
 """The upload. This is the only code that sends a file to a real destination."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from wheel_check.stages.publish import compare_index, rules
@@ -12,8 +13,11 @@ from wheel_check.util.files import copy_and_hash, scratch_folder
 from wheel_check.util.text import join_truncated
 
 
-def send(upload_sets: dict[Destination, UploadSet], *, dry_run: bool = False) -> None:
-    """Check all the files against their destinations. Then, unless `dry_run` is set, send those that are not there."""
+def send(upload_sets: dict[Destination, UploadSet], *, dry_run: bool, on_sending: Callable[[], object]) -> None:
+    """Check all the files against their destinations. Then, unless `dry_run` is set, send those that are not there.
+
+    `on_sending` is called before a destination is written to.
+    """
     for destination in upload_sets:
         destination.check_ready()
     with scratch_folder() as scratch:
@@ -29,6 +33,7 @@ def send(upload_sets: dict[Destination, UploadSet], *, dry_run: bool = False) ->
                 verb = "would send" if dry_run else "sending"
                 console.print_status(f"[upload] {verb} {join_truncated(new, 20)} to {destination.name}")
             if not dry_run:
+                on_sending()
                 destination.send(uploads, jobs[0].folder.log("upload"))
             for record in (job.record for job in jobs):
                 own = [file.name for file in record.files if file.name in new]
@@ -66,6 +71,7 @@ def _copy_files(upload_set: UploadSet, target: Path) -> None:
 
 def _plan_uploads(destination: Destination, upload_set: UploadSet, folder: Path) -> list[Upload]:
     """Return the uploads, or raise an error for a conflict. Wheels come first, or installers would build the sdist."""
+    # As "stable", because the dry run has already warned of a nightly that sorts below a published version.
     findings = list(compare_index.compare(destination, list(upload_set.files.values()), "stable"))
     for finding in findings:
         if finding.severity == "error":
