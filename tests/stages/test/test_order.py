@@ -41,13 +41,14 @@ def judge(outcome_of, parts=("ab", "cd")):
     [
         (lambda test, part, runs: False, ("", [], 1)),
         (lambda test, part, runs: test == "c", ("c", [], 2)),
-        (lambda test, part, runs: test == "c" and "b" not in part, ("", ["test-order"], 6)),
-        (lambda test, part, runs: test == "a" and len(runs[-1]) > 1, ("", ["test-order"], 7)),
+        (lambda test, part, runs: test == "c" and "b" not in part, ("", ["test-order"], 12)),
+        (lambda test, part, runs: test == "a" and len(runs[-1]) > 1, ("", ["test-order"], 13)),
         (lambda test, part, runs: test == "c" and len(runs) == 1, ("c", ["test-order"], 4)),
         (lambda test, part, runs: test == "c" and len(runs) % 2, ("c", ["test-order"], 6)),
-        (lambda test, part, runs: test == ("d" if "b" in part else "c"), ("d", ["test-order"], 6)),
+        (lambda test, part, runs: test == ("d" if "b" in part else "c"), ("d", ["test-order"], 12)),
+        (lambda test, part, runs: test == "c" and len(runs) != 2, ("c", ["test-order"], 8)),
     ],
-    ids=["passes", "fails", "needs b", "is disturbed", "fails once", "is flaky", "another fails in order"],
+    ids=["passes", "fails", "needs b", "is disturbed", "fails once", "is flaky", "another in order", "passes once"],
 )
 def test_the_outcomes_in_order_count_only_if_the_divided_file_always_fails(fails, expected):
     assert judge(lambda *arguments: "failed" if fails(*arguments) else "passed") == expected

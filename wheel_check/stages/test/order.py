@@ -1,7 +1,7 @@
 """Finds out whether tests failed only because jobs divided their file.
 
 A pass in order does not show that, since a flaky test may pass too. The file must also fail each time that it is
-divided in the same way again.
+divided in the same way again, and have the same outcomes each time in order.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from wheel_check.stages.test.results import Entry, by_file
 from wheel_check.stages.test.state import State
 from wheel_check.util.text import join_truncated
 
-_REPEATS = 4  # so a file that fails at random gets through after at most 1 in 7 of its failures
+_REPEATS = 5  # so a file that fails at random gets through after at most 1 in 1,000 of its failures
 
 
 @dataclass(eq=False)
@@ -41,6 +41,13 @@ class _File:
         """Return the tests that have failed in `results`, but not in order."""
         return [test for test, own in self.in_order.items() if _has_failed(results.get(test)) and not _has_failed(own)]
 
+    def is_as_in_order(self, results: dict[Entry, Entry]) -> bool:
+        """Return whether each test has the same outcome in `results` as in order."""
+        return all(
+            test in results and results[test].result.outcome == own.result.outcome
+            for test, own in self.in_order.items()
+        )
+
 
 class OrderCheck:
     """Checks each divided file once. `run_trial` runs batches with a state of their own, as if no test had run."""
@@ -61,6 +68,7 @@ class OrderCheck:
         dependent = self._always_failing({file: file.failed_parts for file in files})
         others = [file for file in files if file not in dependent and file.parts != file.failed_parts]
         dependent += self._always_failing({file: file.parts for file in others})
+        dependent = self._always_the_same_in_order(dependent)
         for file in files:
             self._report(file, is_dependent=file in dependent)
         further = self._unchecked_tests({test for file in dependent for test in file.tests})
@@ -89,6 +97,13 @@ class OrderCheck:
             files = [file for file in files if file.only_failed_divided(results)]
         return files
 
+    def _always_the_same_in_order(self, files: list[_File]) -> list[_File]:
+        """Return the files whose outcomes in order are those of the first such run, each time."""
+        for _ in range(_REPEATS):
+            results = self._try([file.tests for file in files])
+            files = [file for file in files if file.is_as_in_order(results)]
+        return files
+
     def _try(self, parts: list[list[Entry]]) -> dict[Entry, Entry]:
         """Run each part in a process of its own. Return a copy of each test with its result, unless pytest failed."""
         if not parts:
@@ -109,7 +124,7 @@ class OrderCheck:
         if is_dependent:
             message += "It fails whenever it is divided like that, so the outcomes in order count."
         else:
-            message += "The failure did not always come back, so it may be flaky, and it counts."
+            message += "Further runs did not all agree, so it may be flaky, and the failure counts."
         first = tests[0].result
         self._state.findings.append(rules.ORDER.at(first.id.partition("::")[0], message, detail=first.message))
 
