@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import check, command, is_running, make_wheel, project, write
+from support import check, command, files_below, is_running, make_wheel, project, write
 from support.front_ends import invoke, nox
 from support.matrix import FRONT_ENDS
 from support.sources import PURE_PROJECT, commit, git
@@ -28,10 +28,6 @@ DIVIDES = {
 }
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
-
 def paste(line):
     result = subprocess.run(
         ["sh", "-c", line], env=os.environ | WITH_OUR_PATH, input="", capture_output=True, text=True
@@ -48,7 +44,7 @@ def test_the_printed_command_reaches_the_failing_line_from_another_checkout():
     commit("laptop")
     shutil.move("nightly/.wheel-check", "laptop")
     shutil.rmtree("nightly")
-    evidence = contents("laptop/.wheel-check")
+    evidence = files_below("laptop/.wheel-check")
 
     with terminal("sh", "-c", f"exec {printed}", cwd="laptop") as screen:
         shown = screen.expect("(Pdb) ")
@@ -61,7 +57,7 @@ def test_the_printed_command_reaches_the_failing_line_from_another_checkout():
         screen.type("continue\n")
         assert "passed" not in screen.expect("1 failed")
         assert screen.process.wait(60) == 1
-    assert contents("laptop/.wheel-check") == evidence
+    assert files_below("laptop/.wheel-check") == evidence
     assert not Path("laptop/hacked").exists()
     assert not git("status", "--porcelain", folder="laptop")
 
@@ -72,7 +68,7 @@ def test_nothing_that_is_done_in_the_shell_is_kept(cache):
     }
     settings = "requires = ['six']\ndirectory = 'tests'\nenv.COLOUR = 'red'\nbefore = 'echo made > data'"
     assert suite(files, settings).status == 0
-    evidence = contents(".wheel-check")
+    evidence = files_below(".wheel-check")
     with terminal("wheel-check", "shell", env={"SHELL": "bash", "TWINE_PASSWORD": "not-for-tests"}) as screen:
         screen.expect("(wheel-check) $ ")
         screen.type("echo $(basename $PWD) $(cat data) $COLOUR [$TWINE_PASSWORD]; pip list\n")
@@ -88,7 +84,7 @@ def test_nothing_that_is_done_in_the_shell_is_kept(cache):
         screen.type("exit 7\n")
         assert screen.process.wait(60) == 7
     assert not is_running(pid)
-    assert contents(".wheel-check") == evidence
+    assert files_below(".wheel-check") == evidence
     assert not list(cache.glob("environments/*/env/lib/*/site-packages/added.py"))
     assert check("test").tests == {"test_a": "passed"}
 

@@ -2,10 +2,9 @@
 
 import shutil
 import threading
-from pathlib import Path
 
 import pytest
-from support import command, make_wheel, write
+from support import command, files_below, make_wheel, write
 from support.devpi import Devpi
 from support.index import LOGIN, serving
 from support.matrix import FRONT_ENDS
@@ -40,10 +39,6 @@ def verify(*words):
     return in_process("verify", "--json", *words)
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
-
 def test_the_published_wheel_is_installed_by_name_and_the_evidence_is_left_alone(server, monkeypatch):
     server.is_private = True
     for name, value in LOGIN.items():
@@ -52,12 +47,12 @@ def test_the_published_wheel_is_installed_by_name_and_the_evidence_is_left_alone
     publish(server, make_wheel(version="1.1.dev1", folder="old"))
     publish(server, passed_folder("1.0", channel="stable"))
     monkeypatch.setenv("PIP_FIND_LINKS", str(make_wheel(version="9.0", folder="elsewhere").parent))
-    before = contents(".wheel-check/default")
+    before = files_below(".wheel-check/default")
     result = verify()
     assert (result.status, result.report["verdict"]) == (0, "passed")
     assert result.report["stages"][3]["summary"] == "1 import"
-    assert contents(".wheel-check/default") == before
-    assert not any(LOGIN["TWINE_PASSWORD"].encode() in data for data in contents(".wheel-check/verify").values())
+    assert files_below(".wheel-check/default") == before
+    assert not any(LOGIN["TWINE_PASSWORD"].encode() in data for data in files_below(".wheel-check/verify").values())
     assert in_process("report", ".wheel-check", "--json").report["installed_from"] == ""
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .binaries import CPU, SUFFIX, compile_c, compile_cuda, extension, hip_library, needs_nvcc
 from .running import Outcome, audit, check, command, is_running, start, wait_for
-from .sources import C_PROJECT, PURE_PROJECT, commit, git, project, write
+from .sources import C_PROJECT, PURE_PROJECT, commit, files_below, git, project, write
 from .wheels import PYTHON, make_wheel
 
 ROOT = Path(__file__).parents[2]
@@ -29,6 +29,7 @@ __all__ = [
     "compile_c",
     "compile_cuda",
     "extension",
+    "files_below",
     "git",
     "hip_library",
     "is_running",

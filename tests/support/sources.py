@@ -48,6 +48,10 @@ def write(files, folder="."):
     return Path(folder).absolute()
 
 
+def files_below(folder="."):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def project(files=PURE_PROJECT, config="", folder=".", *, committed=True):
     write(files | ({"wheel-check.toml": config} if config else {}), folder)
     if committed:

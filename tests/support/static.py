@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from urllib.parse import unquote
 
-from wheel_check.stages.publish.destination import PATIENT, Upload
+from wheel_check.stages.publish.destination import LONG, Upload
 from wheel_check.stages.publish.static.index import StaticIndex
 from wheel_check.util.process import tool
 
@@ -25,7 +25,7 @@ class Place:
 
     def __init__(self, location):
         self.location = str(location)
-        self.store = self.index()._store(PATIENT)
+        self.store = self.index()._store(LONG)
 
     def index(self, keep=None):
         return StaticIndex(self.location, 60, keep)

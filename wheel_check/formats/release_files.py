@@ -1,11 +1,11 @@
-"""Tells from their names which wheels are for the same users: the same variant, Python and kind of machine."""
+"""Parses the names of published files, and tells which wheels are for the same variant, Python and kind of machine."""
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from packaging.tags import Tag, compatible_tags, cpython_tags
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from wheel_check.formats.policy import parse_platform
@@ -69,6 +69,14 @@ class WheelName(NamedTuple):
 def variant_of(version: Version) -> str:
     """Return a version's local label without the commit, the date or the time."""
     return ".".join(filter(None, _COMMIT_OR_TIME.sub("", version.local or "").split(".")))
+
+
+def release_of(file: str) -> tuple[str, Version] | None:
+    """Return the project and version in a file name, or None if it does not parse."""
+    try:
+        return (parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename)(file)[:2]
+    except (InvalidWheelFilename, InvalidSdistFilename):
+        return None
 
 
 def wheel_names(files: Iterable[str]) -> list[WheelName]:

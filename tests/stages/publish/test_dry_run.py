@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import requests
-from support import make_wheel, write
+from support import files_below, make_wheel, write
 from support.index import serving
 from support.static import upload_of
 from support.uploads import in_process, passed_folder
@@ -16,10 +16,6 @@ from wheel_check.stages.publish.static import project_page
 
 WHEEL = "demo-1.0.dev2-py3-none-any.whl"
 COPY = "publish.command = '''mkdir -p 'sent files' && cp {files} 'sent files' && echo ${TOKEN} | awk '{print}' > token'''\n"
-
-
-def snapshot(folder="."):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_the_stage_rehearses_on_a_copy_and_names_what_keep_would_remove(place):
@@ -112,11 +108,11 @@ def test_a_job_without_credentials_reads_a_bucket_through_its_public_url():
 def test_a_dry_upload_checks_and_changes_nothing(destination):
     write({"wheel-check.toml": destination})
     wheel = passed_folder("1.0.dev2")
-    before = snapshot()
+    before = files_below()
     result = in_process("upload", "--dry-run", "--json")
     assert (result.status, result.report["would_upload"], result.report["uploaded"]) == (0, [WHEEL], [])
     assert f"it would send {WHEEL}" in in_process("upload", "--dry-run").text
-    assert snapshot() == before
+    assert files_below() == before
     assert in_process("publish").status == 0
     assert {path.name for path in Path().iterdir()} == {"wheel-check.toml", ".wheel-check"}
     wheel.write_bytes(b"changed")
@@ -141,7 +137,7 @@ def test_the_command_gets_the_tested_files_and_its_credentials(monkeypatch, tmp_
     assert (in_process("upload").status, Path("token").exists()) == (1, False)
     wheel = passed_folder("1.0.dev2")
     assert f"Uploaded {WHEEL}" in in_process("upload").text
-    assert snapshot("sent files") == {Path("sent files", WHEEL): wheel.read_bytes()}
+    assert files_below("sent files") == {Path("sent files", WHEEL): wheel.read_bytes()}
     assert Path("token").read_text() == "correct-horse\n"
 
 

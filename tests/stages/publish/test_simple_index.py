@@ -10,7 +10,7 @@ from support.index import LOGIN, serving
 from support.uploads import in_process, passed_folder
 
 from wheel_check.config.schema import Publish
-from wheel_check.stages.publish.destination import Patience
+from wheel_check.stages.publish.destination import Timeouts
 from wheel_check.stages.publish.server import server_of
 from wheel_check.stages.publish.simple_index import Index
 from wheel_check.util.errors import RunnerError
@@ -33,7 +33,7 @@ def login(monkeypatch):
 def listed(server, deadline=5, **settings):
     with serving(server) as url:
         upload = url + getattr(server, "upload", "/")[1:]
-        return list(Index(server_of(Publish(repository_url=upload, **settings)), Patience(5, deadline)).links("demo"))
+        return list(Index(server_of(Publish(repository_url=upload, **settings)), Timeouts(5, deadline)).links("demo"))
 
 
 def answering(body, status="200 OK", headers=(), only=None):

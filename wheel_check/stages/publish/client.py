@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from http import HTTPStatus
-from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 import requests
 
 from wheel_check import __version__
+from wheel_check.stages.publish.destination import Result
 from wheel_check.stages.publish.server import Server, learn_login
 from wheel_check.util.errors import RunnerError
 
-Result = TypeVar("Result")
 Login = tuple[str, str]
 HINT = "Check the network, the credentials and `publish.index-url`."
 # Some servers answer 404 to hide a private project.
@@ -29,10 +28,9 @@ _HEADERS = {"Cache-Control": "no-cache", "User-Agent": f"wheel-check/{__version_
 class Client:
     """Reads from a server. `silence` is how many seconds a server may send nothing."""
 
-    def __init__(self, server: Server, *, silence: float, trusts_environment: bool = True) -> None:
+    def __init__(self, server: Server, *, silence: float) -> None:
         self._server, self._silence = server, silence
         self._session = requests.Session()
-        self._session.trust_env = trusts_environment
         self._deadline = 0.0
 
     def read_within(self, seconds: float, url: str, read: Callable[[], Result]) -> Result:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import IO
 
 from wheel_check.stages.publish.destination import (
-    PATIENT,
+    LONG,
     RETRY_HINT,
     Destination,
     InstallSource,
-    Patience,
     Result,
+    Timeouts,
     Upload,
 )
 from wheel_check.stages.publish.index_server import IndexServer
@@ -45,13 +45,13 @@ class Command(Destination):
         """Whether `publish.index-url` is set."""
         return self.index is not None
 
-    def files(self, project: str, patience: Patience = PATIENT) -> Links:
+    def files(self, project: str, timeouts: Timeouts = LONG) -> Links:
         """Return the files on the index, if there is one."""
-        return self.index.files(project, patience) if self.index else {}
+        return self.index.files(project, timeouts) if self.index else {}
 
-    def read(self, file: Link, reader: Callable[[IO[bytes]], Result], patience: Patience = PATIENT) -> Result:
+    def read(self, file: Link, reader: Callable[[IO[bytes]], Result], timeouts: Timeouts = LONG) -> Result:
         """Call `reader` with a file on the index."""
-        return self._required_index().read(file, reader, patience)
+        return self._required_index().read(file, reader, timeouts)
 
     def install_source(self, project: str) -> AbstractContextManager[InstallSource]:
         """Return a context with the index's URL."""

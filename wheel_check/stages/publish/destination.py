@@ -13,15 +13,15 @@ Result = TypeVar("Result")
 RETRY_HINT = "Some files may have arrived. Run `wheel-check upload` again to finish the set."
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
     """How many seconds a server may send nothing, and may take in all to list one project's files."""
 
     silence: float
     deadline: float
 
 
-PATIENT = Patience(30, 60)
-QUICK = Patience(3, 10)  # a dry run does not wait long for the destination
+LONG = Timeouts(30, 60)
+SHORT = Timeouts(3, 10)  # a dry run does not wait long for the destination
 
 
 class Upload(NamedTuple):
@@ -54,11 +54,11 @@ class Destination(ABC):
         """The place, for messages. It has no credentials in it."""
 
     @abstractmethod
-    def files(self, project: str, patience: Patience = PATIENT) -> Links:
+    def files(self, project: str, timeouts: Timeouts = LONG) -> Links:
         """Return the files that installers see for a project, given its normalized name."""
 
     @abstractmethod
-    def read(self, file: Link, reader: Callable[[IO[bytes]], Result], patience: Patience = PATIENT) -> Result:
+    def read(self, file: Link, reader: Callable[[IO[bytes]], Result], timeouts: Timeouts = LONG) -> Result:
         """Call `reader` with a published file and return its result. It can seek, and only what it reads is fetched."""
 
     @abstractmethod
@@ -72,13 +72,13 @@ class Destination(ABC):
     def check_ready(self) -> None:  # noqa: B027
         """Raise an error if it is clear, without writing anything, that sending will fail."""
 
-    def unlisted_hash(self, project: str, name: str, patience: Patience = PATIENT) -> str:
+    def unlisted_hash(self, project: str, name: str, timeouts: Timeouts = LONG) -> str:
         """Return the hash of a file that has this name though `files` does not show it, or "" if there is none."""
         return ""
 
-    def sha256(self, file: Link, patience: Patience = PATIENT) -> str:
+    def sha256(self, file: Link, timeouts: Timeouts = LONG) -> str:
         """Download a published file, and return its hash."""
-        return self.read(file, hash_stream, patience)
+        return self.read(file, hash_stream, timeouts)
 
 
 def hash_stream(stream: IO[bytes]) -> str:

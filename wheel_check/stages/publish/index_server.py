@@ -14,12 +14,12 @@ from wheel_check.config.indexes import is_pypi
 from wheel_check.stages.publish import compare_index, twine
 from wheel_check.stages.publish.client import Client
 from wheel_check.stages.publish.destination import (
-    PATIENT,
+    LONG,
     RETRY_HINT,
     Destination,
     InstallSource,
-    Patience,
     Result,
+    Timeouts,
     Upload,
 )
 from wheel_check.stages.publish.pages import Link, Links
@@ -45,13 +45,13 @@ class IndexServer(Destination):
         """The upload URL, or the index's if it is only read."""
         return self.server.upload_url or redact(self.server.index_urls[0])
 
-    def files(self, project: str, patience: Patience = PATIENT) -> Links:
+    def files(self, project: str, timeouts: Timeouts = LONG) -> Links:
         """Return the files on the project's page."""
-        return Index(self.server, patience).links(project)
+        return Index(self.server, timeouts).links(project)
 
-    def read(self, file: Link, reader: Callable[[IO[bytes]], Result], patience: Patience = PATIENT) -> Result:
+    def read(self, file: Link, reader: Callable[[IO[bytes]], Result], timeouts: Timeouts = LONG) -> Result:
         """Call `reader` with a file that is fetched by range requests."""
-        client = Client(self.server, silence=patience.silence)
+        client = Client(self.server, silence=timeouts.silence)
 
         def work() -> Result:
             with tempfile.TemporaryFile() as spool:
@@ -59,17 +59,17 @@ class IndexServer(Destination):
 
         return client.read_within(self.server.timeout, file.url, work)
 
-    def sha256(self, file: Link, patience: Patience = PATIENT) -> str:
+    def sha256(self, file: Link, timeouts: Timeouts = LONG) -> str:
         """Download a file in one request, and return its hash."""
-        return Index(self.server, patience).hash(file.url)
+        return Index(self.server, timeouts).hash(file.url)
 
     @contextmanager
     def install_source(self, project: str) -> Iterator[InstallSource]:
         """Yield the index URL that answers, with the credentials that belong to it."""
-        index = Index(self.server, PATIENT)
+        index = Index(self.server, LONG)
         index.links(project)
         url = urlsplit(index.url)
-        if not url.username and (login := Client(self.server, silence=PATIENT.silence).login_for(index.url)):
+        if not url.username and (login := Client(self.server, silence=LONG.silence).login_for(index.url)):
             url = url._replace(netloc=f"{quote(login[0], safe='')}:{quote(login[1], safe='')}@{url.netloc}")
         given = self.server.variables
         yield InstallSource(url.geturl(), {uv: given[name] for name, uv in _UV_VARIABLES.items() if name in given})

@@ -11,16 +11,15 @@ from typing import IO, cast
 
 from wheel_check.config.schema import Publish, parse_size
 from wheel_check.formats.policy import numbers
-from wheel_check.formats.release_files import WheelName, last_release, predecessor, wheel_names
+from wheel_check.formats.release_files import WheelName, last_release, predecessor, release_of, wheel_names
 from wheel_check.formats.wheel_facts import MayRead, WheelFacts, read_facts, read_local_facts
 from wheel_check.host.pythons import find_python
 from wheel_check.run.findings import Finding, Rule, with_wheel
 from wheel_check.run.record import Artifact, Record
 from wheel_check.stages.common import baseline
-from wheel_check.stages.publish.destination import QUICK, Destination
+from wheel_check.stages.publish.destination import SHORT, Destination
 from wheel_check.stages.publish.pages import Links
 from wheel_check.stages.publish.remote_file import BLOCK
-from wheel_check.stages.publish.rules import release_of
 from wheel_check.util.errors import FormatError, RunnerError
 from wheel_check.util.text import join_truncated, size
 
@@ -92,7 +91,7 @@ def check(
         if release := release_of(file.name):
             by_project.setdefault(release[0], {})[path] = file
     for project, own in by_project.items():
-        listed = destination.files(project, QUICK)
+        listed = destination.files(project, SHORT)
         published = wheel_names(file for file, link in listed.items() if not link.is_yanked)
         wheels = {path: name for path in own for name in wheel_names([path.name])}
         for path, name in wheels.items():
@@ -118,11 +117,11 @@ def _check_changes(
     old, fault = WheelFacts(earlier.file, link.size), ""
 
     def read(file: IO[bytes]) -> WheelFacts:
-        metered = _Metered(file)
-        return read_facts(cast("IO[bytes]", metered), earlier.file, new, metered.is_within(read_limit))
+        counted = _CountingReader(file)
+        return read_facts(cast("IO[bytes]", counted), earlier.file, new, counted.is_within(read_limit))
 
     try:
-        old = destination.read(link, read, QUICK)
+        old = destination.read(link, read, SHORT)
     except (RunnerError, FormatError) as error:
         fault = str(error)
     yield from baseline.check_changes(old, new, f"the published {earlier.version}", fault)
@@ -183,7 +182,7 @@ def _describe_target(target: str) -> str:
     return {"py3": "any Python 3", "any": "any platform"}.get(target, target)
 
 
-class _Metered(io.RawIOBase):
+class _CountingReader(io.RawIOBase):
     """A published file that counts the blocks which have been read, since each is fetched whole."""
 
     def __init__(self, file: IO[bytes]) -> None:

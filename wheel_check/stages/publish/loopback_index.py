@@ -7,8 +7,8 @@ import secrets
 from collections.abc import Iterator, Sequence
 from wsgiref.types import InputStream, StartResponse, WSGIEnvironment
 
+from wheel_check.formats.release_files import release_of
 from wheel_check.stages.publish.destination import Upload
-from wheel_check.stages.publish.rules import release_of
 from wheel_check.stages.publish.static.listing import Listing
 from wheel_check.stages.publish.static.project_page import core_metadata, link_for
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import mkdtemp
 
+from wheel_check.formats.release_files import release_of
 from wheel_check.run.findings import Finding
 from wheel_check.stages.publish import rules, twine
-from wheel_check.stages.publish.destination import QUICK, Upload
+from wheel_check.stages.publish.destination import SHORT, Upload
 from wheel_check.stages.publish.loopback import serve
 from wheel_check.stages.publish.loopback_index import LoopbackIndex
 from wheel_check.stages.publish.server import Server
@@ -45,7 +46,7 @@ class Rehearsal:
         with serve(index) as loopback:
             login = {"TWINE_USERNAME": user, "TWINE_PASSWORD": password}
             server = Server(loopback.url, (f"{loopback.url}simple/",), self.timeout, login)
-            result = twine.send([upload.path for upload in self.uploads], server, _sealed_variables(), self.log)
+            result = twine.send([upload.path for upload in self.uploads], server, _isolated_variables(), self.log)
             if result.status:
                 detail = twine.explain_failure(result.output).text
                 message = "twine could not upload to the loopback index"
@@ -61,7 +62,7 @@ class Rehearsal:
         folder = Path(mkdtemp(dir=self.scratch))
         if real:
             with suppress(RunnerError):
-                real.copy_to(folder, self.uploads, QUICK)
+                real.copy_to(folder, self.uploads, SHORT)
         try:
             removed = StaticIndex(str(folder), self.timeout, real.keep if real else None).publish(self.uploads)
         except RunnerError:
@@ -76,7 +77,7 @@ class Rehearsal:
     def _install_from(self, url: str) -> Iterator[Finding]:
         for upload in self.uploads:
             name = upload.path.name
-            if not name.endswith(".whl") or not (release := rules.release_of(name)):
+            if not name.endswith(".whl") or not (release := release_of(name)):
                 continue
             result = self._install(f"{release[0]}==={release[1]} --hash=sha256:{upload.sha256}", url)
             if result.status and _FOR_ANOTHER_MACHINE.search(" ".join(result.output.split())):
@@ -92,11 +93,11 @@ class Rehearsal:
                 *("--python", self.python, "--cache-dir=cache", "--target=target", "-r", "wanted.txt"),
                 *(["--dry-run"] if self.are_known_to_install else []),
             ]
-            variables = _sealed_variables() | {"UV_DEFAULT_INDEX": url, "NO_COLOR": "1"}
+            variables = _isolated_variables() | {"UV_DEFAULT_INDEX": url, "NO_COLOR": "1"}
             return process.run(command, self.install_log, variables=variables, cwd=folder, timeout=self.timeout)
 
 
-def _sealed_variables() -> dict[str, str]:
+def _isolated_variables() -> dict[str, str]:
     """Return variables with which twine and uv reach only our index: no proxy, no other index, no credentials."""
     variables = {
         name: value

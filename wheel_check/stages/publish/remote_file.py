@@ -1,17 +1,16 @@
 """A published file that is read in parts, so that a look into a large wheel does not download it."""
 
-import io
-import os
 import re
 from http import HTTPStatus
 from typing import IO
 
 from wheel_check.stages.publish.client import Client
+from wheel_check.stages.publish.seekable import SeekableReader
 
 BLOCK = 64 << 10
 
 
-class RemoteFile(io.RawIOBase):
+class RemoteFile(SeekableReader):
     """Reads a URL with range requests, for `zipfile`. `spool` is an empty file that keeps what has been fetched.
 
     A server that ignores ranges sends the whole file, once.
@@ -20,18 +19,7 @@ class RemoteFile(io.RawIOBase):
     def __init__(self, client: Client, url: str, spool: IO[bytes]) -> None:
         self._client, self._url, self._spool = client, url, spool
         self._fetched: set[int] = set()  # the numbers of the blocks
-        self._position = self._size = 0
         self._fetch(0, 0)
-
-    def seekable(self) -> bool:
-        """Return True."""
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        """Move to a position, and return it."""
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
-        self._position = max(0, origins[whence] + offset)
-        return self._position
 
     def read(self, size: int = -1) -> bytes:
         """Return the next bytes, and fetch the blocks among them that are missing."""

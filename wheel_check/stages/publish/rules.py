@@ -3,16 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from packaging.utils import (
-    InvalidSdistFilename,
-    InvalidWheelFilename,
-    canonicalize_name,
-    parse_sdist_filename,
-    parse_wheel_filename,
-)
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheel_check.config.tags import own_tags, parse_tags
+from wheel_check.formats.release_files import release_of
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.run.record import Artifact, Record
 from wheel_check.run.tags import release_tags
@@ -76,14 +71,6 @@ UNREACHABLE = Rule(
     "A dry run could not find or read the index, so conflicts are unchecked. In an upload this is exit 3.",
     "Check the network, the credentials and `publish.index-url`.",
 )
-
-
-def release_of(file: str) -> tuple[str, Version] | None:
-    """Return the project and version in a file name, or None if it does not parse."""
-    try:
-        return (parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename)(file)[:2]
-    except (InvalidWheelFilename, InvalidSdistFilename):
-        return None
 
 
 def check_identity(record: Record) -> Iterator[Finding]:

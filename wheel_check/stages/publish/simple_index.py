@@ -9,7 +9,7 @@ import requests
 
 from wheel_check.config.indexes import is_pypi
 from wheel_check.stages.publish.client import HINT, Client
-from wheel_check.stages.publish.destination import Patience
+from wheel_check.stages.publish.destination import Timeouts
 from wheel_check.stages.publish.pages import Links, Page
 from wheel_check.stages.publish.server import Server
 from wheel_check.util.errors import RunnerError
@@ -21,14 +21,11 @@ _START_OF_ROOT = 64 << 10  # the root page of a mirror lists every project on Py
 
 
 class Index:
-    """Reads the pages of a destination's index.
+    """Reads the pages of a destination's index. `publish.timeout` can shorten the deadline of `timeouts`."""
 
-    `publish.timeout` can shorten the deadline of `patience`.
-    """
-
-    def __init__(self, server: Server, patience: Patience, *, trusts_environment: bool = True) -> None:
-        self._server, self._deadline = server, min(patience.deadline, server.timeout)
-        self._client = Client(server, silence=patience.silence, trusts_environment=trusts_environment)
+    def __init__(self, server: Server, timeouts: Timeouts) -> None:
+        self._server, self._deadline = server, min(timeouts.deadline, server.timeout)
+        self._client = Client(server, silence=timeouts.silence)
         self.url = server.index_urls[0]  # after a read, the one that answered
 
     def links(self, project: str) -> Links:

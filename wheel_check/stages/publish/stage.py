@@ -10,7 +10,7 @@ from wheel_check.run.findings import Finding
 from wheel_check.stages.common import archive, baseline
 from wheel_check.stages.publish import compare_index, last_release, rules
 from wheel_check.stages.publish.configured import destination_of, readable_destination_of
-from wheel_check.stages.publish.destination import QUICK, Destination, Upload
+from wheel_check.stages.publish.destination import SHORT, Destination, Upload
 from wheel_check.stages.publish.rehearsal import Rehearsal
 from wheel_check.stages.publish.static.index import StaticIndex
 from wheel_check.util.errors import RunnerError
@@ -32,7 +32,7 @@ def execute(run: Run) -> Iterator[Finding]:
         destination = readable_destination_of(run.config.publish, run.project.path)
         run.progress.doing("reading the destination")
         try:
-            yield from compare_index.compare(destination, run.record.files, run.record.channel, QUICK)
+            yield from compare_index.compare(destination, run.record.files, run.record.channel, SHORT)
             yield from _compare_with_last_release(run, destination)
         except RunnerError as error:
             yield rules.UNREACHABLE.at("destination", str(error), hint=error.hint)

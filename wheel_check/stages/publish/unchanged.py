@@ -13,10 +13,10 @@ from typing import IO
 from packaging.version import Version
 
 from wheel_check.config.identity import clock_values
+from wheel_check.formats.release_files import release_of
 from wheel_check.formats.wheel import read_wheel, record_rows
 from wheel_check.stages.publish.destination import Destination
 from wheel_check.stages.publish.pages import Link, Links
-from wheel_check.stages.publish.rules import release_of
 from wheel_check.util.errors import FormatError, RunnerError
 
 _RUN_TIME = re.compile(r"(?<!\d)\d{14}(?!\d)")

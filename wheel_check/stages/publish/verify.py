@@ -9,14 +9,13 @@ from packaging.tags import platform_tags
 
 from wheel_check.config.indexes import is_pypi
 from wheel_check.config.schema import Allow, Publish
-from wheel_check.formats.release_files import WheelName, wheel_names
+from wheel_check.formats.release_files import WheelName, release_of, wheel_names
 from wheel_check.host.pythons import Python
 from wheel_check.run.findings import Finding, Rule, has_errors
 from wheel_check.run.record import UPLOAD, Artifact, Record
 from wheel_check.stages.publish import pip_download, unchanged
 from wheel_check.stages.publish.destination import Destination
 from wheel_check.stages.publish.pages import Links
-from wheel_check.stages.publish.rules import release_of
 from wheel_check.util.errors import RunnerError
 from wheel_check.util.files import sha256
 from wheel_check.util.text import matches

@@ -11,19 +11,20 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote, unquote, urlsplit
 
+from wheel_check.formats.release_files import release_of
 from wheel_check.stages.publish.client import within
 from wheel_check.stages.publish.destination import (
-    PATIENT,
+    LONG,
     RETRY_HINT,
     Destination,
     InstallSource,
-    Patience,
     Result,
+    Timeouts,
     Upload,
 )
 from wheel_check.stages.publish.index_server import read_only_index
 from wheel_check.stages.publish.pages import Link, Links, link_of
-from wheel_check.stages.publish.rules import conflict, release_of
+from wheel_check.stages.publish.rules import conflict
 from wheel_check.stages.publish.static.folder import FolderStore
 from wheel_check.stages.publish.static.listing import Attributes, Listing
 from wheel_check.stages.publish.static.project_page import (
@@ -57,7 +58,7 @@ class StaticIndex(Destination):
         """The folder or the s3:// URL."""
         return self.location
 
-    def files(self, project: str, patience: Patience = PATIENT) -> Links:
+    def files(self, project: str, timeouts: Timeouts = LONG) -> Links:
         """Return the files on the project's page and on its copy. One that is only stored is not published yet."""
 
         def read(store: Store) -> Links:
@@ -67,23 +68,23 @@ class StaticIndex(Destination):
             seen = links if copy in (None, page) else self._project_page(store, project, copy).links
             return {name: link_of(base, links[name]) for name in links_to_found(project, links) if name in seen}
 
-        return self._read(read, patience)
+        return self._read(read, timeouts)
 
-    def unlisted_hash(self, project: str, name: str, patience: Patience = PATIENT) -> str:
+    def unlisted_hash(self, project: str, name: str, timeouts: Timeouts = LONG) -> str:
         """Return the hash of the stored file with this name, or ""."""
-        return self._read(lambda store: store.sha256(f"{project}/{name}"), patience._replace(deadline=self.timeout))
+        return self._read(lambda store: store.sha256(f"{project}/{name}"), timeouts._replace(deadline=self.timeout))
 
-    def read(self, file: Link, reader: Callable[[IO[bytes]], Result], patience: Patience = PATIENT) -> Result:
+    def read(self, file: Link, reader: Callable[[IO[bytes]], Result], timeouts: Timeouts = LONG) -> Result:
         """Call `reader` with a stored file, or with one on another server that the page links to."""
         url = urlsplit(file.url)
         if url.scheme != "file":
-            return read_only_index(file.url, self.timeout).read(file, reader, patience)
+            return read_only_index(file.url, self.timeout).read(file, reader, timeouts)
 
         def read(store: Store) -> Result:
             with store.open(posixpath.relpath(unquote(url.path), store.root)) as stream:
                 return reader(stream)
 
-        return self._read(read, patience._replace(deadline=self.timeout))
+        return self._read(read, timeouts._replace(deadline=self.timeout))
 
     @contextmanager
     def install_source(self, project: str) -> Iterator[InstallSource]:
@@ -91,7 +92,7 @@ class StaticIndex(Destination):
         if self.public_url:
             yield InstallSource(self.public_url)
         elif self._is_s3:
-            with serve_store(self._store(PATIENT)) as url:
+            with serve_store(self._store(LONG)) as url:
                 direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
                 yield InstallSource(url, {"no_proxy": direct if direct == "*" else f"127.0.0.1,{direct}"})
         else:
@@ -104,7 +105,7 @@ class StaticIndex(Destination):
             store.check_writable()
             self._parse("", store.read_page("") or b"")
 
-        self._read(check, PATIENT)
+        self._read(check, LONG)
 
     def send(self, uploads: Sequence[Upload], log: Path) -> None:
         """Publish the files. Those that are listed are taken too, since an earlier upload may have left work undone."""
@@ -114,7 +115,7 @@ class StaticIndex(Destination):
     def publish(self, uploads: Sequence[Upload]) -> set[str]:
         """Store the files, list them, and delete old nightlies. Return the names of those."""
         try:
-            store = self._store(PATIENT)
+            store = self._store(LONG)
             links: dict[str, dict[str, Attributes]] = {_project_of(upload.path.name): {} for upload in uploads}
             for upload in uploads:
                 project = _project_of(upload.path.name)
@@ -129,7 +130,7 @@ class StaticIndex(Destination):
             raise RunnerError(f"cannot write to {self.location}: {as_runner_error(error)}", RETRY_HINT) from None
         return {name for change in changes.values() for name in change.removing}
 
-    def copy_to(self, folder: Path, uploads: Sequence[Upload], patience: Patience) -> None:
+    def copy_to(self, folder: Path, uploads: Sequence[Upload], timeouts: Timeouts) -> None:
         """Copy what these uploads would meet into an empty folder. Empty files stand for the published ones.
 
         Files with the names of the uploads are left out, since a conflict is reported by the comparison.
@@ -145,7 +146,7 @@ class StaticIndex(Destination):
                 copies |= {f"{project}/{name}": b"" for name in stored}
             return copies
 
-        for key, data in self._read(read, patience).items():
+        for key, data in self._read(read, timeouts).items():
             (folder / key).parent.mkdir(exist_ok=True)
             (folder / key).write_bytes(data)
 
@@ -153,18 +154,18 @@ class StaticIndex(Destination):
     def _is_s3(self) -> bool:
         return self.location.startswith("s3://")
 
-    def _store(self, patience: Patience) -> Store:
+    def _store(self, timeouts: Timeouts) -> Store:
         if not self._is_s3:
             return FolderStore(Path(self.location), self.timeout)
         if not find_spec("boto3"):
             raise RunnerError(f"{self.location} needs boto3", "Install wheel-check with its `s3` extra.")
         from wheel_check.stages.publish.static.s3 import S3Store
 
-        return S3Store(self.location, silence=min(patience.silence, self.timeout), timeout=self.timeout)
+        return S3Store(self.location, silence=min(timeouts.silence, self.timeout), timeout=self.timeout)
 
-    def _read(self, read: Callable[[Store], Result], patience: Patience) -> Result:
+    def _read(self, read: Callable[[Store], Result], timeouts: Timeouts) -> Result:
         try:
-            return within(min(patience.deadline, self.timeout), lambda: read(self._store(patience)))
+            return within(min(timeouts.deadline, self.timeout), lambda: read(self._store(timeouts)))
         except OSError as error:
             raise RunnerError(f"cannot read {self.location}: {error}", "Check `publish.static-index`.") from None
 

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from packaging.version import Version
 
-from wheel_check.formats.release_files import variant_of, wheel_names
-from wheel_check.stages.publish.rules import release_of
+from wheel_check.formats.release_files import release_of, variant_of, wheel_names
 
 
 def expired(channels: Mapping[str, str], keep: int, uploaded: Collection[str]) -> set[str]:

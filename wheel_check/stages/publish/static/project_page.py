@@ -8,9 +8,9 @@ from email.parser import BytesHeaderParser
 from pathlib import Path
 from urllib.parse import quote
 
+from wheel_check.formats.release_files import release_of
 from wheel_check.formats.sdist import read_sdist
 from wheel_check.stages.publish.destination import Upload
-from wheel_check.stages.publish.rules import release_of
 from wheel_check.stages.publish.static.keep import expired
 from wheel_check.stages.publish.static.listing import Attributes, Listing
 from wheel_check.util.errors import FormatError

@@ -21,6 +21,7 @@ from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from wheel_check.stages.publish.seekable import SeekableReader
 from wheel_check.stages.publish.static.store import PAGE, Change, Entries, Store
 from wheel_check.util import secrets
 from wheel_check.util.errors import RunnerError
@@ -246,20 +247,9 @@ class S3Store(Store):
             raise RunnerError(f"cannot use {self._url}: {secrets.redact(str(error))}", _HINT) from None
 
 
-class _RangeReader(io.RawIOBase):
+class _RangeReader(SeekableReader):
     def __init__(self, store: S3Store, key: str, size: int) -> None:
-        self._store, self._key, self._size, self._position = store, key, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
-        self._position = max(0, origins[whence] + offset)
-        return self._position
+        self._store, self._key, self._size = store, key, size
 
     def readall(self) -> bytes:
         return self._next(self._size)
