@@ -76,7 +76,7 @@ def test_nox_uploads_only_when_named_with_s(words, env, noxfile):
     result = nox(*words, env=env)
     assert result.status == 2
     assert "runs only as" in result.text
-    assert "no destination" in nox("-s", "wheel_upload").text or "not a run folder" in nox("-s", "wheel_upload").text
+    assert "there is no wheel" in nox("-s", "wheel_upload").text
 
 
 def test_listing_and_help_import_nothing_heavy():

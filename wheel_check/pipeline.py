@@ -28,8 +28,8 @@ from wheel_check.util.errors import (
     Error,
     FormatError,
     Interrupted,
-    as_runner_error,
-    tells_of_full_disk,
+    as_own_error,
+    mentions_full_disk,
 )
 
 if TYPE_CHECKING:
@@ -166,7 +166,7 @@ class Pipeline:
         except FormatError as fault:
             record.add_finding(stage, archive.unreadable(stage, fault), waivers)
         except (Error, OSError, Interrupted) as problem:
-            error = as_runner_error(problem) if isinstance(problem, OSError) else problem
+            error = as_own_error(problem)
             record.add_finding(stage, rules.from_error(stage, error), waivers)
             return error.status
         return Error.status if record.has_errors_in(stage) else 0
@@ -177,7 +177,7 @@ class Pipeline:
         if stage in ("smoke", "test") and record.has_errors_in(stage):
             messages = (finding.message for finding in record.findings if finding.stage == stage)
             disk = shutil.disk_usage(scratch)  # some file systems report a size of zero
-            if any(map(tells_of_full_disk, messages)) or (disk.total and disk.free < _ALMOST_NO_SPACE):
+            if any(map(mentions_full_disk, messages)) or (disk.total and disk.free < _ALMOST_NO_SPACE):
                 raise DiskFull("the disk is full, which may be the cause of the other errors")
 
 

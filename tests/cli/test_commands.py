@@ -54,4 +54,4 @@ def test_a_session_that_uploads_does_not_pass_over_an_option_that_asks_for_less(
     assert main(["upload", "--no-gpu"], beside=["test", "upload"]) == 2
     assert "refusing to upload" in capsys.readouterr().err
     main(["upload", "--keep-going"], beside=["run", "upload"])
-    assert "not a run folder" in capsys.readouterr().err
+    assert "there is no wheel" in capsys.readouterr().err

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 from support import ROOT, write
 
-from wheel_check.cli.handlers import load_configuration
+from wheel_check.cli.configuration import load_configuration
 from wheel_check.config import loading
 from wheel_check.config.checking import json_schema
 from wheel_check.config.checking import json_schema as schema

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import PURE_PROJECT, command, project, write
 
-from wheel_check.cli.handlers import load_configuration
+from wheel_check.cli.configuration import load_configuration
 from wheel_check.config.loading import Configuration
 from wheel_check.config.placeholders import Placeholders
 from wheel_check.run.cells import plan_cells, select_cells

@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from wheel_check.cli.dispatch import command_context, early_read_for
-from wheel_check.util.errors import Error, Interrupted, UsageError, as_runner_error
+from wheel_check.cli.process_setup import command_context, early_read_for
+from wheel_check.util.errors import Error, Interrupted, UsageError, as_own_error
 from wheel_check.util.secrets import redact
 
 
 def _run(given: dict[str, Any]) -> object:
     from wheel_check.cli import run_cells
-    from wheel_check.cli.handlers import load_configuration
+    from wheel_check.cli.configuration import load_configuration
     from wheel_check.run.options import Options
     from wheel_check.run.record import STAGES
 
@@ -31,7 +31,7 @@ def _answer(request: Path) -> object:
         with command_context(), early_read_for(given["stage"], given) as early_read:
             return _run(given | {"early_read": early_read})
     except (Error, OSError) as problem:
-        error = as_runner_error(problem) if isinstance(problem, OSError) else problem
+        error = as_own_error(problem)
         return type(error)(redact(str(error)), redact(error.hint))
 
 

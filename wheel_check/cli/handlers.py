@@ -1,36 +1,10 @@
 """The function that runs each command. Each imports only what its command needs, to keep the start-up short."""
 
-import os
 from collections.abc import Callable
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import partial
 
-from wheel_check.config.files import find_settings
-from wheel_check.config.loading import Configuration
-from wheel_check.run.cells import python_name
+from wheel_check.cli.configuration import load_configuration
 from wheel_check.run.options import Options
-
-
-def load_configuration(options: Options) -> Configuration:
-    """Load and check the configuration. A command calls this once, and passes the result on."""
-    source = options.project, options.config, tuple(map(python_name, options.forced_pythons))
-    if options.session:  # nox runs one command for each cell, and each would check all cells again
-        return _load_once(source, repr((find_settings(options.project, options.config), os.environ)))
-    return _load(*source)
-
-
-@lru_cache(maxsize=1)
-def _load_once(source: tuple[Path, Path | None, tuple[str, ...]], _all_inputs: str) -> Configuration:
-    return _load(*source)
-
-
-def _load(project: Path, file: Path | None, forced_pythons: tuple[str, ...]) -> Configuration:
-    configuration = Configuration(project, file, forced_pythons)
-    if waivers := [waiver for cell in configuration.cells for waiver in configuration.settings(cell).config.allow]:
-        from wheel_check.stages.catalog import check_waivers
-
-        check_waivers(waivers)
-    return configuration
 
 
 def _run(options: Options, only: str | None = None) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import redirect_stderr, suppress
 from typing import Any
 
-from wheel_check.cli.dispatch import command_context
+from wheel_check.cli.process_setup import command_context
 from wheel_check.config.project import Project
 from wheel_check.config.schema import env_as_text
 from wheel_check.host.container_tools import HOST
@@ -22,7 +22,7 @@ from wheel_check.run.image_messages import Ended, Expected, Found, Reply, Reques
 from wheel_check.stages.build import in_image
 from wheel_check.stages.repair import stage as repair
 from wheel_check.util import secrets
-from wheel_check.util.errors import Error, FormatError, Interrupted, as_runner_error
+from wheel_check.util.errors import Error, FormatError, Interrupted, as_own_error
 from wheel_check.util.files import scratch_folder
 from wheel_check.util.progress import Progress
 from wheel_check.util.threads import pool
@@ -37,7 +37,7 @@ def _send(reply: Reply) -> None:
 
 
 class _SentProgress(Progress):
-    """Has the host show the progress."""
+    """Sends the progress to the host, which shows it."""
 
     def doing(self, activity: str) -> None:
         _send(Shown("doing", activity))
@@ -47,7 +47,7 @@ class _SentProgress(Progress):
 
 
 class _SentLines(io.StringIO):
-    """Stands in for standard error, and has the host show its lines."""
+    """Stands in for standard error, and sends its lines to the host."""
 
     def flush(self) -> None:
         text = self.getvalue()
@@ -80,7 +80,7 @@ def _run_stage(request: Request) -> None:
             for finding in _findings(run, request):
                 _send(Found(finding))
     except (Error, FormatError, OSError) as problem:
-        _send(Ended.by(as_runner_error(problem) if isinstance(problem, OSError) else problem, record))
+        _send(Ended.by(as_own_error(problem), record))
     else:
         _send(Ended(record))
 

@@ -16,10 +16,10 @@ from wheel_check.run.cells import CellPlan, plan_cells
 from wheel_check.run.folder import Folder
 from wheel_check.run.options import Options
 from wheel_check.run.record import STAGES, Record, load_record
-from wheel_check.run.rules import RUNNER, USAGE, from_error
+from wheel_check.run.rules import failure_status, from_error
 from wheel_check.run.setup import new_record
 from wheel_check.util import console
-from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, RunnerError, UsageError
+from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, UsageError
 
 SKIPPED = -1  # in place of an exit status: this nox session's cell is not among the selected ones
 _STAGES_WITH_PYTHON = {"build", "smoke", "test"}
@@ -128,10 +128,7 @@ def show(runs: list[CellRun], options: Options) -> int:
 
 def _status_of_other_stages(record: Record) -> int:
     """Return the exit status of a stage that failed earlier in the same run folder, or 0 if none did."""
-    if record.compute_verdict() != "failed":
-        return 0
-    statuses = {USAGE.id: UsageError.status, RUNNER.id: RunnerError.status}
-    return max((statuses.get(finding.rule, Error.status) for finding in record.findings), default=Error.status)
+    return failure_status(record.findings) if record.compute_verdict() == "failed" else 0
 
 
 def _same_builds(plan: CellPlan, plans: list[CellPlan]) -> list[Path]:

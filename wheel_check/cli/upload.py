@@ -18,7 +18,7 @@ from wheel_check.stages.publish.configured import destination_of
 from wheel_check.stages.publish.gate import Approval, Job, approve
 from wheel_check.stages.publish.upload import send
 from wheel_check.util import console
-from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, UsageError, as_runner_error
+from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, UsageError, as_own_error
 from wheel_check.util.text import join_truncated
 
 
@@ -127,7 +127,7 @@ def _upload_folders(
         except (Error, OSError, Interrupted) as problem:
             if not outcome.approval and not (note_refusal and jobs):
                 raise
-            outcome.problem = as_runner_error(problem) if isinstance(problem, OSError) else problem
+            outcome.problem = as_own_error(problem)
             where = UPLOAD if outcome.has_begun_sending else rules.BEFORE_SENDING
             for record in outcome.records:
                 record.add_finding(UPLOAD, rules.from_error(where, outcome.problem), waivers=())

@@ -29,7 +29,7 @@ from wheel_check.stages.publish.configured import readable_destination_of
 from wheel_check.stages.publish.destination import Destination
 from wheel_check.stages.publish.verify import Verifier, time_to_wait
 from wheel_check.util.console import short_path
-from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, UsageError, as_runner_error
+from wheel_check.util.errors import FIRST_SIGNAL_STATUS, Error, Interrupted, UsageError, as_own_error
 from wheel_check.util.files import scratch_folder
 from wheel_check.util.progress import Progress
 
@@ -112,7 +112,7 @@ def _download(job: _Job, options: Options) -> CellRun:
                 _verify_wheels(job, record, folder, progress)
                 status = Error.status if record.has_errors_in("publish") else 0
             except (Error, OSError, Interrupted) as problem:
-                error = as_runner_error(problem) if isinstance(problem, OSError) else problem
+                error = as_own_error(problem)
                 record.add_finding("publish", rules.from_error("verify", error), waivers=())
                 status = error.status
         stage.seconds, stage.settings = round(time.monotonic() - started, 3), plan.settings.stage_digest("publish")

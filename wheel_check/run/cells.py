@@ -27,7 +27,7 @@ class Choice:
 
     cell: Cell
     python: str | None
-    suffix: str = ""  # tells it from another Python of the same version in this command
+    suffix: str = ""  # distinguishes it from another Python of the same version in this command
 
     @property
     def label(self) -> str:
@@ -85,7 +85,7 @@ def select_cells(configuration: Configuration, options: Options, *, all_by_defau
     by_label: dict[str, list[Choice]] = {}
     for choice in choices:
         by_label.setdefault(choice.label, []).append(choice)
-    return [choice for alike in by_label.values() for choice in _told_apart(alike)]
+    return [choice for alike in by_label.values() for choice in _with_distinct_labels(alike)]
 
 
 def python_name(python: str) -> str:
@@ -98,7 +98,7 @@ def plan_cells(configuration: Configuration, options: Options, *, continues: boo
     replay = load_record(options.replay) if options.replay else None
     continues = continues and not options.repeat  # what its folder holds now will be replaced
     if not options.cells and options.variant is None:
-        # A run folder that has travelled, or is replayed, knows its own cell.
+        # A run folder from another job, or one that is replayed, knows its own cell.
         earlier = _record_in(options.out) if continues else None
         if known := earlier or replay:
             options = replace(options, variant=known.variant, cells=(known.cell,) if known.cell else ())
@@ -136,7 +136,7 @@ def settings_of(record: Record, configuration: Configuration) -> Settings | None
     return configuration.settings(cell, record.channel, _short_version(record.python)) if cell else None
 
 
-def _told_apart(choices: list[Choice]) -> list[Choice]:
+def _with_distinct_labels(choices: list[Choice]) -> list[Choice]:
     """Given choices with one label, return one for each interpreter, with labels that differ."""
     if len(choices) == 1 or not any("/" in (choice.python or "") for choice in choices):
         return choices[:1]

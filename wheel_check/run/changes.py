@@ -62,8 +62,8 @@ def _findings(old: Record, new: Record) -> Iterator[Difference]:
     def by_key(record: Record) -> dict[tuple[str, ...], Finding]:
         versions = "|".join(re.escape(file.name.split("-")[1]) for file in record.wheels if "-" in file.name)
         failed = {test.id for test in record.tests if test.outcome in FAILURES and old.tests and new.tests}
-        loud = (finding for finding in record.findings if finding.severity != "note" and finding.where not in failed)
-        return {(each.cell, each.severity, each.rule, re.sub(versions, "", each.where)): each for each in loud}
+        shown = (each for each in record.findings if each.severity != "note" and each.where not in failed)
+        return {(each.cell, each.severity, each.rule, re.sub(versions, "", each.where)): each for each in shown}
 
     before, after = by_key(old), by_key(new)
     for key, finding in sorted(after.items()):

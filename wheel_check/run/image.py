@@ -1,4 +1,4 @@
-"""Has stages of a run done in a container. The run folder is mounted there, and the record travels as a message.
+"""Runs stages in a container. The run folder is mounted there, and the record travels as a message.
 
 cli/image_worker.py is the other end.
 """

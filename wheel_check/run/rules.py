@@ -1,5 +1,7 @@
 """The rules for what can end a run in any stage."""
 
+from collections.abc import Iterable
+
 from wheel_check.run.findings import Finding, Rule
 from wheel_check.util.errors import Error, Interrupted, RunnerError, UsageError
 
@@ -47,6 +49,7 @@ LEFT_OUT = Rule(
 )
 
 BEFORE_SENDING = "upload checks"  # the place of an error that ended an upload when nothing had been sent
+_RULE_OF_STATUS = {UsageError.status: USAGE, RunnerError.status: RUNNER}
 
 
 def from_error(where: str, error: Error | Interrupted) -> Finding:
@@ -54,5 +57,11 @@ def from_error(where: str, error: Error | Interrupted) -> Finding:
     if isinstance(error, Interrupted):
         return INTERRUPTED.at(where, str(error))
     message, _, detail = str(error).partition("\n")
-    rule = {UsageError.status: USAGE, RunnerError.status: RUNNER}.get(error.status, STOPPED)
+    rule = _RULE_OF_STATUS.get(error.status, STOPPED)
     return rule.at(where, message.removesuffix(":"), hint=error.hint, detail=detail)
+
+
+def failure_status(findings: Iterable[Finding]) -> int:
+    """Return the exit status of a failed run that has these findings."""
+    found = {finding.rule for finding in findings}
+    return max((status for status, rule in _RULE_OF_STATUS.items() if rule.id in found), default=Error.status)

@@ -54,7 +54,7 @@ def apply_settings(record: Record, settings: Settings) -> None:
     """
     for stage in record.stages:
         if record.config == settings.digest:
-            _adopt(stage, settings)
+            _add_missing_digest(stage, settings)
         elif stage.settings == settings.stage_digest(stage.name) and OTHER_CONFIGURATION in stage.gaps:
             stage.gaps.remove(OTHER_CONFIGURATION)  # the setting has been changed back
     for name in outdated_stages(record, settings):
@@ -88,7 +88,7 @@ def check_torch_axis(record: Record) -> None:
         raise UsageError(f"the cell {record.cell_name} got torch {record.torch}", hint)
 
 
-def _adopt(stage: Stage, settings: Settings) -> None:
+def _add_missing_digest(stage: Stage, settings: Settings) -> None:
     """Give its digest to a stage from a record that is too old to have one."""
     if stage.status != "not-run" and not stage.settings and OTHER_CONFIGURATION not in stage.gaps:
         stage.settings = settings.stage_digest(stage.name)

@@ -2,6 +2,7 @@
 
 import errno
 import signal
+from typing import TypeVar
 
 FIRST_SIGNAL_STATUS = 128  # a signal's exit status is this plus its number
 
@@ -51,13 +52,18 @@ class DiskFull(RunnerError):
         super().__init__(message, hint)
 
 
-def tells_of_full_disk(text: str) -> bool:
+_Own = TypeVar("_Own", bound=Error | Interrupted | FormatError)
+
+
+def mentions_full_disk(text: str) -> bool:
     """Return whether some output has the operating system's message for a full disk."""
     return "No space left on device" in text or "Disk quota exceeded" in text
 
 
-def as_runner_error(error: OSError) -> RunnerError:
-    """Return an operating system error as a fault of the runner."""
+def as_own_error(error: _Own | OSError) -> _Own | RunnerError:
+    """Return an operating system error as a fault of the runner, and one of our own errors as it is."""
+    if not isinstance(error, OSError):
+        return error
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return DiskFull(f"the disk is full: {error}")
     return RunnerError(str(error))

@@ -20,7 +20,7 @@ from wheel_check.util.threads import ahead
 TEMPORARY_LOCK = "wheel-check-temporary.lock"  # marks a folder that may be removed when nothing has it locked
 
 
-def require_inside(path: Path, folder: Path) -> None:
+def _require_inside(path: Path, folder: Path) -> None:
     """Raise an error unless `path` is in `folder`. If `path` itself is a link, the link counts and not its target."""
     real = path.resolve() if path.name == ".." else path.parent.resolve() / path.name
     if not real.is_relative_to(folder.resolve()):
@@ -32,7 +32,7 @@ def require_inside(path: Path, folder: Path) -> None:
 
 def remove(path: Path, *, inside: Path) -> None:
     """Remove a file, a link or a whole folder, if it exists. Links in it are removed, never followed."""
-    require_inside(path, inside)
+    _require_inside(path, inside)
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -44,15 +44,15 @@ def remove(path: Path, *, inside: Path) -> None:
 
 def replace(source: Path, target: Path, *, inside: Path) -> Path:
     """Rename `source` to `target` in one step, and return `target`."""
-    require_inside(source, inside)
-    require_inside(target, inside)
+    _require_inside(source, inside)
+    _require_inside(target, inside)
     return source.replace(target)
 
 
 def move(source: Path, target: Path, *, source_inside: Path, target_inside: Path) -> Path:
     """Move a folder from one of our folders to another, which may be on another file system."""
-    require_inside(source, source_inside)
-    require_inside(target, target_inside)
+    _require_inside(source, source_inside)
+    _require_inside(target, target_inside)
     return Path(shutil.move(source, target))
 
 

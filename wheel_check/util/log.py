@@ -9,6 +9,7 @@ from wheel_check.util.secrets import redact
 
 HEAD = 32 << 20
 TAIL = 256 << 10
+_FILE_TAIL = 16 << 10  # how much `tail_of` reads
 _LONGEST_LINE = 1 << 20
 _COMPILER_ERROR = re.compile(rb": *(fatal |catastrophic )?error\b|^error\[|undefined reference to")
 _MOST_ERRORS = 1000
@@ -42,7 +43,7 @@ class Log:
 
     def tail(self) -> str:
         """Return the end of the output so far."""
-        return decode_tail(self._tail, cut=len(self._tail) == TAIL)
+        return _decode_tail(self._tail, cut=len(self._tail) == TAIL)
 
     def _flush(self, length: int) -> None:
         self._file.write(redact(self._pending[:length].decode(errors="replace")).encode())
@@ -66,23 +67,23 @@ class Log:
     def __exit__(self, *_: object) -> None:
         with self._file:
             if self._dropped:
-                rest = "".join(self._errors[:_MOST_ERRORS]) + decode_tail(self._pending, cut=True)
+                rest = "".join(self._errors[:_MOST_ERRORS]) + _decode_tail(self._pending, cut=True)
                 self._file.write(f"\n[{self._dropped} bytes left out]\n{rest}".encode())
             else:
                 self._flush(len(self._pending))
 
 
-def decode_tail(data: bytes | bytearray, *, cut: bool) -> str:
+def _decode_tail(data: bytes | bytearray, *, cut: bool) -> str:
     """Return the end of some output as masked text. `cut` says that its start was cut off."""
     text = data.decode(errors="replace")
     # Half a secret would no longer be recognised, so the first, cut word is dropped.
     return redact(re.sub(r"^\S{1,4000}", "", text) if cut else text)
 
 
-def tail_of(descriptor: int, length: int = 16 << 10) -> str:
+def tail_of(descriptor: int) -> str:
     """Return the end of an open file as masked text."""
-    start = max(0, os.fstat(descriptor).st_size - length)
-    return decode_tail(os.pread(descriptor, length, start), cut=start > 0)
+    start = max(0, os.fstat(descriptor).st_size - _FILE_TAIL)
+    return _decode_tail(os.pread(descriptor, _FILE_TAIL, start), cut=start > 0)
 
 
 def read_tail(path: Path) -> str:

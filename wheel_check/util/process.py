@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from wheel_check.util.errors import DiskFull, Interrupted, RunnerError, tells_of_full_disk
+from wheel_check.util.errors import DiskFull, Interrupted, RunnerError, mentions_full_disk
 from wheel_check.util.log import Log
 from wheel_check.util.secrets import without_upload_credentials
 from wheel_check.util.text import last_lines
@@ -221,7 +221,7 @@ def run(
         stalled = process.status is None
     assert process.status is not None
     output = log.tail().removeprefix(f"$ {shlex.join(map(str, command))}\n")
-    if process.status and tells_of_full_disk(output):
+    if process.status and mentions_full_disk(output):
         raise DiskFull(f"the disk is full:\n{last_lines(output, 3)}")
     return Result(process.status, output, stalled)
 

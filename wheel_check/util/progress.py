@@ -17,7 +17,7 @@ from wheel_check.util.text import printable
 from wheel_check.util.threads import repeating
 
 HEARTBEAT = 30.0
-NEWS_INTERVAL = 10.0  # a log gets a line this often while the counts change
+COUNTS_INTERVAL = 10.0  # a log gets a line this often while the counts change
 _NOTICEABLE = 0.5  # seconds
 _STAGE_ITSELF = 0  # the key of the activity that belongs to no worker
 
@@ -107,8 +107,9 @@ class Progress:
     def _send_heartbeats(self) -> None:
         shown = ""
         while not self._has_live_line and not self._ended.wait(min(_NOTICEABLE, HEARTBEAT / 2)):
-            has_news = self._counts not in ("", shown)
-            if time.monotonic() - self._last_line_at >= (min(NEWS_INTERVAL, HEARTBEAT) if has_news else HEARTBEAT):
+            has_new_counts = self._counts not in ("", shown)
+            interval = min(COUNTS_INTERVAL, HEARTBEAT) if has_new_counts else HEARTBEAT
+            if time.monotonic() - self._last_line_at >= interval:
                 shown = self._counts
                 self.say("; ".join(filter(None, [shown, f"still at {self._status()}"])))
 

@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from wheel_check.util.errors import FormatError
 from wheel_check.util.process import CORES, cancelling
 
+_CHUNKS_AHEAD = 4
 
-def ahead(chunks: Iterator[bytes], depth: int = 4) -> Iterator[bytes]:
+
+def ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Yield the same chunks, but produce them on another thread while the caller works on earlier ones."""
     with pool(1) as thread:
-        coming = deque(thread.submit(next, chunks, b"") for _ in range(depth))
+        coming = deque(thread.submit(next, chunks, b"") for _ in range(_CHUNKS_AHEAD))
         while chunk := coming.popleft().result():
             coming.append(thread.submit(next, chunks, b""))
             yield chunk

@@ -73,7 +73,7 @@ def _carry_over(theirs: Cibuildwheel, draft: Draft, project: Project, declared: 
             variant = ("variants", f"cp{members[0].replace('.', '')}" if number else "default")
             draft.settings[*variant, "matrix", "python"] = members
             draft.settings |= {variant + key: value for key, value in settings.items() if key not in common}
-    draft.notes.append("The Pythons and the settings of the build and the tests are cibuildwheel's.")
+    draft.notes.append("The Pythons and the build and test settings are taken from cibuildwheel's.")
     if not has_image:
         draft.not_carried.append(f"its default image, {_USUAL_IMAGE}: set `build.image`, or wheels need a newer system")
     draft.not_carried += _other_builds(theirs, pythons, values[pythons[0]].get("test-skip", [""])[0])

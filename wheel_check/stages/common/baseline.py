@@ -103,7 +103,7 @@ def check_changes(old: WheelFacts, new: WheelFacts, earlier: str, fault: str = "
 
 def check_against_baseline(wheels: list[Path], baseline: Path, cell: str) -> Iterator[Finding]:
     """Compare each wheel with the one that --baseline names, or with its counterpart in that folder."""
-    candidates = baseline_wheels(baseline, cell)
+    candidates = _baseline_wheels(baseline, cell)
     for wheel in wheels:
         earlier = _counterpart(wheel, candidates)
         if not earlier:
@@ -118,7 +118,7 @@ def check_against_baseline(wheels: list[Path], baseline: Path, cell: str) -> Ite
             yield from check_changes(WheelFacts(earlier.name), new, label, fault=str(error))
 
 
-def baseline_wheels(baseline: Path, cell: str) -> list[Path]:
+def _baseline_wheels(baseline: Path, cell: str) -> list[Path]:
     """Return the wheels that --baseline offers for a cell. It is a wheel, or a folder of wheels or of run folders."""
     if baseline.is_file():
         return [baseline]

@@ -38,7 +38,7 @@ from wheel_check.stages.publish.static.project_page import (
 from wheel_check.stages.publish.static.serving import serve_store
 from wheel_check.stages.publish.static.store import PAGE, Store
 from wheel_check.util import console
-from wheel_check.util.errors import Error, FormatError, RunnerError, as_runner_error
+from wheel_check.util.errors import Error, FormatError, RunnerError, as_own_error
 from wheel_check.util.text import join_truncated
 
 _METADATA = ".metadata"
@@ -127,7 +127,7 @@ class StaticIndex(Destination):
                 self._delete(store, project, change)
                 _report_lost(change.lost, links[project])
         except OSError as error:
-            raise RunnerError(f"cannot write to {self.location}: {as_runner_error(error)}", RETRY_HINT) from None
+            raise RunnerError(f"cannot write to {self.location}: {as_own_error(error)}", RETRY_HINT) from None
         return {name for change in changes.values() for name in change.removing}
 
     def copy_to(self, folder: Path, uploads: Sequence[Upload], timeouts: Timeouts) -> None:
