@@ -20,7 +20,8 @@ from wheel_check.cli.commands import COMMANDS, OPTIONS
         (["run", "--channel", "beta"], "unknown channel"),
         (["run", "-C", "absent"], "not a folder"),
         (["explain", "link-missing"], "did you mean"),
-        (["report", "."], "not a run folder"),
+        (["report", "."], "not a run folder: it has no report.json"),
+        (["upload", "absent"], "not a run folder: it does not exist"),
         (["frobnicate"], "invalid choice"),
     ],
 )

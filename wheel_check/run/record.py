@@ -277,6 +277,9 @@ def load_record(folder: Path) -> Record:
         if (found := msgspec.json.decode(data, type=Header).format) != FORMAT:
             raise UsageError(f"{path} has format {found}; this release reads {FORMAT}", "Upgrade wheel-check.")
         record = msgspec.json.decode(data, type=Record)
+    except FileNotFoundError:
+        reason = "it has no report.json" if folder.exists() else "it does not exist"
+        raise UsageError(f"{folder} is not a run folder: {reason}") from None
     except OSError as error:
         raise UsageError(f"{folder} is not a run folder: report.json: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

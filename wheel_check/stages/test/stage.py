@@ -41,7 +41,7 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
         else:
             overrides.append(override)
     if run.options.pytest_args:
-        run.stage.gaps.append("tests narrowed by --pytest-args")
+        run.stage.gaps.append("tests narrowed by arguments for pytest")
     if last_failed:
         run.stage.gaps.append("tests narrowed by --last-failed")
     runs_pytest = not last_failed or bool(last_failed.paths)
