@@ -1,10 +1,9 @@
 """`test.jobs = 8` against `pytest -n 8`, on one wheel of philtorch 0.7.0. It needs a GPU and many cores.
 
-python benchmarks/jobs.py PROJECT [PATTERN...]      with this Python's torch, pytest, pytest-cov and pytest-xdist
+python benchmarks/jobs.py PROJECT WHEEL [PATTERN...]    with this Python's torch, pytest, pytest-cov and pytest-xdist
 
 PROJECT is the unpacked sdist, and the patterns name its test files. Each run starts with empty caches of compiled
-kernels. pytest-xdist is stopped at a time limit, and the ratio is then a lower bound. If there is time left, ours runs
-again with the durations of its first run.
+kernels. pytest-xdist is stopped after `LIMIT` seconds, 300 by default, and the ratio is then a lower bound.
 """
 
 import json
@@ -21,10 +20,9 @@ from pathlib import Path
 
 from timing import WHEEL_CHECK, report_of, row, seconds
 
-JOBS, XDIST_LIMIT, TOTAL_LIMIT = 8, 200, 465
-PATTERNS = sys.argv[2:] or ["tests/test_l*.py", "tests/test_recur*.py", "tests/test_mat.py", "tests/test_interp.py"]
+JOBS, XDIST_LIMIT = 8, float(os.environ.get("LIMIT", "300"))
+PATTERNS = sys.argv[3:] or ["tests/test_l*.py", "tests/test_recur*.py", "tests/test_mat.py", "tests/test_interp.py"]
 CONFIG = """
-build.isolation = false
 environment.host-packages = ["torch", "numpy", "scipy"]
 [test]
 requires = ["pytest-cov"]
@@ -33,8 +31,7 @@ paths = {paths}
 session-timeout = 170
 """
 OUTCOMES = {"XFAIL": "xfailed", "XPASS": "passed"}
-deadline = time.monotonic() + TOTAL_LIMIT
-source = Path(sys.argv[1]).resolve()
+source, wheel = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve()
 
 
 def with_empty_caches():
@@ -48,9 +45,9 @@ def ours(label, *arguments):
     report = report_of(arguments[-1])
     outcomes = {test["id"]: test["outcome"] for test in report["tests"]}
     slowest = sorted((round(test.get("seconds", 0), 1) for test in report["tests"]), reverse=True)
-    errors = Counter(finding["rule"] for finding in report["findings"] if finding["severity"] == "error")
+    rules = Counter(finding["rule"] for finding in report["findings"])
     row(label, elapsed, dict(Counter(outcomes.values())))
-    print(f"  the tests took {sum(slowest):.0f} s together, the slowest {slowest[:3]}; errors: {dict(errors)}")
+    print(f"  the tests took {sum(slowest):.0f} s together, the slowest {slowest[:3]}; findings: {dict(rules)}")
     return elapsed, outcomes
 
 
@@ -85,17 +82,12 @@ def xdist(wheel, paths, limit):
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
     shutil.copytree(source, "project")
-    pyproject = Path("project/pyproject.toml")  # with a fixed version, the build needs no setuptools-scm
-    text = pyproject.read_text().replace(', "setuptools_scm >= 8", "wheel"', "")
-    pyproject.write_text(text.replace('dynamic = ["version", ', 'version = "0.7.0"\ndynamic = ['))
     paths = [str(path.relative_to(source)) for pattern in PATTERNS for path in sorted(source.glob(pattern))]
     Path("project/wheel-check.toml").write_text(CONFIG.format(jobs=JOBS, paths=json.dumps(paths)))
     out = Path("run").absolute()
     row("command", "seconds", "outcomes")
-    row("build", seconds([*WHEEL_CHECK, "build", "-C", "project", "--out", out]), "")
-    wheel = out / report_of(out)["wheels"][0]["path"]
-    own, own_outcomes = ours(f"wheel-check test, jobs = {JOBS}", "--out", out)
-    stock, outcomes, has_finished = xdist(wheel, paths, min(XDIST_LIMIT, deadline - time.monotonic()))
+    own, own_outcomes = ours(f"wheel-check test, jobs = {JOBS}", wheel, "--out", out)
+    stock, outcomes, has_finished = xdist(wheel, paths, XDIST_LIMIT)
     row(f"pytest -n {JOBS}" + ("" if has_finished else ", stopped"), stock, dict(Counter(outcomes.values())))
     compared = outcomes.keys() | own_outcomes.keys() if has_finished else outcomes.keys()
     differing = sorted(name for name in compared if outcomes.get(name) != own_outcomes.get(name))
@@ -104,6 +96,3 @@ with tempfile.TemporaryDirectory() as scratch:
     print(f"{os.cpu_count()} cores; ratio {ratio}; {len(differing)} of {len(compared)} outcomes differ", flush=True)
     for name in differing[:20]:
         print(f"  {name}: ours {own_outcomes.get(name)}, pytest {outcomes.get(name)}")
-    if deadline - time.monotonic() > own:
-        os.environ["WHEEL_CHECK_DURATIONS"] = str(out)
-        ours("the same, with durations", wheel, "--out", Path("again").absolute())

@@ -69,3 +69,10 @@ def test_a_device_side_assert_fails_one_test(isolation):
 def test_asking_whether_there_is_a_gpu_is_not_using_it():
     write({"test_a.py": "import demo, torch\ndef test_a(): assert torch.cuda.is_available()"})
     assert check("test", make_wheel(), config=HOSTED).errors == {"test-gpu-unused"}
+
+
+@pytest.mark.parametrize(("device", "errors"), [("cpu", {"test-gpu-unused"}), ("cuda", set())])
+def test_a_context_from_the_conftest_counts_only_if_a_test_uses_the_gpu(device, errors):
+    test = f"import demo, torch\ndef test_a(): assert torch.ones(1, device='{device}').item() == 1"
+    write({"conftest.py": "import torch; torch.zeros(1, device='cuda')", "test_a.py": test})
+    assert check("test", make_wheel(), config=HOSTED).errors == errors
