@@ -155,6 +155,8 @@ class FileGuard:
         if not has_guards and (is_for_wheel or "python" in text):
             self._view.report("ProcessStarted")
         if not is_for_wheel:
+            if not has_guards:
+                self._view.report("ToolStarted")
             return
         for index, word in enumerate(words):
             is_option = isinstance(word, str) and word.startswith("-")

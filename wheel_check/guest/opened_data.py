@@ -7,6 +7,7 @@ from os import fsencode
 from posix import stat
 from stat import S_ISREG
 
+CYTHON_MARK = "cython_runtime"  # each Cython extension has this string, and may have compressed its others
 _MOST_BYTES = 1 << 18  # at the start of each file
 _MOST_FILES = 100  # the last ones that were opened
 _WORD_STARTS = (b'"', b"'", b" ", b"=", b",", b"\n", b"./")

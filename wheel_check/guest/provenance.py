@@ -15,7 +15,7 @@ from os.path import dirname
 from types import FrameType, GeneratorType, ModuleType
 
 from .code_kinds import is_test_code
-from .opened_data import OpenedData, has_c_string, read_bytes
+from .opened_data import CYTHON_MARK, OpenedData, has_c_string, read_bytes
 from .view import LIBRARY, PYTEST, TESTS, WHEEL, View, absolute, namespace_of
 
 TYPE_CHECKING = False
@@ -123,18 +123,23 @@ class Provenance:
     def extension_chose_module(self, name: str, frame: FrameType) -> str:
         """Return the wheel's extension that names a module, unless the test that called compiled code does so too."""
         call = _Call(self._view, frame)
-        if _PICKLE_FUNCTIONS.intersection(frame.f_code.co_names) or self.given_data.names_module(name):
+        if _may_call_pickle(frame) or self.given_data.names_module(name):
             return ""
         if any(f"{value.replace(':', '.')}.".startswith(f"{name}.") for value in (*call.constants, *call.test_values)):
             return ""
         files = (namespace_of(module).get("__file__") for module in list(sys.modules.values()))
         for file in files:
-            if isinstance(file, str) and file.endswith(".so") and self._view.owner_of_file(file) == WHEEL:
-                if (file, name) not in self._in_extension:
-                    self._in_extension[file, name] = has_c_string(file, name)
-                if self._in_extension[file, name]:
-                    return file
+            if not isinstance(file, str) or not file.endswith(".so") or self._view.owner_of_file(file) != WHEEL:
+                continue
+            # A loaded module may be one that pickle looks up for the extension.
+            if self._has_string(file, name) or (name not in sys.modules and self._has_string(file, CYTHON_MARK)):
+                return file
         return ""
+
+    def _has_string(self, extension: str, name: str) -> bool:
+        if (extension, name) not in self._in_extension:
+            self._in_extension[extension, name] = has_c_string(extension, name)
+        return self._in_extension[extension, name]
 
     def _starts_with_constant(self, path: str, call: _Call) -> bool:
         """Return whether the start of a path is a constant of the running wheel code, and is in none of its globals."""
@@ -255,6 +260,14 @@ def modules_in(command: str) -> list[str]:
 def shell_words(command: str) -> list[str]:
     """Return the words of a shell command, without its quotes and operators."""
     return command.translate(_SHELL_SIGNS).split()
+
+
+def _may_call_pickle(frame: FrameType) -> bool:
+    """Return whether a frame has the name of one of pickle's functions. An extension may have a `load` of its own."""
+    code = frame.f_code
+    if not _PICKLE_FUNCTIONS.intersection(code.co_names):
+        return False
+    return code.co_filename.startswith("<") or "pickle" in code.co_names or b"pickle" in read_bytes(code.co_filename)
 
 
 def _is_path(word: str) -> bool:

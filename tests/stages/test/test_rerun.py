@@ -70,7 +70,7 @@ def test_each_way_around_the_guards_is_an_error():
 def test_what_the_tests_give_or_run_needs_no_second_run():
     tests = """
 import glob, pathlib
-def test_given(): assert library.either(b"data/given.bin") and demo.in_thread(pathlib.Path("assets/child.txt").read_text)
+def test_given(): assert library.either(b"samples/a.bin") and demo.in_thread(pathlib.Path("samples/a.bin").read_text)
 def test_found(): assert all(library.given(path.encode()) for path in glob.glob("samples/*") + glob.glob("tests/d*/*"))
 def test_child(): demo.run("cat samples/a.bin > /dev/null", shell=True); demo.run(sys.executable, "-S", "-c", "")
 def test_tool(): subprocess.run(["sh", "scripts/tool.sh"], check=True)
@@ -79,8 +79,8 @@ def test_tool(): subprocess.run(["sh", "scripts/tool.sh"], check=True)
     assert (result.status, result.report["findings"]) == (0, [])
 
 
-def test_an_optional_file_is_no_error():
-    once = "def test_once(): os.mkdir(os.path.dirname(__file__) + '/made')"
+def test_an_optional_file_is_no_error(tmp_path):
+    once = f"def test_once(): os.mkdir({str(tmp_path / 'made')!r})"
     assert opened(run("def test_a(): library.whole()", "jobs = 2")) == {"data/whole.bin": "note"}
     assert opened(run(f"def test_a(): library.whole()\n{once}")) == {"data/whole.bin": "warning"}
 

@@ -43,6 +43,10 @@ class ProcessStarted(_Observation, frozen=True):
     """The wheel's code started a process that may not load the guards, or the tests started such a Python."""
 
 
+class ToolStarted(_Observation, frozen=True):
+    """The tests started a program that does not load the guards."""
+
+
 class HiddenModule(_Observation, frozen=True):
     """The wheel's code tried to import a module that only the project has."""
 
@@ -86,6 +90,7 @@ Observation = (
     | LeftOutModule
     | LeftOutScript
     | ProcessStarted
+    | ToolStarted
     | HiddenModule
     | HiddenFile
     | WrittenByWheel

@@ -19,6 +19,7 @@ from wheel_check.run.findings import Finding
 from wheel_check.run.options import split_words
 from wheel_check.run.record import TestResult
 from wheel_check.stages.test.commands import Commands
+from wheel_check.stages.test.fresh_start import FreshStart
 from wheel_check.stages.test.installed_changes import InstalledFiles, check_copied_files, check_rewritten_files
 from wheel_check.stages.test.isolation import install_guards
 from wheel_check.stages.test.jobs import check_kept_together, number_of_jobs, thread_variables
@@ -36,14 +37,14 @@ from wheel_check.stages.test.observations import (
 )
 from wheel_check.stages.test.open_watch import OpenWatch
 from wheel_check.stages.test.project_use import check_project_use
-from wheel_check.stages.test.rerun import RunTests, check_suspects
+from wheel_check.stages.test.rerun import Rerun, RunTests
 from wheel_check.stages.test.scheduler import Scheduler
 from wheel_check.stages.test.shards import checks_of_shard
 from wheel_check.stages.test.state import State
 from wheel_check.stages.test.status import describe_progress
 from wheel_check.stages.test.suspect_files import Suspect, Suspects, Usage, project_files
 from wheel_check.stages.test.system_libraries import check_system_libraries
-from wheel_check.stages.test.tree import Tree, prepare_tree
+from wheel_check.stages.test.tree import Tree, package_roots, prepare_tree
 from wheel_check.stages.test.undeclared import check_undeclared, requested_names
 from wheel_check.stages.test.units import Durations
 from wheel_check.stages.test.usage import check_unused, files_to_watch
@@ -94,7 +95,8 @@ class Session:
         wheel, state, site, start = self._wheel, self._state, self._environment.site_packages, self.tree.start
         expand_test_paths(state.settings, start)  # by now, `test.before` has made its files
         wheel_files, started = self._wheel_files, time.time_ns()
-        usage = self._watch(lambda: self._supervise(state))
+        rerun = self._prepare_rerun(self._run_tests_again)
+        usage = self._watch(lambda: self._supervise(state, {}))
         observations = self._of_pytest = usage.observations
         written_by_wheel = {each.file for each in observations if isinstance(each, WrittenByWheel)}
         state.findings += check_rewritten_files(wheel, site, started, written_by_wheel)
@@ -102,7 +104,7 @@ class Session:
         is_used = WheelUsed() in observations or not usage.opened.isdisjoint(wheel_files)
         if not is_used and not self._run.options.narrows_tests:
             state.findings += check_unused(wheel, state.results.all, is_certain=usage.unwatched.isdisjoint(wheel_files))
-        self._check_suspects(self._suspects(usage, self.tree), state.results.all, self._run_tests_again)
+        self._check_suspects(rerun, self._suspects(usage, self.tree), state.results.all)
 
     def run_checks(self) -> None:
         """Run this shard's checks."""
@@ -110,24 +112,30 @@ class Session:
         wanted = [check for check in self._run.config.check if check.name in state.suite.checks]
         if not (checks := list(checks_of_shard(wanted, state.shard))):
             return
-        usage = self._watch(lambda: self._run_checks(checks, state))
+        rerun = self._prepare_rerun(lambda _, __, variables: self._run_checks(checks, state.for_trial(), variables))
+        usage = self._watch(lambda: self._run_checks(checks, state, {}))
         # A check is repeated in the project's folder, since its command has paths that start there.
         suspects = self._suspects(usage, replace(self.tree, start=self.tree.project))
-        removable = [suspect for suspect in suspects if not suspect.tests_may_need_it]
-        self._check_suspects(removable, state.results.checks, lambda _, __: self._run_checks(checks, state.for_trial()))
+        self._check_suspects(rerun, [each for each in suspects if not each.tests_may_need_it], state.results.checks)
 
-    def _run_checks(self, checks: list[Check], state: State) -> list[TestResult]:
-        commands = Commands(state, self.variables)
+    def _run_checks(self, checks: list[Check], state: State, variables: dict[str, str]) -> list[TestResult]:
+        commands = Commands(state, self.variables | variables)
         for check in checks:
-            log = self._run.folder.log(f"check-{check.name}" if state is self._state else "test-again")
+            log = self._run.folder.log("test-again" if state.is_trial else f"check-{check.name}")
             commands.run_check(check, self._wheel.path.absolute(), self.tree.project, log)
         return state.results.checks
 
-    def _run_tests_again(self, ids: set[str], folder: Path) -> list[TestResult]:
+    def _run_tests_again(self, ids: set[str], folder: Path, variables: dict[str, str]) -> list[TestResult]:
         trial = self._state.for_trial()
         trial.last_failed = LastFailed(sorted(ids))
-        self._supervise(trial, folder)
+        self._supervise(trial, variables | {ELSEWHERE_VARIABLE: str(folder)})
         return trial.results.all
+
+    def _prepare_rerun(self, run_again: RunTests) -> Rerun:
+        """Return what repeats the next step, from the state that the files have now."""
+        packages = [self._environment.site_packages / root for root in package_roots(self._wheel)]
+        fresh_start = FreshStart([self.tree.copy, *packages], self._scratch, self.variables)
+        return Rerun(self.tree, self._scratch, fresh_start, run_again)
 
     def _watch(self, step: Callable[[], object]) -> Usage:
         """Run a step, and return what the kernel and the guards saw of it."""
@@ -140,14 +148,16 @@ class Session:
         return Usage(files, opened, watch.unwatched, read_uses(self._observations), observations)
 
     def _suspects(self, usage: Usage, tree: Tree) -> list[Suspect]:
-        config = self._run.config
-        settings = [*self.configured_arguments, *self._run.options.pytest_args, *map(str, config.test.env.values())]
-        settings += [check.command for check in config.check]
-        return list(Suspects(self._wheel, self._environment.site_packages, tree, usage, settings))
+        run, root = self._run, self._state.root or tree.start
+        settings = [*self.configured_arguments, *run.options.pytest_args, *map(str, run.config.test.env.values())]
+        settings += [check.command for check in run.config.check]
+        settings += [value for value in self.variables.values() if os.path.lexists(f"{tree.start}/{value}")]
+        modules = {Path(file): os.path.relpath(file, root) for file in self._state.test_modules}
+        return list(Suspects(self._wheel, self._environment.site_packages, tree, usage, settings, modules))
 
-    def _check_suspects(self, suspects: list[Suspect], results: list[TestResult], run_again: RunTests) -> None:
-        size, waivers = self._observations.stat().st_size, self._run.config.allow
-        self._state.findings += check_suspects(suspects, results, self.tree, self._scratch, waivers, run_again)
+    def _check_suspects(self, rerun: Rerun, suspects: list[Suspect], results: list[TestResult]) -> None:
+        size = self._observations.stat().st_size
+        self._state.findings += rerun.check(suspects, results, self._run.config.allow)
         os.truncate(self._observations, size)  # what the guards saw in those runs says nothing about the wheel
 
     def check_observations(self, wanted: list[str]) -> Iterator[Finding]:
@@ -171,15 +181,15 @@ class Session:
             requested = requested_names(requirements, run.project.path)
             yield from check_undeclared(imports, wheel, environment, run.config.environment.provided_names, requested)
 
-    def _supervise(self, state: State, folder: Path | None = None) -> None:
-        """Run pytest. With a `folder`, this is a further run, whose tests have that working folder."""
+    def _supervise(self, state: State, further_variables: dict[str, str]) -> None:
+        """Run pytest, for the first time or as a trial."""
         run, environment, settings = self._run, self._environment, state.settings
         arguments = [*self.configured_arguments, *run.options.pytest_args]
-        variables = self.variables | {"PWD": str(self.tree.start)}
-        name = "test-again" if folder else "test"
-        if folder:
+        variables = self.variables | {"PWD": str(self.tree.start)} | further_variables
+        name, activity = "test", "running pytest"
+        if state.is_trial:
+            name, activity = "test-again", "running pytest again, to see which files the wheel needs"
             arguments = ["-p", f"{GUEST_PACKAGE}.plugin_elsewhere", *arguments, "--maxfail=0"]
-            variables[ELSEWHERE_VARIABLE] = str(folder)
         gpu_variables: list[dict[str, str]] = []
         if vendor := run.gpu_to_use(self._wheel):
             hook = environment.site_packages / "wheel-check-gpu-usage.pth"
@@ -195,7 +205,7 @@ class Session:
             own_gpus = gpu_variables[job % len(gpu_variables)] if gpu_variables and jobs > 1 else {}
             launchers.append(Launcher(environment, self.tree.start, arguments, variables | own_gpus))
             logs.append(run.folder.log(f"{name}-{job + 1}" if jobs > 1 else name))
-        run.progress.doing("running pytest again, to see which files the wheel needs" if folder else "running pytest")
+        run.progress.doing(activity)
         with counting(run.progress, lambda: describe_progress(state)):
             Scheduler(state, launchers, logs, self._scratch, uses_gpu=bool(vendor)).run(self.tree.copy)
         state.findings += check_kept_together(state.results.entries, jobs, settings)

@@ -14,7 +14,8 @@ from wheel_check.util.errors import UsageError
 from wheel_check.util.files import make_parents, remove
 
 _RESOURCE_PACKAGE = re.compile(rb"""\b(?:files|get_data|(?:read|open|resource)_\w+)\(\s*["']([\w.]+)["']""")
-_SIGN_OF_TESTS = re.compile(rb"\bdef test|\bclass \w*Test|TestCase|pytest|unittest")
+_SIGN_OF_TESTS = re.compile(rb"\bdef test\w*\((self)?\)|\bclass \w+\([^)]*Test|\bclass Test\w*\(|\bpytestmark\b")
+_SIGN_OF_CHECKS = re.compile(rb"assert|pytest|unittest")  # `def test_statistic(a, b)` alone is no test
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ def _has_no_tests(path: str, site: Path) -> bool:
     folder, _, name = path.rpartition("/")
     if is_test_code(f"{folder}/") or name == "conftest.py":
         return False
-    return not _SIGN_OF_TESTS.search((site / path).read_bytes())
+    source = (site / path).read_bytes()
+    return not (_SIGN_OF_TESTS.search(source) or (b"def test" in source and _SIGN_OF_CHECKS.search(source)))
 
 
 def _below_root(path: str, roots: list[str]) -> str:
