@@ -133,6 +133,14 @@ def test_an_rpath_reaches_a_host_package(image):
     assert check("smoke", wheel, "--python", image / "bin/python", config=HOSTED).report["findings"] == []
 
 
+@pytest.mark.parametrize(("pin", "status"), [("torch>=2.6", 3), ("torch>=2.4", 0), ("torch>=2.6; os_name == 'nt'", 0)])
+def test_a_host_package_must_satisfy_the_files_of_constraints(image, pin, status):
+    write({"ci/all.txt": "--prefer-binary\n-c pins.txt", "ci/pins.txt": f"\\\n{pin}  # a comment"})
+    config = HOSTED + 'environment.constraints = ["-c ci/all.txt"]'
+    result = check("smoke", make_wheel(), "--python", image / "bin/python", config=config)
+    assert (result.status, "the host has 2.5.0a0+nv" in result.text) == (status, status == 3)
+
+
 def test_a_host_that_does_not_fit_is_the_runners_fault(image):
     too_old = check(
         "smoke", make_wheel(metadata="Requires-Dist: torch>=2.6\n"), "--python", image / "bin/python", config=HOSTED

@@ -19,7 +19,7 @@ from wheel_check.formats.wheel import Wheel
 from wheel_check.host import cache, host_packages, shared_torch
 from wheel_check.host.installed_files import share_package
 from wheel_check.host.pythons import Python
-from wheel_check.host.requirement_files import may_name_local_paths, replace_with_stub, split_list
+from wheel_check.host.requirement_files import may_name_local_paths, replace_with_stub, requirements_in, split_list
 from wheel_check.host.requirements import accepts, applies, exactly, name_of, parse_requirement
 from wheel_check.host.torch_index import TorchIndex
 from wheel_check.host.uv import Query, Resolution, Uv
@@ -183,7 +183,7 @@ class Environments:
 
     def _resolve(self, request: Request) -> Resolution:
         query = self._query(request)
-        self._check_host_packages(request.python, [*query.requirements, *query.constraints])
+        self._check_host_packages(query)
         extras = request.metadata.raw.get("requires_dist") if request.metadata and query.requirement_files else None
         key = repr((_without_settled_ranges(query), request.lowest, extras))
         if key not in self._resolved:
@@ -226,10 +226,13 @@ class Environments:
         resolution = self._uv.resolve(replace(query, requirements=direct, requirement_files=()), flags)
         return [pin for pin in resolution.pins if name_of(pin) in lowest]
 
-    def _check_host_packages(self, python: Python, lines: list[str]) -> None:
-        """Raise an error if a host package does not satisfy these requirements. uv never sees those packages."""
-        from_host = self._host_packages_of(python)
-        for line in lines:
+    def _check_host_packages(self, query: Query) -> None:
+        """Raise an error if a host package does not satisfy the query. uv never sees those packages."""
+        python = query.python
+        if not (from_host := self._host_packages_of(python)):
+            return
+        in_files = requirements_in([*query.requirement_files, *query.constraint_files])
+        for line in (*query.requirements, *query.constraints, *in_files):
             if package := from_host.get(name_of(line)):
                 requirement = parse_requirement(line)
                 if applies(requirement, python) and not accepts(requirement, package.version):

@@ -1,11 +1,15 @@
 """Prepares a resolution for requirement lists that have `-r FILE` or `-c FILE` lines."""
 
 import json
+import os
 import re
-from collections.abc import Iterable
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
 from wheel_check.config.schema import FILE_LINE
@@ -46,9 +50,30 @@ def split_list(lines: Iterable[str], project: Path) -> SplitList:
 
 def may_name_local_paths(files: Iterable[Path]) -> bool:
     """Return False if these requirements files have nothing but packages by name, and indexes by URL."""
-    text = "\n".join(file.read_text("utf-8", errors="replace") for file in files).replace("\\\n", " ")
-    lines = (_COMMENT_OR_HASH.sub("", line).strip() for line in text.splitlines())
-    return any(line and (_ARCHIVE.search(line) or not _BY_NAME_OR_URL.fullmatch(line)) for line in lines)
+    lines = (line for file in files for line in _lines_of(file))
+    return any(_ARCHIVE.search(line) or not _BY_NAME_OR_URL.fullmatch(line) for line in lines)
+
+
+def requirements_in(files: Iterable[Path]) -> Iterator[str]:
+    """Yield the named requirements in these files, and in the local files that they include."""
+    queue = [file.resolve() for file in files]  # grows during the loop
+    for file in queue:
+        for line in map(os.path.expandvars, _lines_of(file)):
+            if found := FILE_LINE.fullmatch(line):
+                included = (file.parent / found["file"]).resolve()
+                if included.is_file() and included not in queue:
+                    queue.append(included)
+            else:
+                with suppress(InvalidRequirement):  # an option or a path; uv reports a line that is neither
+                    yield str(Requirement(line.partition(" --")[0]))
+
+
+def _lines_of(file: Path) -> list[str]:
+    """Return the lines of a requirements file, without comments and hashes."""
+    data = file.read_bytes()
+    text = data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig", errors="replace")
+    lines = (_COMMENT_OR_HASH.sub("", line).strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines())
+    return list(filter(None, lines))
 
 
 def replace_with_stub(copy: Path, name: str, metadata: Metadata, python: Python) -> str:
