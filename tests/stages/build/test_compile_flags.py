@@ -121,14 +121,26 @@ def test_cargo_with_a_build_script_that_is_not_shipped():
     assert flagged(result, "build-unoptimised") == set()
 
 
-def test_the_options_that_a_wrapper_script_adds_count(tmp_path):
+@pytest.mark.parametrize(
+    ("line", "native"),
+    [
+        ('gcc -O2 $TUNING "$@"', {"libnative.so"}),
+        ('gcc -O2 "$@" $TUNING', {"libnative.so", "libsound.so"}),
+        pytest.param(
+            'clang -O2 $TUNING "$@"',
+            {"libnative.so"},
+            marks=pytest.mark.skipif(not shutil.which("clang"), reason="needs clang"),
+        ),
+    ],
+)
+def test_the_options_that_a_wrapper_script_adds_count(tmp_path, line, native):
     wrapper = tmp_path / "wrapper"
-    wrapper.write_text('#!/bin/sh\nexec gcc -O2 $TUNING "$@"\n')
+    wrapper.write_text(f"#!/bin/sh\nexec {line}\n")
     wrapper.chmod(0o755)
     script = """
         $CC -c -fPIC a.c && $CC -shared a.o -o demo/libnative.so
         $CC -c -fPIC -march=x86-64 b.c && $CC -shared b.o -o demo/libsound.so
     """
     result = build_with(script, {"a.c": code(1), "b.c": code(2)}, env={"CC": str(wrapper), "TUNING": "-march=native"})
-    assert flagged(result, "build-native-code") == {"libnative.so"}
+    assert flagged(result, "build-native-code") == native
     assert flagged(result, "build-unoptimised") == set()

@@ -19,6 +19,8 @@ _LOGGED = re.compile(
     r"(?m)^(?:\[\d+/\d+\] )?(?:\S*ccache )?"
     r"((?:/\S*[/-](?:g?cc|[cg]\+\+|clang(?:\+\+)?|ic[cx]|icp[cx])(?:-[\d.]+)?|(?:/\S*/)?(?:nvcc|hipcc)) .* -o .*)$"
 )
+_OWN_OPTIONS = re.compile(r'COLLECT_GCC_OPTIONS=(?P<gcc>.+)|"-record-command-line" "(?P<clang>(?:\\.|[^"])+)"')
+_TUNING = re.compile(r"(?<=[' ])(?:-march=|-mcpu=|-O)[^' ]*")
 
 
 def collect_commands(builder: Builder, log: str) -> list[Command]:
@@ -32,8 +34,10 @@ def collect_commands(builder: Builder, log: str) -> list[Command]:
 
     def parse(words: list[str], cwd: Path) -> Command:
         command = parse_command(words, cwd)
-        added = command.sources and added_by(str(cwd / words[0]) if "/" in words[0] else words[0])
-        return parse_command([words[0], *added, *words[1:]], cwd) if added else command
+        if not command.sources:
+            return command
+        before, after = added_by(str(cwd / words[0]) if "/" in words[0] else words[0])
+        return parse_command([words[0], *before, *words[1:], *after], cwd) if before or after else command
 
     recorded = [parse(words, cwd) for cwd, words in launcher.recorded()]
     known = {output for command in recorded for output in command.outputs}
@@ -51,19 +55,25 @@ def collect_commands(builder: Builder, log: str) -> list[Command]:
     return compiles + recorded + [command for command in others if not command.sources]
 
 
-def _options_of_wrapper(program: str, builder: Builder) -> list[str]:
-    """Return the options for the processor and for optimisation that a compiler adds if it is a script around gcc."""
+def _options_of_wrapper(program: str, builder: Builder) -> tuple[list[str], list[str]]:
+    """Return the options for the processor and for optimisation that a script around gcc or clang adds.
+
+    The first list goes before the command's own options, and the second after them.
+    """
     search_path = builder.variables["PATH"].removeprefix(f"{builder.launcher.folder}/bin:")
     if not (path := shutil.which(program, path=search_path)):
-        return []
+        return [], []
     with suppress(OSError), Path(path).open("rb") as file:
         if file.read(2) == b"#!":
-            # With -###, gcc prints its options and runs nothing.
-            command = ["sh", "-c", '"$0" -### -c -x c /dev/null 2>&1', path]
+            # With -###, the compiler runs nothing. gcc prints its options, and clang does if it is to record them.
+            command = ["sh", "-c", '"$0" -### -frecord-gcc-switches -c -x c /dev/null 2>&1', path]
             output = query(command, variables=builder.variables | {"PATH": search_path})
-            options = output.partition("COLLECT_GCC_OPTIONS=")[2].partition("\n")[0]
-            return re.findall(r"'((?:-march=|-mcpu=|-O)[^']*)'", options)
-    return []
+            if found := _OWN_OPTIONS.search(output):
+                line = found["gcc"] or found["clang"]
+                end = line.partition("-frecord-")[2]
+                # gcc's defaults come last too, but they must not hide the command's own options.
+                return _TUNING.findall(line), [option for option in _TUNING.findall(end) if option.endswith("=native")]
+    return [], []
 
 
 def _from_database(folder: Path) -> Iterator[tuple[Path, str]]:
