@@ -23,6 +23,8 @@ _LARGEST_CUBIN_READ = 4 << 20  # when looking for the toolkit's version
 _ET_REL = b"\1\0"  # the type in the ELF header of a cubin that is not linked yet
 _FIRST_ARCH_AFTER_ZSTD = 100  # a driver that knows these GPUs also knows zstd
 _TOOLKIT_NOTE = re.compile(rb"Cuda compilation tools, release (\d{1,3})\.")
+_CUBIN_TARGET = re.compile(rb"-arch (sm_\d{2,3}[af]?) ")
+_FIRST_WIDE_ABI = 8
 
 _BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 # version -> method and total size, followed by the unpacked size and a hash
@@ -30,6 +32,7 @@ _COMPRESSED = {1: struct.Struct("<6xH12x"), 2: struct.Struct("<6xHI12x"), 3: str
 _BUNDLE_ZSTD = 1  # the other method is zlib
 _BUNDLE_HEAD = 64 << 10  # the list of targets comes first, so the rest stays packed
 _BUNDLE_TARGET = re.compile(rb"-((?:gfx[\w-]+|amdgcnspirv)(?::\w+[+-])*)")
+_CODE_OBJECT_TARGET = re.compile(rb"amdgcn-amd-amdhsa-\w*-(gfx(?:[\d-]+generic|[0-9a-f]{3,4})(?::\w+[+-])*)")
 _NOT_PADDING = re.compile(rb"[^\0]")
 
 
@@ -130,6 +133,19 @@ def read_fatbin(data: Buffer, start: int, limit: int) -> Fatbin:
         has_zstd=any(image.flags & _ZSTD and image.arch < _FIRST_ARCH_AFTER_ZSTD for image in images),
         ptx_release=_release_of_ptx(*max(ptx_versions, default=(0, 0))),
     )
+
+
+def target_of_code_object(data: Buffer, vendor: Vendor) -> str:
+    """Return the GPU of a cubin or an AMD code object that is a file of its own, or "" if it does not show."""
+    if vendor == "rocm":
+        found = _CODE_OBJECT_TARGET.search(data)
+        return found[1].decode() if found else ""
+    if found := _CUBIN_TARGET.search(data):
+        return found[1].decode()
+    # Older cubins have no such note. The number is in the ELF flags, at a place that depends on the ABI version.
+    abi, flags = struct.unpack_from("<8xB39xI", data)
+    number = (flags >> 8 if abi >= _FIRST_WIDE_ABI else flags) & 0xFF
+    return f"sm_{number}" if number else ""
 
 
 def cuda_major_of(data: Buffer, fatbin: Fatbin) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from wheel_check.formats.archs import Vendor
-from wheel_check.formats.device_code import Fatbin, cuda_major_of, read_bundles, read_fatbins
+from wheel_check.formats.device_code import Fatbin, cuda_major_of, read_bundles, read_fatbins, target_of_code_object
 from wheel_check.formats.elf_tables import PAGE, Buffer, Section, SegmentKind, Tables, Tag, string_at
 from wheel_check.formats.fatbin_pointers import check_pointers
 from wheel_check.util.errors import FormatError
@@ -36,7 +36,7 @@ _CPUS = {
     (243, 64, True): "riscv64",
     (258, 64, True): "loongarch64",
 }
-_GPUS = {190: "cuda", 224: "rocm"}
+_GPUS: dict[int, Vendor] = {190: "cuda", 224: "rocm"}
 CPU_NAMES = frozenset(_CPUS.values())
 
 
@@ -44,6 +44,7 @@ class Elf(msgspec.Struct):
     """The facts about one ELF file."""
 
     cpu: str = ""  # as in platform tags; "cuda" or "rocm" for a file of device code
+    gpu: str = ""  # of a file of device code, such as sm_90a, if it shows
     is_loadable: bool = False  # a program or a shared library, as opposed to an object file
     is_program: bool = False  # the loader refuses to open it as a library
     interpreter: str = ""
@@ -128,6 +129,7 @@ def _read_host_code(tables: Tables, elf: Elf, every_export: bool) -> None:
     """Fill in `elf` step by step, so that it keeps what was read before an error."""
     if tables.machine in _GPUS:
         elf.cpu = _GPUS[tables.machine]
+        elf.gpu = target_of_code_object(tables.data, _GPUS[tables.machine])
         return
     elf.cpu = _CPUS.get((tables.machine, tables.bits, tables.is_little_endian), f"machine {tables.machine}")
     if tables.file_type not in (_ET_EXEC, _ET_DYN):

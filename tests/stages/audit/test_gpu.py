@@ -78,12 +78,49 @@ def test_hip_bundles(options):
     assert "gfx942 in 1 of 2" in audit_for(data, "gfx90a;gfx942").says("gpu-arch-missing")
 
 
-def test_device_code_in_a_file_of_its_own_is_not_compared():
-    cubin = compile_c()[:18] + (190).to_bytes(2, "little") + compile_c()[20:]  # EM_CUDA
-    result = audit_for(cubin, "sm_90")
+def code_object(machine, abi=0, flags=0, note=b""):
+    header = struct.pack(
+        "<4s5B7x2HI3QI6H", b"\x7fELF", 2, 1, 1, 0, abi, 2, machine, 1, 0, 0, 0, flags, 64, 56, 0, 64, 0, 0
+    )
+    return header + note
+
+
+SM_80, SM_90 = code_object(190, abi=7, flags=0x500550), code_object(190, abi=8, flags=0x6005A04)
+GFX90A = code_object(224, note=b"'amdgcn-amd-amdhsa--gfx90a:xnack-\xaeamdhsa.version")
+
+
+@pytest.mark.parametrize(
+    ("files", "archs", "errors", "warnings"),
+    [
+        ({"k.cubin": SM_90}, "9.0", set(), set()),
+        ({"k.cubin": SM_90}, "8.0;9.0", {"gpu-arch-missing"}, set()),
+        ({"k_sm80.cubin": SM_80, "k_sm90.cubin": SM_90}, "8.6;9.0", set(), set()),
+        ({"slow_sm80.cubin": SM_80, "fast_sm90.cubin": SM_90}, "8.0;9.0", set(), {"gpu-unchecked"}),
+        ({"k.cubin": SM_90, "k.ptx": ".target sm_80"}, "8.0;9.0", set(), {"gpu-unchecked"}),
+        ({"k.cubin": code_object(190)}, "9.0", set(), {"gpu-unchecked"}),
+        ({"k.hsaco": GFX90A}, "gfx90a", set(), set()),
+        ({"k.hsaco": GFX90A}, "gfx942", {"gpu-arch-missing"}, set()),
+    ],
+)
+def test_device_code_in_files_of_its_own(files, archs, errors, warnings):
+    wheel = make_wheel({f"demo/{name}": data for name, data in files.items()})
+    result = audit(wheel, config=f'audit.gpu-archs = "{archs}"')
+    assert (result.errors, result.rules("warning") & {"gpu-unchecked"}) == (errors, warnings)
+
+
+def test_a_code_object_for_one_gpu_may_stand_beside_a_library_for_all():
+    wheel = make_wheel({LIBRARY: hip_library("gfx90a gfx942"), "demo/fast.hsaco": GFX90A})
+    result = audit(wheel, config='audit.gpu-archs = "gfx90a;gfx942"')
     assert result.errors == set()
-    assert LIBRARY in result.says("gpu-unchecked")
-    assert audit(make_wheel({LIBRARY: cubin}), config='gpu = "none"').errors == {"gpu-unexpected-kernels"}
+    assert "gfx942" in result.says("gpu-unchecked")
+    assert audit(make_wheel({LIBRARY: SM_90}), config='gpu = "none"').errors == {"gpu-unexpected-kernels"}
+
+
+@needs_nvcc
+def test_the_gpu_of_a_real_cubin(tmp_path):
+    (tmp_path / "k.cu").write_text("__global__ void k(int* a) { *a = 1; }")
+    subprocess.run(["nvcc", "-cubin", "-arch=sm_90a", "k.cu"], cwd=tmp_path, check=True)
+    assert read_elf((tmp_path / "k.cubin").read_bytes()).gpu.startswith("sm_90")
 
 
 def test_hip_features_generic_targets_and_spirv():

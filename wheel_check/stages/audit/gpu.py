@@ -1,5 +1,6 @@
 """Checks that the device code runs on the GPUs that were asked for."""
 
+import re
 from collections.abc import Iterator
 from typing import get_args
 
@@ -56,9 +57,12 @@ COMPRESSION = Rule(
 UNCHECKED = Rule(
     "gpu-unchecked",
     "warning",
-    "A cubin or code object is a file of its own. Only the package knows which GPUs it is loaded on.",
-    "Cover it with a test in `test.require-run`.",
+    "Some cubins or code objects that are files of their own do not run on a GPU in `audit.gpu-archs`. The wheel has "
+    "other kernels that may, and only the package knows which it loads there.",
+    "Cover that GPU with a test in `test.require-run`.",
 )
+_KERNELS = (".ptx", ".fatbin", ".cu", ".hip", ".hipfb", ".spv")  # other forms, which the package may load or compile
+_GPU_IN_NAME = re.compile(r"sm_?\d+[af]?|gfx[0-9a-f]+", re.IGNORECASE)
 
 
 def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
@@ -69,6 +73,8 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
     for vendor in sorted(expected - {"none"} - present):
         yield NO_DEVICE_CODE.at(wheel.path.name, f"this is a {vendor} variant, but it holds no {vendor} device code")
     yield from _drivers(wheel)
+    for vendor in get_args(Vendor):
+        yield from _code_objects(wheel, vendor, [target.name for target in targets if target.vendor == vendor])
     for name, elf in wheel.binaries.items():
         if config.gpu == "none" and (images_of(elf) or elf.cpu in get_args(Vendor)):
             gpus = join_truncated(sorted(images_of(elf))) or elf.cpu
@@ -76,10 +82,35 @@ def check(wheel: Wheel, config: Config) -> Iterator[Finding]:
             yield UNEXPECTED_KERNELS.at(name, message)
         if elf.device_damage:
             yield binary_rules.GPU_DAMAGED.at(name, elf.device_damage)
-        if targets and elf.cpu in expected:
-            yield UNCHECKED.at(name, "it is device code outside a fatbin, and was not compared with gpu-archs")
         for target in targets:
             yield from _coverage(name, elf.kernels(target.vendor), target)
+
+
+def _code_objects(wheel: Wheel, vendor: Vendor, gpus: list[str]) -> Iterator[Finding]:
+    """Check the cubins or code objects that are files of their own. The package chooses among them at run time."""
+    files = {name: elf.gpu for name, elf in wheel.binaries.items() if elf.cpu == vendor}
+    if not files:
+        return
+    images = set(files.values())
+    has_other_kernels = vendor in wheel.vendors or "" in images or any(name.endswith(_KERNELS) for name in wheel.names)
+    first, known = min(files), join_truncated(sorted(images - {""})) or "an unknown GPU"
+    for gpu in gpus:
+        if support(images, gpu) == "missing":
+            message = f"no file of device code runs on {gpu}; they are for {known}"
+            if has_other_kernels:
+                yield UNCHECKED.at(first, message)
+            else:
+                hint = "Add the architecture to the build. Waive this if its kernels are compiled at run time."
+                yield binary_rules.ARCH_MISSING.at(first, f"{message}, and the wheel has no other kernels", hint=hint)
+        elif lacking := _lacking_counterpart(files, gpu):
+            yield UNCHECKED.at(lacking[0], f"no file with a similar name runs on {gpu}: {join_truncated(lacking, 3)}")
+
+
+def _lacking_counterpart(files: dict[str, str], gpu: str) -> list[str]:
+    """Return the files that do not run on a GPU, and for which no file does that differs only in the GPU's name."""
+    kernels = {name: _GPU_IN_NAME.sub("", name) for name in files}
+    covered = {kernels[name] for name, image in files.items() if support([image], gpu) != "missing"}
+    return sorted(name for name in files if kernels[name] not in covered)
 
 
 def _drivers(wheel: Wheel) -> Iterator[Finding]:
