@@ -1,13 +1,29 @@
 """The `diff` and `reproduce` commands."""
 
+import datetime
+import io
 import json
 import shutil
 import zipfile
 from pathlib import Path
 
 import pytest
-from support import C_PROJECT, CPU, SUFFIX, check, command, compile_cuda, extension, make_wheel, needs_nvcc, project
+from support import (
+    C_PROJECT,
+    CPU,
+    PURE_PROJECT,
+    SUFFIX,
+    check,
+    command,
+    compile_cuda,
+    extension,
+    make_wheel,
+    needs_nvcc,
+    project,
+)
 from support.binaries import extension_source
+
+from wheel_check.formats.dates import dates_in_file, spellings
 
 pytestmark = pytest.mark.usefixtures("offline")
 C = f"demo/_c{SUFFIX}"
@@ -23,6 +39,24 @@ def test_reproduce():
     result = check("reproduce", config='build.before = "date +%T > demo/built.py"\nbuild.env.X = "1"')
     assert result.status == 1
     assert "demo/built.py changed; a timestamp" in result.says("reproduce-differs")
+
+
+@pytest.mark.slow
+def test_reproduce_finds_the_day_of_the_build():
+    today = datetime.datetime.now(datetime.UTC)
+    project(PURE_PROJECT | {"demo/news.txt": f"{today:%Y/%m/%d}"})
+    commands = ["date +%F > demo/built.txt", "date -d @$SOURCE_DATE_EPOCH +%F > demo/sound.txt"]
+    result = check("reproduce", config=f"build.before = {json.dumps(commands)}")
+    assert (result.status, result.errors) == (1, {"reproduce-date"})
+    assert [each["where"] for each in result.report["findings"] if each["severity"] == "error"] == ["demo/built.txt"]
+
+
+@pytest.mark.parametrize(
+    ("data", "found"),
+    [(b"20270104", {"20270104"}), (b"\0Jan  4 2027\0", {"Jan  4 2027"}), (b"1202701045 14 Jan 2027 2027-01-05", set())],
+)
+def test_a_date_is_found_unless_it_is_part_of_a_number(data, found):
+    assert dates_in_file(io.BytesIO(data), spellings([datetime.date(2027, 1, 4)])) == found
 
 
 def test_diff_names_the_section_and_the_cause():

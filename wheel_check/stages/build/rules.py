@@ -85,6 +85,13 @@ REPLAY_DIFFERS = Rule(
     "A replay has the recorded Python packages, but another commit, compiler or tool.",
     "Check out the recorded commit, or use the same image, if the failure does not repeat.",
 )
+EMBEDDED_DATE = Rule(
+    "reproduce-date",
+    "error",
+    "The wheel holds the day of its build, which is not in the source or the version, so a build on another day would "
+    "differ. It is a warning if the commit is so recent that the date may be its own.",
+    "Take the date from $SOURCE_DATE_EPOCH.",
+)
 NOT_REPRODUCIBLE = Rule(
     "reproduce-differs",
     "error",
