@@ -44,7 +44,7 @@ class Orders(TypedDict):
     list_files: bool  # report the test files without importing them
     find_ties: bool  # report which tests must stay together
     asks_for_more: bool  # the first selection is only the start
-    coverage: Literal["whole", "part", "total"]  # "total" adds up the parts, and runs no tests
+    coverage: Literal["whole", "part", "total", "shard"]  # the last two add up the parts, and run no tests
 
 
 class Selection(TypedDict):

@@ -16,6 +16,7 @@ from .channel import Orders, channel
 from .isolation_hook import view
 from .plugin_collection import Collection
 from .plugin_common import GpuMonitor, Wrapper, switch_xdist_off
+from .plugin_coverage import ShardCoverage
 from .plugin_execution import Execution
 from .stacks import Listener
 from .variables import Changes
@@ -53,6 +54,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
         else:
             options.cov_append = True
     yield
+    if _orders["coverage"] == "shard":  # by now, pytest-cov has read the threshold from coverage's settings too
+        early_config.pluginmanager.register(ShardCoverage(options, view.layout["start"]))
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from wheel_check.formats.policy import parse_platform
-from wheel_check.run import rules, suite_rules
+from wheel_check.run import coverage, rules, suite_rules
 from wheel_check.run.findings import with_wheel
 from wheel_check.run.options import Shard
 from wheel_check.run.record import STAGES, CellResult, Record, Stage, TestResult, count_outcomes
@@ -229,7 +229,10 @@ def _judge_shards(shards: list[tuple[Shard, Record]], merged: Record) -> None:
     if any(record.has_errors_in("test") and not record.tests for _, record in shards):
         return  # pytest did not start in that shard, and the merged run has its error
     for suite in map(copy.copy, first.suites):
-        suite.used_gpu = any(other.used_gpu for other in all_suites if other.wheel == suite.wheel)
+        parts = [other for other in all_suites if other.wheel == suite.wheel]
+        suite.used_gpu = any(part.used_gpu for part in parts)
+        if measured := [part.coverage for part in parts if part.coverage]:
+            suite.coverage = coverage.combine(measured)
         tests = [test for test in all_tests if test.wheel == suite.wheel]
         for finding in with_wheel(suite.wheel, suite_rules.check_whole_suite(tests, suite)):
             merged.add_finding("test", finding, suite.allow)

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from wheel_check import __version__
 from wheel_check.config.schema import CHANNELS, Allow
 from wheel_check.host.facts import Gpu, Image, Source
+from wheel_check.run.coverage import Coverage
 from wheel_check.run.findings import Finding, has_errors, waiver_reason
 from wheel_check.run.options import Shard
 from wheel_check.util.errors import UsageError
@@ -89,6 +90,7 @@ class Suite(Struct):
     require_run: list[str] = []
     allow: list[Allow] = []
     checks: list[str] = []  # the names of all checks, including those of other shards
+    coverage: Coverage | None = None  # of a shard, if there is a threshold
 
 
 class CellResult(Struct):

@@ -23,6 +23,12 @@ GPU_UNUSED = Rule(
     "See why the GPU tests were skipped, or why they fell back to the CPU.",
 )
 TOO_FEW = Rule("test-min-passed", "error", "Fewer tests passed than `test.min-passed`.", "See the skips by reason.")
+COVERAGE = Rule(
+    "test-coverage",
+    "error",
+    "All shards together cover less than pytest-cov's threshold.",
+    "Add tests, or lower the threshold. A run without --shard prints pytest-cov's whole report.",
+)
 REQUIRED = Rule(
     "test-required",
     "error",
@@ -45,7 +51,7 @@ NEVER_EXECUTED = Rule(
 
 
 def check_whole_suite(tests: list[TestResult], suite: Suite) -> Iterator[Finding]:
-    """Check that enough tests were executed, the required ones among them, and that they used the GPU.
+    """Check that enough tests were executed, the required ones among them, that they used the GPU and covered enough.
 
     Every `[[check]]` must have run too, but none counts as a test. What only follows from a failed test is left out.
     """
@@ -64,6 +70,8 @@ def check_whole_suite(tests: list[TestResult], suite: Suite) -> Iterator[Finding
     could_pass = sum(test.outcome in (*FAILURES, "not-run") for test in from_pytest) if has_failures else 0
     if passed + could_pass < suite.min_passed:
         yield TOO_FEW.at("pytest", f"{passed} passed, but min-passed is {suite.min_passed}")
+    if (covered := suite.coverage) and not covered.is_enough and not has_failures:
+        yield COVERAGE.at("pytest", f"the shards cover {covered.percent:.2f}%, but fail-under is {covered.threshold:g}")
     for pattern in suite.require_run:
         matching = [test for test in tests if covers(redact(pattern), test.id)]
         judged = [test for test in matching if not (has_failures and test.outcome == "not-run")]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import write
+from support import check, write
 from support.suites import suite
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -25,12 +25,26 @@ def test_coverage_of_a_source_folder():
     assert suite("def test_a(): pass", 'requires = ["pytest-cov"]\nargs = "--cov=src --cov-fail-under=90"').status == 0
 
 
-def test_a_shard_says_that_it_applies_no_threshold():
-    package = {"demo/__init__.py": "def never():\n    return 1"}
-    config = 'requires = ["pytest-cov"]\nargs = "--cov=demo --cov-fail-under=100"'
-    result = suite("def test_a(): pass", config, "--shard", "1/2", package=package)
-    assert result.status == 0
-    assert result.rules("warning") == {"test-coverage-unchecked"}
+@pytest.mark.parametrize(
+    ("arguments", "settings", "errors"),
+    [
+        ("--cov=demo --cov-fail-under=88", "", set()),  # 7 of 8 statements, rounded up
+        ("--cov=demo --cov-branch", "[report]\nfail_under = 91", {"test-coverage"}),  # and both branches
+    ],
+)
+def test_the_threshold_is_applied_to_the_merged_shards(arguments, settings, errors):
+    package = {
+        "demo/__init__.py": "def a(x):\n  if x:\n    x += 1\n    return x\n  return 2\ndef never():\n  return 3\nX = 1"
+    }
+    files = {f"test_{x}.py": f"def test_{x}(): demo.a({x})" for x in (0, 1)} | {".coveragerc": settings}
+    config = f'requires = ["pytest-cov"]\nargs = "{arguments}"'
+    for n in (1, 2):
+        shard = suite(files, config, "--shard", f"{n}/2", "--out", f"run{n}", package=package)
+        assert (shard.status, len(shard.tests)) == (0, 1)
+    merged = check("report", "run1", "run2")
+    assert merged.errors == errors
+    if errors:
+        assert "cover 90.00%, but fail-under is 91" in merged.says("test-coverage")
 
 
 def test_coverage_settings_for_the_source_apply_to_the_wheel():

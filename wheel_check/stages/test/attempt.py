@@ -54,6 +54,8 @@ class Attempt:
                 state.maxfail, state.root = event.maxfail, Path(event.root)
             case events.MeasuresCoverage():
                 state.measures_coverage = True
+            case events.Covered():
+                state.suite.coverage = event.coverage
             case events.Collecting():
                 self._collecting = event.path
                 self._collected_paths.add(event.path)

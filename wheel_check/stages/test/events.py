@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from wheel_check.run.coverage import Coverage
 from wheel_check.run.record import Outcome
 
 Sections = Sequence[tuple[str, str]]  # captured output: a title such as "Captured stdout call", and the text
@@ -35,6 +36,12 @@ class Configured(_Event):
 
 class MeasuresCoverage(_Event):
     """pytest-cov is active in a process that runs only part of the tests."""
+
+
+class Covered(_Event):
+    """What the processes of a shard have covered together."""
+
+    coverage: Coverage
 
 
 class Collecting(_Event):
@@ -120,6 +127,7 @@ class Exited(_Event):
 Event = (
     Configured
     | MeasuresCoverage
+    | Covered
     | Collecting
     | NotCollected
     | Collected

@@ -184,12 +184,6 @@ NO_FORK = Rule(
     "A fork would not have behaved like a new process, so slower new processes were used.",
     "Set such variables outside pytest, in the job's environment.",
 )
-COVERAGE = Rule(
-    "test-coverage-unchecked",
-    "warning",
-    "A coverage threshold was not enforced, since a shard runs only part of the tests.",
-    "Check coverage in a job without --shard.",
-)
 LOAD_TESTS = Rule(
     "test-load-tests-ignored",
     "warning",

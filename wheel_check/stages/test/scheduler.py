@@ -72,9 +72,6 @@ class Scheduler:
                 self._check_order(queue, new_files)
             if queue.batches:
                 self._record_stop(queue)
-            elif state.measures_coverage and state.shard:
-                message = "one shard cannot reach a coverage threshold, so none applied"
-                state.findings.append(rules.COVERAGE.at("pytest", message))
             elif state.measures_coverage and self._is_split and not state.last_failed:
                 batches = [Batch("total coverage", {}, [])]
                 while batches:  # it comes back if a fork cannot be used
@@ -183,10 +180,10 @@ class Scheduler:
         with state.lock:
             return attempt.conclude()
 
-    def _coverage_of(self, batch: Batch) -> tuple[Literal["whole", "part", "total"], dict[str, str]]:
+    def _coverage_of(self, batch: Batch) -> tuple[Literal["whole", "part", "total", "shard"], dict[str, str]]:
         """Return how much of the coverage this batch measures, and the variables that say where its data goes."""
         if batch is self._first and not self._is_split:
             return "whole", {}
         if batch.task == "total coverage":
-            return "total", {"COVERAGE_FILE": str(self._scratch / "coverage")}
+            return "shard" if self._state.shard else "total", {"COVERAGE_FILE": str(self._scratch / "coverage")}
         return "part", {"COVERAGE_FILE": str(self._scratch / f"coverage.{next(self._coverage_numbers)}")}
