@@ -6,12 +6,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
+from wheel_check.util.errors import UsageError
+from wheel_check.util.files import move
+
 
 class NewFiles:
-    """What appears in `folder` from now on. `scratch` must be on the same file system."""
+    """What appears in `folder` from now on."""
 
     def __init__(self, folder: Path, scratch: Path) -> None:
-        self._scratch = scratch
+        self._folder, self._scratch = folder, scratch
         self._names = {parent: {*folders, *files} for parent, folders, files in os.walk(folder.resolve())}
 
     @contextmanager
@@ -23,8 +26,8 @@ class NewFiles:
         finally:
             self._move_away()
             for path, place in moved.items():
-                with suppress(OSError):  # a test has removed its folder
-                    place.rename(path)
+                with suppress(OSError, UsageError):  # a test has removed its folder, or put a link in its place
+                    move(place, path, source_inside=self._scratch, target_inside=self._folder)
 
     def _move_away(self) -> dict[Path, Path]:
         moved: dict[Path, Path] = {}
@@ -33,5 +36,6 @@ class NewFiles:
             if os.path.realpath(parent) == parent:  # a test may have put a link in its place
                 with suppress(OSError):
                     for path in [path for path in Path(parent).iterdir() if path.name not in names]:
-                        moved[path] = path.rename(target / str(len(moved)))
+                        place = target / str(len(moved))
+                        moved[path] = move(path, place, source_inside=self._folder, target_inside=self._scratch)
         return moved

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from shutil import move
 from tempfile import mkdtemp
 
 from wheel_check.config.schema import Allow
@@ -15,6 +14,7 @@ from wheel_check.stages.test import rules
 from wheel_check.stages.test.fresh_start import FreshStart
 from wheel_check.stages.test.suspect_files import Suspect
 from wheel_check.stages.test.tree import Tree
+from wheel_check.util.files import move
 from wheel_check.util.text import join_truncated, matches, scopes_of
 
 # Runs the tests with these ids in this working folder, with these further variables.
@@ -81,9 +81,18 @@ class Rerun:
             folder = _working_folder(self.tree, {suspect.file for suspect in absent}, self.scratch)
             for suspect in absent:
                 if not suspect.tests_may_need_it and os.path.lexists(suspect.file):
-                    stack.callback(move, move(suspect.file, mkdtemp(dir=self.scratch)), suspect.file)
+                    stack.enter_context(self._moved_away(suspect.file))
             results = self.run_tests({test for test in tests if test.partition("::")[0] in files}, folder, variables)
         return _not_passed(wanted, results)
+
+    @contextmanager
+    def _moved_away(self, file: Path) -> Iterator[None]:
+        place = Path(mkdtemp(dir=self.scratch), file.name)
+        move(file, place, source_inside=self.tree.copy, target_inside=self.scratch)
+        try:
+            yield
+        finally:
+            move(place, file, source_inside=self.scratch, target_inside=self.tree.copy)
 
     def _name(self, suspect: Suspect) -> str:
         return str(suspect.file.relative_to(self.tree.project))
