@@ -226,12 +226,12 @@ class Publish(Table, frozen=True):
     rules: Literal["pypi", "none"] | None = None
     size_limit: str | int = "100 MiB"
     project_size_limit: str | int = "10 GiB"
-    compare_limit: str | int = "8 MiB"
+    compare_limit: str | int | None = None
     verify_wait: Seconds | None = None
     timeout: Seconds = 900
 
     def __post_init__(self) -> None:
-        for size in (self.size_limit, self.project_size_limit, self.compare_limit):
+        for size in (self.size_limit, self.project_size_limit, self.compare_limit or 0):
             parse_size(size)
         for url in (self.repository_url, self.index_url):
             try:

@@ -134,14 +134,21 @@ def test_of_a_large_changed_library_the_start_is_read_and_that_is_said(server):
 
 
 @pytest.mark.parametrize(("now", "is_lost"), [("gfx942", True), ("", True), ("gfx90a gfx942", False)])
-def test_a_library_is_read_past_the_limit_up_to_its_first_kernels(server, now, is_lost):
-    write({"wheel-check.toml": f'{server.config}publish.compare-limit = "100 KiB"'})
+def test_by_default_a_library_is_read_past_the_limit_up_to_its_first_kernels(server, monkeypatch, now, is_lost):
+    monkeypatch.setattr("wheel_check.stages.publish.last_release._MOST_BYTES", 100 << 10)
     late_kernels = compile_c() + NOISE[: 1 << 20] + hip_library("gfx90a gfx942") + NOISE[1 << 20 :]
     publish(server, {"demo/libk.so": late_kernels, "demo/libcpu.so": compile_c() + NOISE})
     new = hip_library(now) + NOISE if now else compile_c()
     result = dry_run({"demo/libk.so": new, "demo/libcpu.so": compile_c() + NOISE[1:]})
     assert result.rules("warning") == ({"baseline-gpu-archs"} if is_lost else set())
     assert server.bytes_served < 4_000_000
+
+
+def test_a_limit_that_is_set_holds_for_kernels_too(server):
+    write({"wheel-check.toml": f'{server.config}publish.compare-limit = "1 MiB"'})
+    publish(server, {"demo/libk.so": compile_c() + NOISE + hip_library("gfx90a gfx942")})
+    assert "only in part" in dry_run({"demo/libk.so": hip_library("gfx942")}).says("baseline-not-compared")
+    assert server.bytes_served < 2_000_000
 
 
 def test_a_server_without_ranges_sends_the_wheel_once(server):

@@ -43,6 +43,7 @@ QUOTA = Rule(
     "take it past the limit, since PyPI would refuse them.",
     "Delete old nightlies on PyPI, or ask for more room and set `publish.project-size-limit`.",
 )
+_MOST_BYTES, _MOST_BYTES_FOR_KERNELS = 8 << 20, 128 << 20
 _NEARLY_FULL = 0.8
 _MOST_SECONDS = 60  # for reading the code of one published wheel
 _OTHER_NAMES = {"aarch64": "arm", "x86_64": "x86|x64|amd64", "ppc64le": "ppc", "i686": "i[36]86"}
@@ -97,7 +98,7 @@ def check(
         for path, name in wheels.items():
             earlier = predecessor(name, (other for other in published if other != name))
             if contents and (earlier or name.file not in listed):  # the conflict check reports a file of this name
-                yield from _check_changes(destination, path, earlier, listed, parse_size(settings.compare_limit))
+                yield from _check_changes(destination, path, earlier, listed, settings.compare_limit)
             yield from _check_label(name, published, others)
         if wheels:
             yield from _check_targets(list(wheels.values()), published, others)
@@ -106,9 +107,9 @@ def check(
 
 
 def _check_changes(
-    destination: Destination, wheel: Path, earlier: WheelName | None, listed: Links, read_limit: int
+    destination: Destination, wheel: Path, earlier: WheelName | None, listed: Links, read_limit: str | int | None
 ) -> Iterator[Finding]:
-    """Compare a wheel with the published one that it replaces. Past `read_limit` bytes, only kernels are read."""
+    """Compare a wheel with the published one that it replaces."""
     if not earlier:
         message = "the destination has no earlier wheel of this variant, Python and platform to compare with"
         yield from with_wheel(wheel.name, [baseline.NOT_COMPARED.at("baseline", message, severity="note")])
@@ -189,10 +190,16 @@ class _CountingReader(io.RawIOBase):
         self._file = file
         self._blocks: set[int] = set()
 
-    def is_within(self, limit: int) -> MayRead:
-        """Return a function that allows reading while there is time: up to `limit` bytes, or more if it is needed."""
+    def is_within(self, limit: str | int | None) -> MayRead:
+        """Return a function that allows reading while there is time, up to `limit` or else up to the default limits."""
         deadline = time.monotonic() + _MOST_SECONDS
-        return lambda is_needed: (is_needed or len(self._blocks) * BLOCK < limit) and time.monotonic() < deadline
+
+        def may_read(is_for_kernels: bool) -> bool:
+            default = _MOST_BYTES_FOR_KERNELS if is_for_kernels else _MOST_BYTES
+            most = default if limit is None else parse_size(limit)
+            return len(self._blocks) * BLOCK < most and time.monotonic() < deadline
+
+        return may_read
 
     def seekable(self) -> bool:
         return True
