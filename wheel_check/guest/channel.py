@@ -44,6 +44,7 @@ class Orders(TypedDict):
     list_files: bool  # report the test files without importing them
     find_ties: bool  # report which tests must stay together
     asks_for_more: bool  # the first selection is only the start
+    kernels_without_torch: bool  # a library of the wheel has kernels, and does not link to torch
     coverage: Literal["whole", "part", "total", "shard"]  # the last two add up the parts, and run no tests
 
 

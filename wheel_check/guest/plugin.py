@@ -60,7 +60,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
 
 def pytest_configure(config: pytest.Config) -> None:
     """Register the other parts of the plugin."""
-    gpu = GpuMonitor(is_expected=_orders["gpu"])
+    gpu = GpuMonitor(is_expected=_orders["gpu"], has_other_allocator=_orders["kernels_without_torch"])
     config.pluginmanager.register(gpu)
     config.pluginmanager.register(Collection(config, _orders, view, gpu))
     config.pluginmanager.register(Execution(_listener, _changes, _captures, gpu, gets_more=_orders["asks_for_more"]))

@@ -17,6 +17,7 @@ from .runtimes import Runtime, loaded_runtime
 Wrapper = Generator[None, Any, None]
 POSITION = pytest.StashKey[int]()  # of a test in the supervisor's selection
 HAS_RETRY = pytest.StashKey[bool]()  # the supervisor will run the test again if it fails
+_OTHER_ALLOCATORS = ("cupy", "jax", "numba.cuda", "onnxruntime", "pycuda", "rmm", "tensorflow", "tensorrt", "warp")
 _LONGEST_DETAIL = 8000
 _LONGEST_MESSAGE = 500
 _LONGEST_SECTION = 1 << 16  # the supervisor masks secrets, and then keeps much less
@@ -25,13 +26,15 @@ _LONGEST_SECTION = 1 << 16  # the supervisor masks secrets, and then keeps much 
 class GpuMonitor:
     """Watches this process's GPU context.
 
-    A context shows that a test used the GPU only if that test made it. If torch made it earlier, for example in a
-    condition for skipping, a test must allocate GPU memory.
+    A context shows that a test used the GPU only if an executed test made it. If it was made earlier, for example in a
+    condition for skipping, a test must allocate GPU memory. Only torch counts that, and the driver does not. So where
+    other code may allocate, any executed test counts, with a warning.
     """
 
-    def __init__(self, *, is_expected: bool) -> None:
-        self.is_expected = is_expected
+    def __init__(self, *, is_expected: bool, has_other_allocator: bool) -> None:
+        self.is_expected, self._has_other_allocator = is_expected, has_other_allocator
         self._reported: set[bool] = set()
+        self._is_early = False
         self._allocations_before: int | None = None
 
     @pytest.hookimpl(trylast=True)
@@ -46,20 +49,28 @@ class GpuMonitor:
         if not runtime:
             return ""
         if True not in self._reported and runtime.has_context():
-            allocations = _count_torch_allocations(runtime)
-            if allocations is not None and (was_skipped or not in_test):
+            allocations = None if self._has_other_allocator else _count_torch_allocations(runtime)
+            if was_skipped or not in_test:
                 from .gpu_usage_hook import record_gpu_use
 
                 atexit.unregister(record_gpu_use)
-                self._allocations_before = allocations
-            elif in_test not in self._reported and (allocations is None or allocations != self._allocations_before):
-                self._reported.add(in_test)
-                channel().send("GpuContext", in_test=in_test)
+                self._is_early, self._allocations_before = True, allocations
+            elif allocations is None or allocations != self._allocations_before:
+                self._report(in_test=True)
+            if self._is_early and allocations is None:
+                self._report(in_test=False)
         return runtime.sticky_error()
+
+    def _report(self, *, in_test: bool) -> None:
+        if in_test not in self._reported:
+            self._reported.add(in_test)
+            channel().send("GpuContext", in_test=in_test)
 
 
 def _count_torch_allocations(runtime: Runtime) -> int | None:
-    """Return how often torch has allocated GPU memory, or None if it is not using the GPU or does not count that."""
+    """Return how often torch has allocated GPU memory, or None if that count may miss the tests' allocations."""
+    if any(module in sys.modules for module in _OTHER_ALLOCATORS):
+        return None
     with suppress(Exception):  # a test may have replaced torch, or its allocator
         cuda = sys.modules["torch"].cuda
         is_uncached = any(f"PYTORCH_NO_{vendor}_MEMORY_CACHING" in os.environ for vendor in ("CUDA", "HIP"))

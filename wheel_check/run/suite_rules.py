@@ -20,7 +20,8 @@ GPU_UNUSED = Rule(
     "error",
     "This is a GPU variant, but no test made a GPU context. If torch had made one while tests were collected or "
     "skipped, no test allocated GPU memory through torch.",
-    "See why the GPU tests were skipped, or why they fell back to the CPU.",
+    "See why the GPU tests were skipped, or why they fell back to the CPU. If they only change tensors that were made "
+    "during collection, make those in a fixture.",
 )
 TOO_FEW = Rule("test-min-passed", "error", "Fewer tests passed than `test.min-passed`.", "See the skips by reason.")
 COVERAGE = Rule(

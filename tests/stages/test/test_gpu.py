@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import check, make_wheel, write
+from support import check, hip_library, make_wheel, write
 
 pytestmark = pytest.mark.usefixtures("offline")
 CUDA = 'gpu = "cuda"\n'
@@ -50,6 +50,22 @@ def test_a_context_that_only_decided_on_skips_is_no_gpu_use(stand_in_cuda, conft
     write({"conftest.py": TORCH + conftest, "test_a.py": tests})
     result = check("test", make_wheel(), config=CUDA)
     assert (result.errors, result.rules("warning")) == (errors, set())
+
+
+@pytest.mark.parametrize("allocator", ["cupy", "own"])
+def test_memory_that_torch_does_not_count_is_no_error(stand_in_cuda, allocator):
+    test = "def test_a(): import cupy" if allocator == "cupy" else "def test_a(): pass"
+    write({"conftest.py": TORCH + "zeros()", "test_a.py": test, "cupy.py": ""})
+    files = {"demo/__init__.py": ""} | ({"demo/libk.so": hip_library("gfx942")} if allocator == "own" else {})
+    result = check("test", make_wheel(files), config=CUDA)
+    assert (result.errors, result.rules("warning")) == (set(), {"test-gpu-at-import"})
+
+
+@pytest.mark.parametrize(("end", "errors"), [("pytest.skip()", {"test-gpu-unused"}), ("pass", set())])
+def test_without_torch_a_context_counts_only_in_a_process_that_executes_a_test(stand_in_cuda, end, errors):
+    with_context = DRIVER % "libcuda.so.1" + f"import pytest\ndriver.stand_in_kernel()\ndef test_b(): {end}"
+    write({"test_a.py": "import demo\ndef test_a(): pass", "test_b.py": with_context})
+    assert check("test", make_wheel(), config=CUDA + 'test.isolation = "file"').errors == errors
 
 
 def test_other_commands_do_not_count_as_gpu_use(stand_in_cuda):

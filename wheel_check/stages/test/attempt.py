@@ -70,7 +70,8 @@ class Attempt:
             case events.GpuContext(in_test=True):
                 state.suite.used_gpu = True
             case events.GpuContext():
-                state.add_once(rules.GPU_AT_IMPORT.at(worker.subject or "pytest", "collecting it made a GPU context"))
+                message = "by then there was a GPU context that no executed test had made"
+                state.add_once(rules.GPU_AT_IMPORT.at(worker.subject or "pytest", message))
             case events.ForkUnusable():
                 self._no_fork_reason = event.reason
             case events.Finishing():

@@ -82,7 +82,8 @@ STOPPED = Rule(
 GPU_AT_IMPORT = Rule(
     "test-gpu-at-import",
     "warning",
-    "A GPU context was made while tests were collected, so having one no longer proves that a test used the GPU.",
+    "A GPU context was made while tests were collected or skipped, and code other than torch may allocate GPU memory. "
+    "So nothing shows whether a later test used the GPU.",
     "Move the call into a fixture, or name the GPU tests in `test.require-run`.",
 )
 SOURCE_IMPORTED = Rule(

@@ -152,6 +152,7 @@ class Scheduler:
         orders: Orders = {
             "supervisor": os.getpid(),
             "gpu": self._uses_gpu,
+            "kernels_without_torch": state.has_kernels_without_torch,
             "files": None if batch.files is None else list(batch.files),
             "only_below": state.last_failed.paths if state.last_failed else None,
             "ignored": list(batch.ignored),

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 
 from wheel_check.config.schema import Override
+from wheel_check.formats.elf import Elf, images_of
+from wheel_check.formats.libraries import family_of
 from wheel_check.formats.wheel import Wheel
 from wheel_check.host.runner import Runner
 from wheel_check.host.venv import Environment
@@ -51,6 +53,7 @@ def execute(run: Run, runner: Runner) -> Iterator[Finding]:
         requirements = test_requirements(settings, run.project, wheel.metadata)
         with installed(run, runner, "test", wheel, requirements) as environment:
             state.suite = _new_suite(run, wheel, environment, last_failed)
+            state.has_kernels_without_torch = any(map(_has_kernels_without_torch, wheel.binaries.values()))
             session = Session(run, wheel, environment, state, copy_project(run, reuse=True))
             try:
                 if is_prepared := session.run_before():
@@ -103,6 +106,10 @@ def _new_suite(run: Run, wheel: Wheel, environment: Environment, last_failed: La
         suite.min_passed = run.config.test.min_passed
         suite.require_run = list(run.config.test.require_run)
     return suite
+
+
+def _has_kernels_without_torch(elf: Elf) -> bool:
+    return bool(images_of(elf)) and "torch" not in map(family_of, elf.needed)
 
 
 def _record_results(run: Run, state: State) -> None:

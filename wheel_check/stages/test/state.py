@@ -53,6 +53,7 @@ class State:
     maxfail: int = 0
     failures: int = 0
     deaths: int = 0  # processes that died in a row, with no finished test between them
+    has_kernels_without_torch: bool = False  # so the wheel may allocate GPU memory that torch does not count
     measures_coverage: bool = False
     is_trial: bool = False  # its results are not those of the run
     lock: threading.Condition = field(default_factory=threading.Condition)
