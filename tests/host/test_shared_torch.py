@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -64,3 +65,27 @@ def test_a_narrower_range_is_resolved_again_only_if_it_excludes_the_runs_torch(n
     assert (tmp_path / "log").read_text().count("pip compile") == 1
     with pytest.raises(Exception, match="cannot resolve"):
         run.resolve(request("smoke", "torch>=3", constraints=["torch===2.1"]))
+
+
+def test_a_write_into_torch_while_another_environment_is_made_does_not_stay_there(new_run, monkeypatch):
+    run, test, real = new_run(), request("test", "torch", "helper"), os.link
+    with run.open(request("build", "torch")) as build, monkeypatch.context() as patch:
+        patch.setattr(
+            os, "link", lambda *paths, **more: (torch_file(build).write_text("patched"), real(*paths, **more))
+        )
+        with run.open(test):  # as the prefetch does during the build
+            pass
+    with run.open(test) as later:
+        assert torch_file(later).read_text() == "sound"
+
+
+def test_an_environment_that_has_lost_its_links_counts_with_its_whole_size(new_run, tmp_path):
+    sizes = []
+    for is_moved in (False, True):
+        with new_run().open(request("build", "torch")) as build:
+            if is_moved:  # as to a build folder on another file system, and back
+                shutil.copytree(build.path, tmp_path / "moved", symlinks=True)
+                shutil.rmtree(build.path)
+                shutil.copytree(tmp_path / "moved", build.path, symlinks=True)
+        sizes.append(int((build.path.parent / "size").read_text()))
+    assert sizes[1] >= sizes[0] + len("sound")

@@ -67,7 +67,7 @@ def test_the_next_copy_is_clean(tmp_path, change, is_in_checkout):
     time.sleep(0.02)  # a tick of the file system's clock
     change(checkout if is_in_checkout else built)
     original = contents(checkout)
-    spare.rescue(built, tmp_path)
+    spare.keep_in_scratch(built, tmp_path)
     second = snapshot.take(checkout, tmp_path / "second", spare=spare)
     fresh = snapshot.take(checkout, tmp_path / "fresh")
     assert (contents(second.project), second.source) == (contents(fresh.project), fresh.source)
@@ -84,6 +84,6 @@ def test_a_tree_that_the_build_replaced_with_a_link_to_the_checkout_is_left_alon
     shutil.rmtree(built)
     built.symlink_to(checkout)
     original = contents(checkout)
-    spare.rescue(built, tmp_path)
+    spare.keep_in_scratch(built, tmp_path)
     assert contents(snapshot.take(checkout, tmp_path / "second", spare=spare).project).keys() == original.keys()
     assert (contents(checkout), Path(checkout, ".git").is_dir()) == (original, True)

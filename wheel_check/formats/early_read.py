@@ -33,11 +33,12 @@ class EarlyRead:
         if self._is_stopped or file.name != self._path.name:
             return None
         self._wheel = self._wheel or self._finish(meanwhile)
-        if _state_of(self._path) != self._state:
-            return None
-        wheel = copy.copy(self._wheel)
-        wheel.path = file
-        return wheel
+        with suppress(OSError):
+            if state_of(self._path) == self._state:
+                wheel = copy.copy(self._wheel)  # with its parsed metadata
+                wheel.path = file
+                return wheel
+        return None
 
     def stop(self) -> None:
         """End the threads, and close the file."""
@@ -59,9 +60,3 @@ def reading_early(files: Iterable[str]) -> Iterator[EarlyRead | None]:
     finally:
         if early:
             early.stop()
-
-
-def _state_of(path: Path) -> tuple[int, ...] | None:
-    with suppress(OSError):
-        return state_of(path)
-    return None

@@ -9,7 +9,6 @@ import signal
 import socket
 import sys
 import threading
-import warnings
 from collections.abc import Iterable
 from importlib import import_module, invalidate_caches
 from types import ModuleType
@@ -17,6 +16,7 @@ from typing import Any, NoReturn
 
 from . import reaper
 from .runtimes import is_gpu_initialised
+from .threads import fork, has_threads_after_fork
 
 
 def fork_for_each_request(requests: socket.socket) -> tuple[dict[str, Any], list[int]]:
@@ -32,10 +32,8 @@ def fork_for_each_request(requests: socket.socket) -> tuple[dict[str, Any], list
         message, descriptors, _, _ = socket.recv_fds(requests, 1 << 17, 4)
         if not message:
             os._exit(0)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            if os.fork() == 0:
-                break
+        if fork() == 0:
+            break
         for descriptor in descriptors:
             os.close(descriptor)
     requests.close()
@@ -65,6 +63,8 @@ class EarlyImports:
         except BaseException:  # the command will meet this itself, and report it
             os._exit(0)
         sys.meta_path.remove(self)
+        if has_threads_after_fork():  # a fork would lack them, and could wait for them for ever
+            os._exit(0)
         imported = [module for module in sys.modules.values() if issubclass(type(module), ModuleType)]
         # A plain attribute access would load a lazy module.
         self._files = [ModuleType.__getattribute__(module, "__dict__").get("__file__") for module in imported]

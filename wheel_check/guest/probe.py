@@ -16,9 +16,9 @@ from typing import NamedTuple, NoReturn
 
 from .import_monitor import ImportMonitor
 from .probe_actions import Actions, Step
-from .probe_batch import fork
 from .probe_reports import Facts, ReportFile, describe_error, exit_now
 from .runtimes import is_gpu_initialised
+from .threads import fork, has_threads
 
 
 class Attempt(NamedTuple):
@@ -46,12 +46,12 @@ class Probe:
         self.report = ReportFile(folder, 0)  # of the step that this process runs
         self._wheel_files.update(self.plan["files"].values())
 
-    def run_children(self, numbers: list[int], *, as_part_of_them: bool = False) -> None:
+    def run_children(self, numbers: list[int], *, after_early_import: bool = False) -> None:
         """Run these steps, several at a time, and wait for them.
 
-        With `as_part_of_them`, each step reports what this process has imported as if it had done that itself.
+        With `after_early_import`, each step reports what this process has imported as if it had done that itself.
         """
-        if not as_part_of_them:
+        if not after_early_import:
             self.monitor.reset()
         waiting = [Attempt(number) for number in reversed(numbers)]
         running: dict[int, Attempt] = {}
@@ -62,7 +62,7 @@ class Probe:
             while waiting and len(running) < self.plan["width"]:
                 attempt = waiting.pop()
                 step = self.steps[attempt.number]
-                if not as_part_of_them and self._is_done_already(step):
+                if not after_early_import and self._is_done_already(step):
                     ReportFile(self.folder, attempt.number).write(done=True, status=0)
                     waiting += (Attempt(child) for child in step["children"])
                 else:
@@ -148,7 +148,7 @@ class _ForkRisk(NamedTuple):
 
     @classmethod
     def of_this_process(cls) -> _ForkRisk:
-        return cls(threading.active_count() > 1 or is_gpu_initialised(), len(os.listdir("/proc/self/task")) > 1)
+        return cls(threading.active_count() > 1 or is_gpu_initialised(), has_threads())
 
     def may_explain(self, facts: Facts) -> bool:
         if not facts.get("status") or facts.get("missing_module"):

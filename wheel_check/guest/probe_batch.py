@@ -5,23 +5,16 @@ from __future__ import annotations
 import os
 import signal
 import sys
-import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
 from .import_monitor import ImportMonitor
 from .probe_reports import ReportFile, describe_error, exit_now
+from .threads import fork
 
 _LONGEST_IMPORT = 30  # seconds; a module that waits forever gives only a warning, which is not worth a longer wait
 _SHORTEST_WAIT = 3  # seconds; each hang halves the wait, down to this
 _USER_FOLDERS = ("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
-
-
-def fork() -> int:
-    """Fork, without the warning that Python gives when there are threads."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return os.fork()
 
 
 class Batch:

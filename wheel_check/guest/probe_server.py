@@ -25,7 +25,7 @@ def main(descriptor: str) -> None:
     probe.load_plan(imports.command[-1])
     top_level = probe.plan["top_level"]
     if installed.isdisjoint(top_level) and imports.are_current(top_level):
-        probe.run_children(probe.plan["torch_first"], as_part_of_them=True)
+        probe.run_children(probe.plan["torch_first"], after_early_import=True)
     imports.run_in_new_process()
 
 

@@ -14,11 +14,13 @@ from wheel_check.config.schema import parse_size
 from wheel_check.host import bytecode
 from wheel_check.host.cache_location import can_write, find_own_folder, make_private_folder, user_cache_home
 from wheel_check.util.errors import UsageError
-from wheel_check.util.files import expand_home, remove, remove_contents
+from wheel_check.util.files import entries_below, expand_home, remove, remove_contents
 from wheel_check.util.locks import is_foreign, try_lock
 
-Manifest = dict[str, tuple[int, int, int]]  # path -> mode, size, time; zeros for a folder
-_FOLDER = (0, 0, 0)
+Manifest = dict[str, tuple[int, int, int]]  # path -> mode, size and time, or FOLDER
+# Makes an environment. It may return the expected state of files that others can write to meanwhile, through links.
+Create = Callable[[Path], Manifest | None]
+FOLDER = (0, 0, 0)
 _LOCK = "lock"
 
 
@@ -66,17 +68,22 @@ class Slot:
         self.manifest: Manifest = {}
         self._bytecode = bytecode.Checksums(self.path, folder / "bytecode")
 
-    def prepare(self, create: Callable[[Path], object]) -> None:
-        """Make the environment exactly as `create` left it, plus sound bytecode. Call `create` if that takes it."""
+    def prepare(self, create: Create) -> None:
+        """Restore the environment to what `create` made, plus sound bytecode, or else call `create`."""
         self._bytecode = bytecode.Checksums(self.path, self.folder / "bytecode")
         if (manifest := _restore(self.path, self.folder / "manifest", self._bytecode)) is None:
             remove_contents(self.folder, keep=_LOCK)
             self._bytecode = bytecode.Checksums(self.path, self.folder / "bytecode")
-            create(self.path)
-            manifest = dict(listing(self.path))
-            (self.folder / "size").write_text(str(_own_size(self.path, manifest)))
+            linked = create(self.path) or {}
+            manifest = dict(listing(self.path)) | linked
+            self.measure()
             (self.folder / "manifest").write_bytes(msgspec.msgpack.encode(manifest))
         self.manifest = manifest
+
+    def measure(self) -> None:
+        """Store the size of the environment's files, without those that are links to another one's."""
+        files = (entry.stat() for entry in entries_below(self.path) if entry.is_file(follow_symlinks=False))
+        (self.folder / "size").write_text(str(sum(file.st_size for file in files if file.st_nlink == 1)))
 
     def is_intact(self) -> bool:
         """Return whether the files that `prepare` found or made are still the same."""
@@ -105,23 +112,20 @@ def lock_slot(identity: Iterable[str]) -> Iterator[Slot]:
 
 
 @contextmanager
-def environment(
-    identity: Iterable[str], create: Callable[[Path], object], *, keeps_nothing: bool = False
-) -> Iterator[Slot]:
+def environment(identity: Iterable[str], create: Create, *, keeps_nothing: bool = False) -> Iterator[Slot]:
     """Return the cached environment with this identity, or call `create` to make it.
 
     Only the caller uses it until the end of the block.
     """
     with lock_slot(identity) as slot:
         slot.prepare(create)
+        placed = slot.path.stat().st_ctime_ns
         with _discarding_changes(slot.folder, slot.manifest) if keeps_nothing else nullcontext():
             yield slot
         slot.keep_new_bytecode()
-
-
-def _own_size(path: Path, manifest: Manifest) -> int:
-    """Return the size of an environment's files, without those that are links to another one's."""
-    return sum(size for name, (_, size, _) in manifest.items() if size and os.lstat(f"{path}/{name}").st_nlink == 1)
+        with suppress(OSError):
+            if slot.path.stat().st_ctime_ns != placed:  # a move to another file system turns its links into copies
+                slot.measure()
 
 
 @contextmanager
@@ -139,7 +143,7 @@ def _discarding_changes(slot: Path, manifest: Manifest) -> Iterator[None]:
         yield
     finally:
         for name, state in listing(path):
-            is_known_folder = state == _FOLDER and (name in manifest or name.endswith("/__pycache__"))
+            is_known_folder = state == FOLDER and (name in manifest or name.endswith("/__pycache__"))
             if not is_known_folder and (path / name).lstat().st_ctime_ns > started:
                 remove(path / name, inside=path)
         manifest_file.write_bytes(msgspec.msgpack.encode(manifest))
@@ -153,7 +157,7 @@ def _restore(path: Path, manifest_file: Path, known_bytecode: bytecode.Checksums
         for name, state in listing(path):
             if name in manifest:
                 intact += manifest[name] == state
-            elif not (name.endswith("/__pycache__") if state == _FOLDER else known_bytecode.confirm(name)):
+            elif not (name.endswith("/__pycache__") if state == FOLDER else known_bytecode.confirm(name)):
                 remove(path / name, inside=path)
     except (OSError, msgspec.DecodeError):
         return None
@@ -173,7 +177,7 @@ def listing(path: Path) -> Iterator[tuple[str, tuple[int, int, int]]]:
             for entry in list(os.scandir(opened)):
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(f"{prefix}{entry.name}/")
-                    yield prefix + entry.name, _FOLDER
+                    yield prefix + entry.name, FOLDER
                 else:
                     stat = entry.stat(follow_symlinks=False)
                     yield prefix + entry.name, (stat.st_mode, stat.st_size, stat.st_mtime_ns)

@@ -145,11 +145,11 @@ class Environments:
         torch, _ = shared_torch.split(resolution)
         with ExitStack() as stack:
             key = identity
-            create: Callable[[Path], object] = partial(self._create, python, resolution)
+            create: cache.Create = partial(self._create, python, resolution)
             if torch.pins:
                 copy = stack.enter_context(self._shared.lock(self._identity(python, torch)))
                 key = [*identity, copy.folder.name]
-                create = partial(self._create_with_links, copy, python, resolution)
+                create = partial(self._create_linked, copy, python, resolution)
             slot = stack.enter_context(cache.environment(key, create, keeps_nothing=request.keeps_nothing))
             from_host = self._host_packages_of(python)
             host_pins = [f"{name}=={package.version}" for name, package in from_host.items()]
@@ -168,18 +168,21 @@ class Environments:
         identity = [python.executable, python.build, *self._uv.identify(resolution, self._project)]
         return [*identity, self._settings.torch_index] if resolution.from_torch_index else identity
 
-    def _create(self, python: Python, resolution: Resolution, path: Path) -> Path:
+    def _create(self, python: Python, resolution: Resolution, path: Path) -> None:
         self._uv.create(python, path)
         (self._torch_index or self._uv).install(path, resolution)
-        return path
 
-    def _create_with_links(self, copy: cache.Slot, python: Python, resolution: Resolution, path: Path) -> None:
+    def _create_linked(self, copy: cache.Slot, python: Python, resolution: Resolution, path: Path) -> cache.Manifest:
         torch, rest = shared_torch.split(resolution)
         with pool(2) as threads:
-            # The links come last, because uv would write through one where two packages have the same file.
-            with_rest = threads.submit(self._create, python, rest, path)
-            linked = threads.submit(self._shared.link, copy, partial(self._create, python, torch), with_rest.result)
-        linked.result()
+            tasks = [
+                threads.submit(self._create, python, rest, path),
+                threads.submit(self._shared.prepare, copy, partial(self._create, python, torch)),
+            ]
+        for task in tasks:
+            task.result()
+        # The links come last, because uv would write through one where two packages have the same file.
+        return self._shared.link(copy, path)
 
     def _resolve(self, request: Request) -> Resolution:
         query = self._query(request)

@@ -7,10 +7,9 @@ before each use sees the changed file, and the environment and this copy are mad
 
 import os
 import shutil
-import stat
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -58,22 +57,28 @@ class SharedCopies:
                 if not self._users[key]:
                     self._locked.pop(key)[1].close()
 
-    def link(self, copy: cache.Slot, create: Callable[[Path], object], target: Callable[[], Path]) -> None:
-        """Check or make the copy, and link its files into the environment that `target` then returns."""
+    def prepare(self, copy: cache.Slot, create: cache.Create) -> None:
+        """Check the copy, and make it again if it has changed."""
         with self._linking:
             copy.prepare(create)
-            _link_files(copy, target())
+
+    def link(self, copy: cache.Slot, target: Path) -> cache.Manifest:
+        """Link the copy's files into an environment that lacks them. Return the state that they had when checked."""
+        linked: cache.Manifest = {}
+        with self._linking:
+            for name, state in copy.manifest.items():  # a folder comes before its contents
+                if os.path.lexists(new := f"{target}/{name}"):
+                    continue
+                if state == cache.FOLDER:
+                    os.mkdir(new)  # noqa: PTH102
+                else:
+                    _link_or_copy(f"{copy.path}/{name}", new)
+                linked[name] = state
+        return linked
 
 
-def _link_files(copy: cache.Slot, target: Path) -> None:
-    for name, (mode, _, _) in copy.manifest.items():  # a folder comes before its contents
-        old, new = f"{copy.path}/{name}", f"{target}/{name}"
-        if os.path.lexists(new):
-            continue
-        if not stat.S_IFMT(mode):
-            os.mkdir(new)  # noqa: PTH102
-            continue
-        try:
-            os.link(old, new, follow_symlinks=False)
-        except OSError:  # the file system has no hard links
-            shutil.copy2(old, new, follow_symlinks=False)
+def _link_or_copy(old: str, new: str) -> None:
+    try:
+        os.link(old, new, follow_symlinks=False)
+    except OSError:  # the file system has no hard links
+        shutil.copy2(old, new, follow_symlinks=False)

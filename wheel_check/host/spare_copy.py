@@ -27,8 +27,8 @@ class SpareCopy:
         """Let the next snapshot take this folder away. It must be in the run's scratch folder."""
         self._tree = tree
 
-    def rescue(self, tree: Path, scratch: Path) -> None:
-        """Move a tree into `scratch`, without what a build has written, and offer it. Never copy it there."""
+    def keep_in_scratch(self, tree: Path, scratch: Path) -> None:
+        """Move a tree into `scratch`, without what a build has written, and offer it, unless that needs a copy."""
         if tree.parent.stat().st_dev != scratch.stat().st_dev:
             return
         target = Path(mkdtemp(dir=scratch), "tree")
@@ -52,7 +52,7 @@ class SpareCopy:
         """Remove all but the untouched files and the folders that lead to them."""
         if tree.is_symlink():
             raise NotADirectoryError(tree)
-        model = Path(mkdtemp(dir=tree.parent), "folder")
+        model = Path(mkdtemp(dir=tree.parent), "folder")  # shows the mode that a new folder gets here
         model.mkdir()
         folder_mode = model.stat().st_mode
         remove(model.parent, inside=tree.parent)

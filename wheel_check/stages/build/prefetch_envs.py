@@ -19,9 +19,10 @@ from wheel_check.host.venv import Environment
 from wheel_check.stages.common.probe_server import with_probe_server
 from wheel_check.util import process
 from wheel_check.util.errors import Error
-from wheel_check.util.files import write_atomically
+from wheel_check.util.files import sha256, write_atomically
 
 _RELEVANT_LINE = re.compile(rb"^(?:Name|Requires-Dist|Provides-Extra):.*\n", re.MULTILINE)
+_DECLARATIONS = ("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "requirements/*.txt")
 
 
 def expected_metadata(project: Project, tree: Path) -> bytes:
@@ -45,30 +46,32 @@ def expected_metadata(project: Project, tree: Path) -> bytes:
 class Guesses:
     """Passes on guesses at the wheel's metadata. The first is that of the last build, since it is known much sooner."""
 
-    def __init__(self, project: Path, cell: str, on_expected: Callable[[bytes], object]) -> None:
+    def __init__(self, project: Path, tree: Path, cell: str, on_expected: Callable[[bytes], object]) -> None:
         name = hashlib.sha256(os.fsencode(project / cell)).hexdigest()[:24]
         self._file, self._on_expected = cache.folder("requirements") / name, on_expected
+        files = sorted(file for pattern in _DECLARATIONS for file in tree.glob(pattern) if file.is_file())
+        self._declarations = " ".join(map(sha256, files))
         self._last = b""
 
     def repeat_last_build(self, torch: str) -> None:
-        """Guess that the requirements are those of the last build, if that had the same torch."""
+        """Guess the requirements of the last build, if it had the same torch and the same files that declare them."""
         with suppress(OSError):
             last = self._file.read_bytes()
-            if last.startswith(_heading(torch)):
+            if last.startswith(self._heading(torch)):
                 self._last = last
                 self._on_expected(last)
 
     def add(self, metadata: bytes, torch: str) -> None:
         """Pass on this build's metadata and keep it for the next one, unless it has the same requirements."""
-        guess = _heading(torch) + b"".join(_RELEVANT_LINE.findall(metadata.partition(b"\n\n")[0] + b"\n"))
+        guess = self._heading(torch) + b"".join(_RELEVANT_LINE.findall(metadata.partition(b"\n\n")[0] + b"\n"))
         if metadata and guess != self._last:
             self._on_expected(metadata)
             with suppress(OSError):
                 write_atomically(self._file, guess, inside=self._file.parent)
 
-
-def _heading(torch: str) -> bytes:
-    return f"Summary: built with torch {torch}\n".encode()
+    def _heading(self, torch: str) -> bytes:
+        """Return the first line of a stored guess: a field of metadata that says when the guess applies."""
+        return f"Summary: torch {torch}, declared in {self._declarations}\n".encode()
 
 
 def prefetch(environments: Environments, requests: Iterable[Request], log: Path) -> None:

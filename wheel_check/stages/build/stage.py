@@ -85,7 +85,7 @@ def locked_source(run: Run, root: Path) -> Iterator[BuildSource]:
         run.record.tags = _tags(run)
         yield BuildSource(folder, copy)
         if "test" in run.stages:
-            run.spare_copy.rescue(folder / TREE, run.scratch)
+            run.spare_copy.keep_in_scratch(folder / TREE, run.scratch)
 
 
 def build(
@@ -125,7 +125,7 @@ class _BuildStage:
     ) -> None:
         build_dir, copy = source.folder, source.snapshot
         self._run, self._runner, self._python, self._copy = run, runner, python, copy
-        self._guesses = Guesses(run.project.path, run.record.cell_name, on_expected)
+        self._guesses = Guesses(run.project.path, copy.project, run.record.cell_name, on_expected)
         # What a build installs in its container is gone when the repair stage runs in another one.
         self._temporary_since = time.time() if run.record.image else math.inf
         record, settings = run.record, run.config.build
