@@ -12,7 +12,7 @@ from pathlib import Path
 from wheel_check.guest.header_search import OBJECTS, PACKAGES, PYTHON_HEADERS
 from wheel_check.host import cache
 from wheel_check.host.pythons import Python
-from wheel_check.util.files import remove
+from wheel_check.util.files import move, remove
 from wheel_check.util.process import GUEST, query
 
 # The programs on PATH that get a shim, with or without a target before the name and a version after it.
@@ -123,7 +123,7 @@ class Launcher:
             # They are in the one folder that the CI workflow keeps. The user's CCACHE_DIR may be shared with others.
             stored = cache.folder("ccache") / f"{self.folder.parent.parent.name}-{python.abi}.commands"
             with suppress(FileNotFoundError):
-                shutil.move(stored, self.folder / "previous-commands")
+                move(stored, self.folder / "previous-commands", source_inside=stored.parent, target_inside=self.folder)
             (self.folder / "next-commands").symlink_to(stored)
 
     def recorded(self) -> list[tuple[Path, list[str]]]:
