@@ -37,7 +37,9 @@ def test_the_tests_see_neither_what_the_build_nor_what_the_smoke_stage_changed(o
         import os, pathlib
         data = pathlib.Path(__file__).with_name("data.txt")
         if "PYTEST_VERSION" not in os.environ:
-            data.write_text("changed")
+            old = data.stat()
+            data.write_text("changed")  # the size and the time stay the same
+            os.utime(data, ns=(old.st_atime_ns, old.st_mtime_ns))
     """
     test = """
         import pathlib, demo

@@ -7,6 +7,7 @@ import pytest
 from support import make_wheel
 
 from wheel_check.config import schema
+from wheel_check.formats.wheel import read_wheel
 from wheel_check.host.environments import Environments, Request
 from wheel_check.host.pythons import find_python
 from wheel_check.host.uv import Uv
@@ -89,3 +90,12 @@ def test_an_environment_that_has_lost_its_links_counts_with_its_whole_size(new_r
                 shutil.copytree(tmp_path / "moved", build.path, symlinks=True)
         sizes.append(int((build.path.parent / "size").read_text()))
     assert sizes[1] >= sizes[0] + len("sound")
+
+
+def test_links_from_another_environment_do_not_make_uv_unpack_a_wheel_again(new_run):
+    run, wheel = new_run(), read_wheel(make_wheel({"demo/__init__.py": ""}))
+    with run.open(request("smoke")) as smoke, run.open(request("lowest", "helper")) as lowest:
+        run.install_wheel(lowest, wheel, run.install_wheel(smoke, wheel))
+        with run.open(request("test", "torch")) as test:
+            run.install_wheel(test, wheel)
+            assert (test.site_packages / "demo/__init__.py").samefile(smoke.site_packages / "demo/__init__.py")

@@ -122,10 +122,11 @@ class Environments:
     def install_wheel(self, environment: Environment, wheel: Wheel, source: Environment | None = None) -> Environment:
         """Install the wheel and our guest code, and return the environment to run them in.
 
-        With `source`, the two environments share the wheel's files, which is much faster than unpacking them again.
+        With `source`, the two environments share the wheel's files and their bytecode.
         """
         if source:
-            share_package(wheel.dist_info, source, environment)
+            with self._uv.unpacked.linking():
+                share_package(wheel.dist_info, source, environment)
         else:
             self._uv.install_wheel(environment.path, wheel.path)
         shutil.copytree(GUEST, environment.site_packages / GUEST_PACKAGE, dirs_exist_ok=True)

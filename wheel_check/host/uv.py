@@ -59,7 +59,7 @@ class Uv:
 
     def __init__(self, scratch: Path, log: Path, at_end: ExitStack | None = None) -> None:
         self.scratch, self._log = scratch, log
-        self._unpacked = UnpackedWheels(at_end or ExitStack())
+        self.unpacked = UnpackedWheels(at_end or ExitStack())
         self._pip = pip_settings.for_uv()
         self._certificates = Path(mkdtemp(dir=scratch), "certificates.pem")
         self._certificates.write_text(certificates.bundle(self._pip.variables.get("SSL_CERT_FILE", "")), "utf-8")
@@ -151,7 +151,7 @@ class Uv:
 
     def install_wheel(self, environment: Path, wheel: Path) -> None:
         """Install a wheel file. It is unpacked only for the first environment."""
-        with self._unpacked.uv_cache() as folder:
+        with self.unpacked.uv_cache() as folder:
             command = _install_command(environment, link_mode="hardlink")
             self._run(f"install {wheel.name}", [*command, "--no-index", f"--cache-dir={folder}", wheel])
 
