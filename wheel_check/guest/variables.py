@@ -81,7 +81,7 @@ class Changes:
 def _is_importing_package(frame: FrameType | None) -> bool:
     """Return whether an installed package is being imported. What it sets then, it sets for users too."""
     while frame and frame.f_code.co_name != "<module>":
-        if frame.f_code.co_filename.endswith("/fork_server.py"):  # it replays what importing torch did
+        if frame.f_code.co_filename.endswith("/pytest_server.py"):  # it replays what importing torch did
             return frame.f_code.co_name == "exec_module"
         frame = frame.f_back
     file = frame.f_code.co_filename if frame else ""

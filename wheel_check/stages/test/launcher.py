@@ -27,7 +27,7 @@ class Launcher:
 
         Return the reason why forks cannot be used, or "" if they can.
         """
-        command: process.Command = [self._python, "-m", f"{GUEST_PACKAGE}.fork_server"]
+        command: process.Command = [self._python, "-m", f"{GUEST_PACKAGE}.pytest_server"]
         server = ForkServer(command, log_path, stack, variables=self._variables, cwd=self._tree)
         if (answer := server.wait(time.monotonic() + timeout)) != "ready":
             return answer or _NO_TORCH
