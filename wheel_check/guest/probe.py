@@ -35,6 +35,7 @@ class Probe:
 
     def __init__(self) -> None:
         self._wheel_files: set[str] = set()
+        self._target = ""  # of the step that this process runs
         self.monitor = ImportMonitor(self._wheel_files, lambda path: self.report.write(loading=path))
 
     def load_plan(self, folder: str) -> None:
@@ -62,11 +63,13 @@ class Probe:
             while waiting and len(running) < self.plan["width"]:
                 attempt = waiting.pop()
                 step = self.steps[attempt.number]
-                if not after_early_import and self._is_done_already(step):
+                if after_early_import or attempt.in_new_process or not self._is_done_already(step):
+                    running[self._start(attempt)] = attempt
+                elif step["head_start"] and not step["target"].startswith(f"{self._target}."):
+                    waiting.append(Attempt(attempt.number, in_new_process=True))  # the two import each other
+                else:
                     ReportFile(self.folder, attempt.number).write(done=True, status=0)
                     waiting += (Attempt(child) for child in step["children"])
-                else:
-                    running[self._start(attempt)] = attempt
             if running:
                 pid, wait_status = os.wait()
                 if pid in running:
@@ -75,6 +78,7 @@ class Probe:
     def run(self, number: int) -> NoReturn:
         """Run one step in this process, then its children, and exit."""
         step = self.steps[number]
+        self._target = step["target"]
         self.report = report = ReportFile(self.folder, number)
         report.attach()
         report.set_deadline(self.plan["timeout"])
@@ -95,7 +99,7 @@ class Probe:
         raise SystemExit(0)
 
     def _is_done_already(self, step: Step) -> bool:
-        if step["kind"] == "batch":
+        if step["kind"] in ("batch", "until"):
             return all(module in sys.modules for module in step["names"])
         if step["kind"] != "import" or not step["is_inner"]:
             return False
@@ -126,6 +130,7 @@ class Probe:
             return [attempt._replace(cycle_partner=facts["cycle_partner"])]
         outcomes = {"": {**facts, "stacks": report.read_stacks()[:8000]}, **facts.get("modules", {})}
         may_be_the_fork = any(map(fork_risk.may_explain, outcomes.values()))
+        may_be_the_fork |= bool(step["head_start"] and facts.get("status") and not facts.get("missing_module"))
         crashed = {
             module: {"status": outcome["status"], "stacks": outcome["stacks"]}
             for module, outcome in outcomes.items()
@@ -171,7 +176,7 @@ def main(folder: str, number: str = "", *first: str) -> None:
     at_start = probe.monitor.conclude("")
     if number:
         step = probe.steps[int(number)]
-        step.update(is_inner=False, before=[*first, *step["before"]])
+        step.update(is_inner=False, head_start=[], before=[*first, *step["before"]])
         probe.monitor.reset()
         probe.run(int(number))
     probe.report.write(done=True, **at_start)

@@ -6,8 +6,8 @@ import ctypes
 import os
 import runpy
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -37,7 +37,7 @@ class Actions:
         """Import what the step needs first, and then do what its kind says."""
         actions: dict[str, Callable[[Step], None]] = {
             "import": self._import,
-            "until_torch": self._import_until_torch,
+            "until": self._import_until,
             "without_gpu": self._import_without_gpu,
             "batch": self._import_batch,
             "packages": self._import_packages,
@@ -57,21 +57,22 @@ class Actions:
         if step["target"] in self._plan["programs"]:
             self._import_guarded(step["target"])
             return
-        version = getattr(import_module(step["target"]), "__dict__", {}).get("__version__")
+        with _hidden_in_parents(step["head_start"]):
+            version = getattr(import_module(step["target"]), "__dict__", {}).get("__version__")
         if isinstance(version, str):
             self._report.write(version=version)
 
-    def _import_until_torch(self, step: Step) -> None:
-        """Run all that a package does before it imports torch. Another step runs the rest, with torch loaded."""
+    def _import_until(self, step: Step) -> None:
+        """Run all that a package does before it imports a slow module. Another step runs the rest, with that loaded."""
         report, monitor = self._report, self._monitor
 
-        class StopAtTorch:
+        class Stop:
             def find_spec(self, name: str, *_: Any) -> None:
-                if name == "torch":
+                if name in step["names"]:
                     report.write(done=True, **monitor.conclude(step["target"]))
                     exit_now(0)
 
-        sys.meta_path.insert(0, StopAtTorch())
+        sys.meta_path.insert(0, Stop())
         self._import(step)
 
     def _import_without_gpu(self, step: Step) -> None:
@@ -155,6 +156,23 @@ class Actions:
         except SystemExit as stop:
             if stop.code:
                 raise
+
+
+@contextmanager
+def _hidden_in_parents(modules: list[str]) -> Iterator[None]:
+    """Take modules out of their packages for a while, so that code which uses one without importing it fails.
+
+    Sound code can fail too. The try in a new process tells them apart.
+    """
+    hidden = []
+    for module in modules:
+        package, _, name = module.rpartition(".")
+        names = getattr(sys.modules.get(package), "__dict__", {})
+        if module in sys.modules and names.get(name) is sys.modules[module]:
+            hidden.append((names, name, names.pop(name)))
+    yield
+    for names, name, value in hidden:
+        names.setdefault(name, value)
 
 
 def _check_callable_without_arguments(function: Any, name: str) -> None:

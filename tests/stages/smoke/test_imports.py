@@ -140,6 +140,20 @@ def test_a_package_that_must_be_imported_after_another(local_wheels, name, sever
     assert wheres(supplied) == {f"{name}._c": "smoke-crash"}
 
 
+def test_a_large_wheel_hides_no_fault_in_the_order_of_imports():
+    sources = {
+        "low": "import demo; demo.READY = True",
+        "high": "import demo.low\nif True:\n    from demo.cyclic import X",
+        "sound": "import demo.low\ndemo.READY, demo.low\nimport demo.high",
+        "too_early": "import demo; demo.READY\nimport demo.high",
+        "between": "import demo.low\ndemo.high\nimport demo.high",
+        "cyclic": "import demo.high\nX = 1",
+    } | {f"p{n}": "" for n in range(3)}
+    files = {f"demo/{name}/__init__.py": source for name, source in sources.items()}
+    files |= {f"demo/{name}/_c{SUFFIX}": extension() for name in sources}
+    assert wheres(smoke(files | LARGE)).keys() == {"demo.too_early", "demo.between", "demo.cyclic"}
+
+
 def test_a_large_wheel_is_imported_in_two_orders():
     files = {f"demo/p{n}/__init__.py": "" for n in range(9)} | {f"demo/p{n}/_c{SUFFIX}": extension() for n in range(9)}
     files |= LARGE | {"demo/a.py": "import xml.dom.minidom", "demo/b.py": "import xml; xml.dom.minidom"}

@@ -118,6 +118,12 @@ class Plan(StepTree):
             step = Step("import", module, module, member, before, is_inner=module not in self.roots)
             self._import_steps[module] = self.add(self._parent_of(module, member), step)
             self.modules.add(module)
+            if other := self._largest_import_of(module):
+                # That saves time, but must not help the package: its start also runs alone.
+                package = module.rpartition(".")[0]
+                early = self._reach_of_packages[other] - self.sources.always_imported_by(package)
+                step.head_start = sorted(early & self._reach_of_packages.keys())
+                self.add(self._nearest_step(package), Step("until", module, module, names=step.head_start))
         return self._import_steps[module]
 
     def _parent_of(self, module: str, member: str) -> int:
@@ -134,7 +140,7 @@ class Plan(StepTree):
             return self._base()
         if module == self.roots[0] or not self._has_torch:
             return 0  # as a user imports it, with nothing loaded before
-        self.add(0, Step("until_torch", module, module, member, self.sources.must_follow(module)))
+        self.add(0, Step("until", module, module, member, self.sources.must_follow(module), ["torch"]))
         return self._base()
 
     def _largest_import_of(self, package: str) -> str:

@@ -7,7 +7,7 @@ import msgspec
 Kind = Literal[
     "start",  # the probe itself, which has imported nothing
     "import",
-    "until_torch",  # import `target`, but stop where it imports torch
+    "until",  # import `target`, but stop where it imports one of the modules in `names`
     "without_gpu",  # import `target` with no GPU visible
     "batch",  # import the modules in `names`, and report each one that fails
     "packages",  # import the modules in `names`, for the children
@@ -32,6 +32,7 @@ class Step(msgspec.Struct):
     names: list[str] = []
     group: str = ""  # of an entry point
     is_inner: bool = True  # it may exit without Python's clean-up, and is skipped if its module is imported already
+    head_start: list[str] = []  # subpackages that its process has imported already, since it imports them anyway
     may_need_extra: bool = False
     children: list[int] = []
     second_try_of: int = 0  # the number of a step in the first tree

@@ -99,7 +99,7 @@ class Verdicts:
         explained |= {step.member for step in self.first.steps if step.label in explained}
         hidden = []
         for step, report in self.first:
-            if step.kind not in ("import", "until_torch") or not report.passed:
+            if step.kind not in ("import", "until") or not report.passed:
                 continue
             for path, error in report.failures.items():
                 member = self.first.member_at(path)
