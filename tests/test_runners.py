@@ -26,7 +26,7 @@ def in_small_temporary_folder(size, *words):
 
 
 def test_a_full_temporary_folder_in_the_dry_run():
-    wheel = make_wheel({"demo/large.bin": os.urandom(3 << 20)})
+    wheel = make_wheel({"demo/large.bin": os.urandom(5 << 20)})
     result = in_small_temporary_folder("4m", "publish", wheel)
     assert result.returncode == 3
     assert "the disk is full" in result.stdout

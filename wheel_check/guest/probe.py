@@ -98,6 +98,12 @@ class Probe:
             ctypes.PyDLL(None).exit(0)  # runs the library's destructors, without the cost of Python's clean-up
         raise SystemExit(0)
 
+    def imports_before(self, number: int) -> list[str]:
+        """Return the modules that a step, and each step that it is forked from, imports first."""
+        parents = (index for index, step in enumerate(self.steps) if number in step["children"])
+        inherited = [module for parent in parents for module in self.imports_before(parent)]
+        return [*inherited, *self.steps[number]["before"]]
+
     def _is_done_already(self, step: Step) -> bool:
         if step["kind"] in ("batch", "until"):
             return all(module in sys.modules for module in step["names"])
@@ -176,7 +182,7 @@ def main(folder: str, number: str = "", *first: str) -> None:
     at_start = probe.monitor.conclude("")
     if number:
         step = probe.steps[int(number)]
-        step.update(is_inner=False, head_start=[], before=[*first, *step["before"]])
+        step.update(is_inner=False, head_start=[], before=[*first, *probe.imports_before(int(number))])
         probe.monitor.reset()
         probe.run(int(number))
     probe.report.write(done=True, **at_start)

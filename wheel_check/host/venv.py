@@ -1,6 +1,7 @@
 """One virtual environment: its folders, its packages, and the variables to run a command in it."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from wheel_check.host.pythons import Python
 from wheel_check.host.requirements import name_of
 from wheel_check.util.fork_server import ForkServer
-from wheel_check.util.process import clean_env
+from wheel_check.util.process import clean_env, module
 
 GUEST_PACKAGE = "_wheel_check"  # the name under which guest/ is installed
 
@@ -61,6 +62,20 @@ class Environment:
         _prepend(variables, "PATH", [self.path / "bin"])
         _prepend(variables, "LD_LIBRARY_PATH", self.library_path)
         return variables
+
+
+def path_with_pip(path: str, executable: Path, folder: Path) -> str:
+    """Return a PATH whose `pip` installs for this Python. Its environment comes first in `path`, and may have no pip.
+
+    The next pip on PATH would change the user's own environment. The programs are written to `folder`.
+    """
+    pip = shlex.join([*module("pip"), "--python", str(executable)])
+    folder.mkdir()
+    for name in ("pip", "pip3"):
+        (folder / name).write_text(f'#!/bin/sh\nexec {pip} "$@"\n')
+        (folder / name).chmod(0o700)
+    own, _, others = path.partition(os.pathsep)
+    return os.pathsep.join(filter(None, (own, str(folder), others)))
 
 
 def _prepend(variables: dict[str, str], name: str, folders: Sequence[Path]) -> None:

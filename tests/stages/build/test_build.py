@@ -93,6 +93,16 @@ def test_the_build_of_a_cpu_variant_sees_no_gpu(gpu, visible):
     assert contents(check("build", env={"CUDA_VISIBLE_DEVICES": "0"}).wheel())["demo/visible.txt"] == visible
 
 
+@pytest.mark.slow
+def test_pip_in_a_script_installs_into_that_stages_environment_and_is_not_kept():
+    extra = make_wheel(name="only_here", folder="extra").absolute()
+    script = f"python -c 'import only_here' && exit 1; pip install {extra}; python -c 'import only_here'"
+    project(config=f"build.before = {script!r}\ntest.before = {script!r}", folder="p")
+    for _ in range(2):
+        assert check("run", "-C", "p").status == 0
+    assert subprocess.run([sys.executable, "-c", "import only_here"], capture_output=True).returncode == 1
+
+
 def test_invalid_identities():
     project(config=NIGHTLY, committed=False)
     assert (result := check("build")).status == 2

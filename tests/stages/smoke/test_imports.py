@@ -168,3 +168,11 @@ def test_a_data_file_that_an_import_lacks_is_named():
     hints = {finding["where"]: finding["hint"] for finding in smoke(files).report["findings"]}
     assert hints["demo"].startswith("The wheel lacks demo/data/words.txt. ")
     assert "lacks" not in hints["other"]
+
+
+def test_a_second_try_in_a_new_process_also_imports_the_other_package_first(local_wheels):
+    make_wheel(name="host", folder=local_wheels)
+    code = "import sys, threading\nif 'host' not in sys.modules:\n    raise ImportError('import host first')\n"
+    code += "threading.Thread(target=threading.Event().wait, daemon=True).start()"  # a fork may then be to blame
+    wheel = make_wheel({"other/__init__.py": code, f"other/_c{SUFFIX}": extension(init="abort()")}, name="other")
+    assert wheres(check("smoke", wheel, config='environment.user-supplied = ["host"]')) == {"other._c": "smoke-crash"}

@@ -20,6 +20,7 @@ from wheel_check.formats.metadata import Metadata
 from wheel_check.formats.sdist import extract_sdist
 from wheel_check.host import cache, compilers
 from wheel_check.host.pythons import Python
+from wheel_check.host.venv import path_with_pip
 from wheel_check.stages.build.hook_server import UNREAD_VARIABLES, start_hook_server
 from wheel_check.util import process
 from wheel_check.util.console import short_path
@@ -84,7 +85,8 @@ class Builder:
             **configured,
         }
         self.toolchain = compilers.versions(self.variables)
-        self.variables["PATH"] = f"{executable.parent}:{self.variables.get('PATH', os.defpath)}"
+        path = f"{executable.parent}:{self.variables.get('PATH', os.defpath)}"
+        self.variables["PATH"] = path_with_pip(path, executable, build_dir / "pip")
         self.installed_cache = compilers.find_cache(self.variables)
         is_cache_off = os.environ.get("WHEEL_CHECK_COMPILER_CACHE") == "off" or "CCACHE_DISABLE" in self.variables
         self.launcher = compilers.Launcher(build_dir / "compilers", "" if is_cache_off else self.installed_cache)

@@ -13,7 +13,7 @@ from wheel_check.formats.wheel import Wheel
 from wheel_check.guest.view import ELSEWHERE_VARIABLE
 from wheel_check.host.gpus import split_between_workers
 from wheel_check.host.requirements import dependencies
-from wheel_check.host.venv import GUEST_PACKAGE, Environment
+from wheel_check.host.venv import GUEST_PACKAGE, Environment, path_with_pip
 from wheel_check.run.context import Run
 from wheel_check.run.findings import Finding
 from wheel_check.run.options import split_words
@@ -60,6 +60,7 @@ class Session:
         self._scratch = Path(mkdtemp(dir=run.scratch))
         self._names = [wheel.metadata.name, run.record.project]
         self.variables = variables_for_tests(environment, run.config.test.env)
+        self.variables["PATH"] = path_with_pip(self.variables["PATH"], environment.executable, self._scratch / "pip")
         self.variables["PYTHONHASHSEED"] = run.record.hash_seed
         if run.options.verbose:
             self.variables["PYTHONUNBUFFERED"] = "1"

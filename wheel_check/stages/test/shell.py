@@ -21,7 +21,6 @@ from wheel_check.stages.test.results import Results
 from wheel_check.stages.test.session import Session
 from wheel_check.stages.test.stage import hash_seed, is_expired
 from wheel_check.stages.test.state import State
-from wheel_check.util import process
 from wheel_check.util.attached import run_attached
 from wheel_check.util.errors import UsageError
 from wheel_check.util.progress import if_slow
@@ -30,6 +29,9 @@ from wheel_check.util.text import covers, join_truncated, suggestion
 
 # A start-up file may put another Python in front of the environment's.
 _WITHOUT_START_UP_FILES = {"bash": ["--norc"], "zsh": ["--no-rcs"], "fish": ["--no-config"]}
+
+# With links, an edit to a package that the user installs with uv would change uv's cache.
+_SHELL_VARIABLES = {"PS1": "(wheel-check) $ ", "UV_LINK_MODE": "copy"}
 
 
 def open_shell(run: Run, runner: Runner) -> int:
@@ -48,7 +50,7 @@ def open_shell(run: Run, runner: Runner) -> int:
                 progress.say("\n".join(filter(None, [f"{finding.where}: {finding.message}", finding.detail])))
         progress.close()
         command, folder = list(run.options.shell_command), session.tree.start
-        variables = session.variables | _shell_variables(run, session)
+        variables = session.variables | _SHELL_VARIABLES
         if command and command[0].startswith(CHECK_PREFIX):
             command, folder = shell_command(_command_of_check(run, command[0], wheel.path)), session.tree.project
         else:
@@ -89,17 +91,6 @@ def _can_check_out(record: Record, top: Path) -> bool:
     if any("another commit" in gap for gap in record.stage("test").gaps) or not commit.isalnum():
         return False
     return (top / ".git").exists() and bool(git(top, "cat-file", "-t", commit, may_fail=True))
-
-
-def _shell_variables(run: Run, session: Session) -> dict[str, str]:
-    """Return a prompt, and a `pip` that installs here. The one on PATH would change another environment."""
-    pip = run.scratch / "bin" / "pip"
-    pip.parent.mkdir()
-    pip.write_text(f'#!/bin/sh\nexec {shlex.join(process.module("pip"))} --python "$VIRTUAL_ENV" "$@"\n')
-    pip.chmod(0o700)
-    own, _, others = session.variables["PATH"].partition(os.pathsep)
-    # With links, an edit to a package that the user installs with uv would change uv's cache.
-    return {"PATH": os.pathsep.join([own, str(pip.parent), others]), "PS1": "(wheel-check) $ ", "UV_LINK_MODE": "copy"}
 
 
 def _pytest_variables(run: Run, session: Session) -> dict[str, str]:
