@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import os
 import re
@@ -12,6 +13,7 @@ from typing import Any
 
 _NOT_INITIALISED = 3
 _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
+_CUDA_NAMES = ("libcuda.so.1",)
 _HIP_NAMES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5")
 
 
@@ -235,7 +237,7 @@ def _expect_pattern(value: c_uint) -> None:
 
 def open_runtime(vendor: str, folders: list[str], mode: int = ctypes.DEFAULT_MODE) -> Runtime | None:
     """Load the vendor's runtime from one of the folders, or else from the loader's path. Return None without one."""
-    names = ("libcuda.so.1",) if vendor == "cuda" else _HIP_NAMES
+    names = _CUDA_NAMES if vendor == "cuda" else _HIP_NAMES
     in_folders = [f"{folder}/{name}" for folder in folders for name in names]
     for path in [*in_folders, *names]:
         with suppress(OSError):
@@ -246,7 +248,12 @@ def open_runtime(vendor: str, folders: list[str], mode: int = ctypes.DEFAULT_MOD
 
 def loaded_runtime() -> Runtime | None:
     """Return the runtime that this process has already loaded, if any."""
-    return open_runtime("cuda", [], os.RTLD_NOLOAD) or open_runtime("rocm", [], os.RTLD_NOLOAD)
+    # This runs for each import and test. ctypes.CDLL would take several times as long to find nothing.
+    for name in (*_CUDA_NAMES, *_HIP_NAMES):
+        with suppress(OSError):
+            _ctypes.dlopen(name, os.RTLD_NOLOAD)
+            return open_runtime("cuda" if name in _CUDA_NAMES else "rocm", [], os.RTLD_NOLOAD)
+    return None
 
 
 def is_gpu_initialised() -> bool:

@@ -36,11 +36,12 @@ def share_package(dist_info: str, source: Environment, target: Environment) -> N
     names = _hashes(source.site_packages / dist_info / "RECORD")
     for folder in {posixpath.dirname(name) for name in names}:
         (target.site_packages / folder).mkdir(parents=True, exist_ok=True)
+    scripts = target.executable.parent
     for name in names:
-        old, new = (Path(os.path.normpath(each.site_packages / name)) for each in (source, target))
+        old, new = (Path(os.path.normpath(f"{each.site_packages}/{name}")) for each in (source, target))
         if os.path.lexists(new):  # a dependency has this path too
             remove(new, inside=target.path)
-        if new.parent == target.executable.parent:  # a script names its environment's Python
+        if name.startswith("..") and new.parent == scripts:  # a script names its environment's Python
             text = old.read_bytes()
             new.write_bytes(text.replace(bytes(source.path), bytes(target.path), 1) if text.startswith(b"#!") else text)
             shutil.copymode(old, new)

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from wheel_check.host.pythons import Python
@@ -25,12 +26,12 @@ class Environment:
     loader_variables: Mapping[str, str] = field(default_factory=dict)  # replace the runner's; "" removes one
     probe_server: ForkServer | None = None  # it has been importing torch since before the wheel was installed
 
-    @property
+    @cached_property
     def executable(self) -> Path:
         """The environment's Python."""
         return self.path / "bin" / "python"
 
-    @property
+    @cached_property
     def site_packages(self) -> Path:
         """The folder that packages are installed into."""
         return self.python.site_packages(self.path)

@@ -23,6 +23,7 @@ _PROJECT_OF = {
     "cffi-backend": "cffi",
     "cv2": "opencv",
     "dateutil": "python-dateutil",
+    "dns": "dnspython",
     "dotenv": "python-dotenv",
     "fitz": "pymupdf",
     "git": "gitpython",

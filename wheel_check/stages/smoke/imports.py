@@ -44,6 +44,7 @@ class ImportSettings:
     built_torch: str  # "" if the wheel was built elsewhere
     scratch: Path
     log: Path
+    own_exports: dict[str, frozenset[str]] = field(default_factory=dict)  # for LibraryFinder
 
 
 @dataclass
@@ -98,7 +99,8 @@ def _probe(plan: Plan, environment: Environment, settings: ImportSettings) -> Im
     if not first.reports[0].done:  # Python did not start
         return ImportResult(findings or [explainer.failed_step(first.steps[0], first.reports[0])])
 
-    finder = LibraryFinder(plan, environment, (path for report in first.reports for path in report.libraries))
+    loaded = (path for report in first.reports for path in report.libraries)
+    finder = LibraryFinder(plan, environment, loaded, settings.own_exports)
     symbols = SymbolCheck(plan, environment, finder, first)
     second_tries = SecondTries(plan, first, environment, finder)
     second_tries.add_symbol_lookups(symbols.open)

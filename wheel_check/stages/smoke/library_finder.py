@@ -17,12 +17,18 @@ _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 
 class LibraryFinder:
-    """Looks in a binary's search path, among the `loaded` paths, in the wheel, its dependencies and the system."""
+    """Looks in a binary's search path, among the `loaded` paths, in the wheel, its dependencies and the system.
 
-    def __init__(self, plan: Plan, environment: Environment, loaded: Iterable[str]) -> None:
-        self._environment = environment
+    `own_exports` keeps the symbols of the wheel's members, which are the same in every environment.
+    """
+
+    def __init__(
+        self, plan: Plan, environment: Environment, loaded: Iterable[str], own_exports: dict[str, frozenset[str]]
+    ) -> None:
+        self._environment, self._own_exports = environment, own_exports
+        self._members = {plan.path_of(member): member for member in plan.binaries}
         self._loaded = {Path(path).name: Path(path) for path in loaded if path.startswith("/")}
-        self._elves = {plan.path_of(member): elf for member, elf in plan.binaries.items()}
+        self._elves = {path: plan.binaries[member] for path, member in self._members.items()}
         self._shipped = {elf.soname: path for path, elf in self._elves.items() if elf.soname}
         self._shipped |= {path.name: path for path in self._elves}
         self._exports: dict[Path, frozenset[str]] = {}
@@ -64,8 +70,13 @@ class LibraryFinder:
 
     def exports_of(self, path: Path) -> frozenset[str]:
         """Return the symbols that a binary defines for others."""
+        member = self._members.get(path)
+        if member in self._own_exports:
+            return self._own_exports[member]
         if path not in self._exports:
             self._read(path)
+        if member:
+            self._own_exports[member] = self._exports[path]
         return self._exports[path]
 
     def _read(self, path: Path) -> Elf:
