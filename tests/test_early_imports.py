@@ -97,6 +97,7 @@ def test_which_modules_start_with_torch(source, expected):
 
 
 @pytest.mark.parametrize("changed", ["setup.py", "needs.py"])
+@pytest.mark.slow
 def test_the_last_builds_requirements_are_only_a_guess(run, changed):
     setup = "exec(open('needs.py').read())\n" + SETUP.format(more="").replace("['torch']", "NEEDS")
     sources = {"setup.py": f"import setuptools\n{setup}", "needs.py": "NEEDS = ['torch']"}

@@ -145,6 +145,7 @@ def test_half_a_nightly_is_refused_unless_asked_for(offline, index):
     assert list(index.files) == ["demo_good-1.0.dev1-py3-none-any.whl"]
 
 
+@pytest.mark.slow
 def test_a_partial_upload_leaves_out_a_wheel_that_failed_in_another_cell(offline, index):
     config = f"""
         nightly.version = "1.0.dev1"

@@ -55,6 +55,7 @@ def test_all_six_stages_in_a_path_with_spaces_and_the_tree_is_untouched():
     assert "manylinux" in result.wheel(run).name
 
 
+@pytest.mark.slow
 def test_a_full_disk():
     project(PURE_PROJECT | {"demo/large.bin": os.urandom(300_000)})
     Path("small").mkdir()
@@ -67,6 +68,7 @@ def test_a_full_disk():
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_two_runs_at_once():
     project(config='build.before = "sleep 1"')
     runs = [start("run", "--json") for _ in range(2)]

@@ -1,5 +1,6 @@
 import zipfile
 
+import pytest
 from hypothesis import given, settings
 from support import audit, make_wheel
 from support.mutations import edits, mutated
@@ -7,6 +8,7 @@ from support.mutations import edits, mutated
 
 @settings(max_examples=250)
 @given(edits)
+@pytest.mark.slow
 def test_a_mutated_archive_never_passes_with_other_contents(changes):
     wheel = make_wheel({"demo/__init__.py": "x = 1\n" * 20})
     contents = {name: zipfile.ZipFile(wheel).read(name) for name in zipfile.ZipFile(wheel).namelist()}

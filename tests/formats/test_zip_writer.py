@@ -29,6 +29,7 @@ def test_parallel_deflate_is_one_valid_stream_whatever_the_cores(size):
     assert zipfile.ZipFile(outputs[0]).read("é") == data
 
 
+@pytest.mark.slow
 def test_written_zip64_suits_other_readers(monkeypatch):
     monkeypatch.setattr(zip_writer, "_NEAR_LIMIT", 50)
     source = make_wheel(

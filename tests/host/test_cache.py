@@ -44,6 +44,7 @@ def test_a_new_release_is_noticed_and_a_replay_goes_back(local_wheels):
     ]
 
 
+@pytest.mark.slow
 def test_a_dependency_that_is_rebuilt_under_the_same_version_is_noticed(local_wheels):
     with_dependency("def test_it(): assert helper.OK")
     for is_ok in (True, False):

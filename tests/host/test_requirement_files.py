@@ -41,6 +41,7 @@ def test_every_kind_of_line_is_installed(local_wheels, own):
     assert sorted(path.name for path in Path("helpers/local").iterdir()) == ["from_path.py", "pyproject.toml"]
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_local_package_is_noticed(offline):
     write({"helpers/local/pyproject.toml": LOCAL_PACKAGE, "requirements-test.txt": "./helpers/local"})
     for value in (1, 2):

@@ -42,6 +42,7 @@ def test_a_passed_run_folder_of_format_1_uploads(stored_run, index):
     assert index.files == {result.wheel(stored_run).name: result.wheel(FORMAT_1 / "run").read_bytes()}
 
 
+@pytest.mark.slow
 def test_a_run_folder_of_format_1_replays(stored_run, local_wheels):
     download = ["-m", "pip", "download", "-qq", "-d", local_wheels, "-r", stored_run / "constraints.txt"]
     subprocess.run([sys.executable, *download], check=True, env=MACHINE)

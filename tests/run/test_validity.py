@@ -91,6 +91,7 @@ def test_a_record_without_digests_for_its_stages_loses_all_of_them():
 
 
 @pytest.mark.parametrize("file", ["wheel-check.toml", "pyproject.toml"])
+@pytest.mark.slow
 def test_a_new_test_requirement_needs_no_new_build(offline, index, file):
     config = f'\n[tool.wheel-check]\nnightly.version = "1.0.dev1"\npublish.repository-url = "{index.url}"\n'
     files = PURE_PROJECT | {"tests/test_six.py": "import six\ndef test_six(): pass"}

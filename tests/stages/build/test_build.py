@@ -38,6 +38,7 @@ def test_a_missing_compiler_is_the_runners_fault():
     assert "compiler is missing" in result.text
 
 
+@pytest.mark.slow
 def test_a_project_that_ignores_a_failed_compile():
     optional = C_PROJECT | {"setup.py": C_PROJECT["setup.py"].replace('["c.c"]', '["c.c"], optional=True')}
     project(optional)
@@ -52,6 +53,7 @@ def test_a_build_script_that_needs_pip_is_told_where_to_require_it():
     assert "lacks pip. If that is a package, add it to `build.requires`" in check("build").report["findings"][0]["hint"]
 
 
+@pytest.mark.slow
 def test_build_command_and_before():
     config = """
         [build]
@@ -68,6 +70,7 @@ def test_build_command_and_before():
 
 
 @pytest.mark.parametrize("is_static", [True, False])
+@pytest.mark.slow
 def test_a_nightly_identity_agrees_everywhere_and_is_given_to_the_build(is_static):
     setup = """
         import os, setuptools
@@ -112,6 +115,7 @@ def test_invalid_identities():
     assert check("build", config='nightly.version = "{base}.dev{today}+{variant}.g{sha}"').status == 0
 
 
+@pytest.mark.slow
 def test_the_sdist_has_the_nightly_identity_and_is_what_the_wheel_is_built_from():
     project(config="build.sdist = true\n" + NIGHTLY, folder="flit")
     assert "build-sdist-left-out" in check("build", "-C", "flit").rules("warning")

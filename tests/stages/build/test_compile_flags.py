@@ -26,6 +26,7 @@ def flagged(result, rule):
     return {f["where"].removeprefix("demo/") for f in result.report["findings"] if f["rule"] == rule}
 
 
+@pytest.mark.slow
 def test_an_extension_for_this_processor_is_an_error_and_a_probe_is_not():
     setup = """
         import os, subprocess
@@ -43,6 +44,7 @@ def test_an_extension_for_this_processor_is_an_error_and_a_probe_is_not():
     assert sound.report["findings"] == []
 
 
+@pytest.mark.slow
 def test_code_is_followed_through_archives_renames_and_response_files_also_on_cache_hits(tmp_path):
     script = f"""
         echo "-O2 '-march=native'" > inner.rsp; echo "-fPIC @inner.rsp" > flags.rsp

@@ -13,6 +13,7 @@ def pointer(digit):
     return f"version https://git-lfs.github.com/spec/v1\noid sha256:{digit * 64}\nsize 12345678\n"
 
 
+@pytest.mark.slow
 def test_uninitialised_submodules_that_the_package_or_the_build_would_use():
     library = project({"vendored.py": ""}, folder="library")
     script = 'if [ -f "third_party/named/vendored.py" ]; then true; fi  # not third_party/unused'
@@ -49,6 +50,7 @@ def test_a_submodule_in_a_package_whose_folder_has_another_name():
     assert "python/vendor it is not initialised, so demo is shipped" in check("build").says("build-empty-submodule")
 
 
+@pytest.mark.slow
 def test_a_pointer_in_a_binary_is_an_error_and_one_in_the_sdist_a_warning():
     files = {
         "c.c": extension_source(extra='__asm__(".data\\n.incbin \\"table.bin\\"\\n.text");'),

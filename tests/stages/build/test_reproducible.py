@@ -21,6 +21,7 @@ NVCC = 'gpu = "none"\nbuild.before = \'nvcc -shared -Xcompiler=-fPIC "$PWD/k.cu"
 @pytest.mark.parametrize(
     ("files", "config"), [(WITH_TIME_AND_PATH, "build.sdist = true"), pytest.param(CUDA, NVCC, marks=needs_nvcc)]
 )
+@pytest.mark.slow
 def test_another_checkout_cache_umask_and_zone_give_the_same_bytes(tmp_path, files, config):
     project(files, config, "one")
     git("clone", "-q", "one", "some other/place")

@@ -54,6 +54,7 @@ def passed(original, index, monkeypatch, offline):
     monkeypatch.chdir("p")
 
 
+@pytest.mark.slow
 def test_the_dry_run_reaches_no_other_index_whatever_the_environment_says(index, tmp_path):
     project(PURE_PROJECT | NOXFILE, folder="p")
     pypirc = f"[distutils]\nindex-servers = pypi\n[pypi]\nrepository = {index.url}\nusername = nightly\npassword = correct-horse"
@@ -76,6 +77,7 @@ def test_the_dry_run_reaches_no_other_index_whatever_the_environment_says(index,
     assert "Uploading demo-1.0" in Path("p/.wheel-check/default/logs/publish.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_release_uploads_the_tested_bytes_and_a_repeat_is_harmless(index, passed):
     result = check("upload", env={"TWINE_REPOSITORY_URL": "http://127.0.0.1:1/"})
     recorded = {Path(file["path"]).name: file["sha256"] for file in result.report["wheels"] + result.report["sdists"]}
@@ -92,6 +94,7 @@ def test_a_release_uploads_the_tested_bytes_and_a_repeat_is_harmless(index, pass
     assert not any(b"correct-horse" in file.read_bytes() for file in Path(".wheel-check").rglob("*.*"))
 
 
+@pytest.mark.slow
 def test_the_two_nightly_sessions_run_the_same_commands_up_to_the_upload(index, passed):  # which fills the cache
     write(NOXFILE), commit()
 
@@ -192,6 +195,7 @@ def test_a_failing_test_stops_a_release_even_with_keep_going(index):
     assert index.uploads == 0
 
 
+@pytest.mark.slow
 def test_a_nightly_never_publishes_a_final_version_under_the_own_name(index):
     project(config=f'publish.repository-url = "{index.url}"')
     result = check("release", env=LOGIN)
@@ -258,6 +262,7 @@ def test_credentials_from_elsewhere(index, tmp_path, source):
     assert {login for _, login in index.requests} == {"", "nightly:correct-horse"}
 
 
+@pytest.mark.slow
 def test_a_wrong_password_is_the_runners_fault_and_the_pass_stays_usable(index):
     releasable(index.url)
     assert check("release", env=LOGIN | {"TWINE_PASSWORD": "wrong-password"}).status == 3

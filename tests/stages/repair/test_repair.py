@@ -131,6 +131,7 @@ def test_a_library_made_during_the_build_is_grafted_even_by_a_later_command(offl
     assert check("smoke").status == 0
 
 
+@pytest.mark.slow
 def test_the_linked_library_is_grafted_despite_a_mock_and_a_dependency_of_its_name(offline, tmp_path):
     real = compile_c("int foo(void) { return 1; }", soname="libfoo.so")
     write({"system/libfoo.so": real})

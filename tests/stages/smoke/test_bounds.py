@@ -132,6 +132,7 @@ def test_which_dependencies_count_as_compiled_against():
     assert compiled_against(read_wheel(make_wheel({C: data})), Path(), packages) == ["pyarrow", "scipy"]
 
 
+@pytest.mark.slow
 def test_a_numpy_that_another_dependency_brings_is_tried_at_its_newest(numpys):
     make_wheel(name="other", metadata="Requires-Dist: numpy\n", folder=numpys)
     pinned = 'environment.constraints = ["numpy==3.0"]'
@@ -172,6 +173,7 @@ def test_other_uses_of_numpy(member, source, expected):
     assert compiled_against(wheel, Path(), [InstalledPackage("numpy", {}, False)]) == expected
 
 
+@pytest.mark.slow
 def test_a_command_runs_in_the_environment_of_the_bound(numpys):
     write({"smoke.py": "import subprocess, sys; subprocess.run([sys.prefix + '/bin/demo'], check=True)"})
     files = {

@@ -45,6 +45,7 @@ def test_a_module_in_an_import_cycle_may_be_entered_through_its_partner(name, st
     assert smoke({C: compile_c(source), "demo/partner.py": f"from ._c import x, {name}"}).status == status
 
 
+@pytest.mark.slow
 def test_configured_imports_and_script():
     write({"good.py": "import demo, sys; sys.exit(0)", "bad.py": "import demo; assert demo.X == 2, 'wrong X'"})
     files = {"demo/__init__.py": "X = 1", "demo/lazy.py": "1 / 0"}
@@ -63,6 +64,7 @@ def test_a_wheel_that_could_escape_is_not_installed():
     assert "not safe to install" in smoke({"../outside.py": ""}).text
 
 
+@pytest.mark.slow
 def test_torch_is_imported_at_most_twice(tmp_path, local_wheels):
     c10 = compile_c(soname="libc10.so")
     counting = (
@@ -91,6 +93,7 @@ def test_an_extension_that_its_package_loads_under_another_name():
     assert smoke({"demo/__init__.py": package, C: once}).status == 0
 
 
+@pytest.mark.slow
 def test_subpackages_share_only_what_they_import_anyway(tmp_path):
     counting = f"open({str(tmp_path / 'count')!r}, 'a').write('x')\n"
     files = {f"demo/p{n}/__init__.py": "from demo import heavy\nfrom . import _c" for n in range(8)}
@@ -116,6 +119,7 @@ def test_a_vendored_extension_may_be_meant_for_another_search_path(marker, statu
     )
 
 
+@pytest.mark.slow
 def test_a_large_wheel_at_another_version_of_a_dependency(local_wheels):
     """There its extension modules share a process. That must neither hide a failure nor cause one."""
     for version in ("1.0", "2.0", "3.0"):

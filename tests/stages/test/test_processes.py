@@ -49,6 +49,7 @@ def test_the_heartbeat_names_the_running_test():
 
 
 @pytest.mark.parametrize("arguments", ["", "-s"])
+@pytest.mark.slow
 def test_memory_and_logs_stay_small_when_a_test_prints_a_lot(arguments):
     write({"test_a.py": HEAD + "def test_a():\n    for _ in range(400): os.write(1, b'x' * 999_999 + b'\\n')"})
     peak = 0
@@ -70,6 +71,7 @@ def test_files_that_cannot_share_a_process():
     assert suite({f"test_{name}.py": once % name for name in "ab"}, 'isolation = "file"').status == 0
 
 
+@pytest.mark.slow
 def test_a_test_that_forks_or_runs_pytest_confuses_nothing():
     tests = """
         def test_forks(recwarn):

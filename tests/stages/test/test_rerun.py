@@ -79,6 +79,7 @@ def test_tool(): subprocess.run(["sh", "scripts/tool.sh"], check=True)
     assert (result.status, result.report["findings"]) == (0, [])
 
 
+@pytest.mark.slow
 def test_an_optional_file_is_no_error(tmp_path):
     once = f"def test_once(): os.mkdir({str(tmp_path / 'made')!r})"
     assert opened(run("def test_a(): library.whole()", "jobs = 2")) == {"data/whole.bin": "note"}
