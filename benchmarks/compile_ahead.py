@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from eigen_project import EIGEN, with_setuptools
 from timing import BIN, WHEEL_CHECK, medians, report_of, row, seconds
 
 SOURCE = """
@@ -21,23 +22,7 @@ double square_%d(int n) {
     return (a * a).sum();
 }
 """
-FILES = {
-    "pyproject.toml": """
-[build-system]
-requires = ["setuptools", "cmeel-eigen==3.4.1"]
-build-backend = "setuptools.build_meta"
-[project]
-name = "squares"
-version = "1.0"
-""",
-    "setup.py": """
-import glob, sysconfig, setuptools
-eigen = sysconfig.get_path("purelib") + "/cmeel.prefix/include/eigen3"
-extension = setuptools.Extension("squares", sorted(glob.glob("*.cpp")), include_dirs=[eigen])
-setuptools.setup(ext_modules=[extension], py_modules=[])
-""",
-    **{f"square_{number}.cpp": SOURCE % number for number in range(8)},
-}
+FILES = with_setuptools("squares") | {f"square_{number}.cpp": SOURCE % number for number in range(8)}
 
 
 def cold(command, **variables):
@@ -63,7 +48,7 @@ def ours():
 
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
-    seconds([sys.executable, "-m", "pip", "download", "-d", "wheels", "setuptools", "cmeel-eigen==3.4.1"])
+    seconds([sys.executable, "-m", "pip", "download", "-d", "wheels", "setuptools", EIGEN])
     hashes = set()
     first = ours()
     plain, later = medians(stock, ours, rounds=int(os.environ.get("ROUNDS", "3")))

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from eigen_project import EIGEN, pyproject, with_setuptools
 from timing import BIN, WHEEL_CHECK, medians, row, seconds
 
 from wheel_check.host.pythons import find_executable
@@ -34,25 +35,9 @@ BINDING = """
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "solvers"};
 PyMODINIT_FUNC PyInit_solvers() { return PyModule_Create(&module); }
 """
-PYPROJECT = """
-[build-system]
-requires = ["%s", "cmeel-eigen==3.4.1"]
-build-backend = "%s"
-[project]
-name = "solvers"
-version = "1.0"
-"""
-SETUPTOOLS = {
-    "pyproject.toml": PYPROJECT % ("setuptools", "setuptools.build_meta"),
-    "setup.py": """
-import glob, sysconfig, setuptools
-eigen = sysconfig.get_path("purelib") + "/cmeel.prefix/include/eigen3"
-extension = setuptools.Extension("solvers", sorted(glob.glob("*.cpp")), include_dirs=[eigen])
-setuptools.setup(ext_modules=[extension], py_modules=[])
-""",
-}
+SETUPTOOLS = with_setuptools("solvers")
 CMAKE = {
-    "pyproject.toml": PYPROJECT % ("scikit-build-core", "scikit_build_core.build"),
+    "pyproject.toml": pyproject("solvers", "scikit-build-core", "scikit_build_core.build"),
     "CMakeLists.txt": """
 cmake_minimum_required(VERSION 3.18)
 project(solvers CXX)
@@ -90,7 +75,7 @@ def ours():
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
     pythons = [find_executable(version) for version in versions]
-    needs = ["setuptools", "scikit-build-core", "cmeel-eigen==3.4.1", "tomli", "exceptiongroup"]
+    needs = ["setuptools", "scikit-build-core", EIGEN, "tomli", "exceptiongroup"]
     seconds([sys.executable, "-m", "pip", "download", "-d", "wheels", *needs])
     loop, own = medians(stock, ours, rounds=int(os.environ.get("ROUNDS", "3")))
     row("backend", "Pythons", "uv build loop (s)", "wheel-check build (s)", "ratio")

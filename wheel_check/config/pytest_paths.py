@@ -12,7 +12,7 @@ def expand_test_paths(settings: Test, start: Path, *, must_exist: bool = True) -
     paths = []
     for path in settings.paths:
         file, separator, test = path.partition("::")
-        found = glob.glob(file, root_dir=start, recursive=True)  # noqa: PTH207 - Path.glob refuses absolute patterns
+        found = glob.iglob(file, root_dir=start, recursive=True)  # noqa: PTH207 - Path.glob refuses absolute patterns
         matches = [file] if (start / file).exists() else sorted(found)
         if must_exist and not matches:
             folder = settings.directory or "the project"

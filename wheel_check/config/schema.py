@@ -117,6 +117,11 @@ class Audit(Table, frozen=True):
         return parse_size(self.max_size)
 
     @property
+    def checks_symbols(self) -> bool:
+        """Whether it has symbol patterns, which need every export of each binary."""
+        return bool(self.require_symbols or self.forbid_symbols)
+
+    @property
     def targets(self) -> list[Target]:
         """The parsed `gpu-archs`."""
         return parse_targets([self.gpu_archs] if isinstance(self.gpu_archs, str) else map(str, self.gpu_archs))

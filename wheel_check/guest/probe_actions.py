@@ -16,9 +16,9 @@ from .import_monitor import ImportMonitor, global_provider
 from .probe_batch import Batch
 from .probe_reports import ReportFile, exit_now
 from .probe_scripts import ProgramGuard, check_definition
+from .runtimes import NO_GPUS
 
 Step = dict[str, Any]  # `Step` in stages/smoke/steps.py describes the fields
-_VISIBLE_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _KEYS_FOR_ANY_DEVICE = (
     "CompositeImplicitAutograd",
     "CompositeExplicitAutograd",
@@ -76,7 +76,7 @@ class Actions:
         self._import(step)
 
     def _import_without_gpu(self, step: Step) -> None:
-        os.environ.update(dict.fromkeys(_VISIBLE_DEVICES, "-1"))
+        os.environ.update(NO_GPUS)
         self._import(step)
 
     def _import_batch(self, step: Step) -> None:

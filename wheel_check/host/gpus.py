@@ -26,7 +26,6 @@ _VISIBILITY_VARIABLES = {
     "cuda": ("CUDA_VISIBLE_DEVICES",),
     "rocm": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
 }
-NO_GPUS = dict.fromkeys(_VISIBILITY_VARIABLES["rocm"], "-1")  # the variables that hide every GPU from a process
 # Older builds of torch bundle the HIP runtime. Current ones require rocm-sdk-core, which has it.
 _HIP_PACKAGES = ("torch", "_rocm_sdk_core")
 _HINT = "Run this on a working GPU, or pass --no-gpu for what can be checked without one."

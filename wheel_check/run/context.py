@@ -72,7 +72,7 @@ class Run:
 
     @property
     def _every_export(self) -> bool:
-        return bool(self.config.audit.require_symbols or self.config.audit.forbid_symbols)
+        return self.config.audit.checks_symbols
 
     def gpu_needed_by(self, wheel: Wheel | None) -> Vendor | None:
         """Return the GPU vendor that this run needs: the configured one, or else the one the wheel has kernels for."""

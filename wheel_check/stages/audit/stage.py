@@ -73,7 +73,7 @@ def _read(run: Run, file: Artifact) -> Wheel:
             pypi_metadata.check(wheel.metadata, f"{wheel.dist_info}/METADATA")
 
     if early := run.options.early_read:
-        if run.config.audit.require_symbols or run.config.audit.forbid_symbols:
+        if run.config.audit.checks_symbols:
             early.stop()  # it does not list every export
         elif wheel := early.facts_about(run.path(file), meanwhile=check_metadata):
             return wheel

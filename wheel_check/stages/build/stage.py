@@ -14,11 +14,11 @@ from wheel_check.formats.needs import Needs
 from wheel_check.formats.platforms import linux_platforms
 from wheel_check.formats.sdist import read_sdist
 from wheel_check.formats.wheel import Wheel
+from wheel_check.guest.runtimes import NO_GPUS
 from wheel_check.host import outside_links, snapshot
 from wheel_check.host.build_dir import is_substitute, lock_build_dir, project_label
 from wheel_check.host.build_source import TREE, BuildSource
 from wheel_check.host.environments import Request
-from wheel_check.host.gpus import NO_GPUS
 from wheel_check.host.pythons import Python, find_python, request_for_build
 from wheel_check.host.requirements import name_of
 from wheel_check.host.runner import Runner

@@ -1,6 +1,5 @@
 """Finds the installed files of the libraries that a binary names, and reads their symbols."""
 
-import mmap
 import os
 import re
 from collections import deque
@@ -8,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from wheel_check.formats.elf import MAGIC, Elf, read_elf
+from wheel_check.formats.elf import Elf, read_elf_file
 from wheel_check.host.venv import Environment
 from wheel_check.stages.smoke.plan import Plan
 
@@ -80,11 +79,7 @@ class LibraryFinder:
         return self._exports[path]
 
     def _read(self, path: Path) -> Elf:
-        elf = Elf()
-        with path.open("rb") as file:
-            if file.read(len(MAGIC)) == MAGIC:
-                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                    elf = read_elf(data, every_export=True)
+        elf = read_elf_file(path, every_export=True) or Elf()
         self._elves[path], self._exports[path] = elf, frozenset(elf.exports)
         return elf
 
